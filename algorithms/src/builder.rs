@@ -1,0 +1,102 @@
+//! Writes one rank's schedule, fusing steps as it goes.
+
+use crate::schedule::{Buffer, Operand, Schedule, Span, Step};
+
+/// Algorithms say *combine* and *send* separately. A send of the value that the step before made
+/// or sent joins that step, so the data is passed over once.
+#[derive(Default)]
+pub(crate) struct Builder {
+    rounds: Vec<Vec<Step>>,
+    round: usize,
+}
+
+impl Builder {
+    pub fn send(&mut self, span: Span, rank: usize) {
+        let own = Operand::Local(span);
+        let steps = self.steps();
+        match steps.last_mut() {
+            Some(last) if last.store == Some(span) || last.operands == [own] => {
+                last.send.push(rank);
+            }
+            _ => steps.push(Step {
+                len: span.len,
+                operands: vec![own],
+                store: None,
+                send: vec![rank],
+            }),
+        }
+    }
+
+    pub fn receive(&mut self, span: Span, rank: usize) {
+        self.combine(span, [Operand::Peer(rank)]);
+    }
+
+    pub fn combine(&mut self, store: Span, operands: impl IntoIterator<Item = Operand>) {
+        let operands: Vec<_> = operands.into_iter().collect();
+        if operands != [Operand::Local(store)] {
+            self.steps().push(Step { len: store.len, operands, store: Some(store), send: vec![] });
+        }
+    }
+
+    /// Moves on to the round in which the messages just sent are taken.
+    pub fn next_round(&mut self) {
+        self.round += 1;
+    }
+
+    /// Builds every case from the current round, and carries on after the longest.
+    pub fn side_by_side<Case>(
+        &mut self,
+        cases: impl IntoIterator<Item = Case>,
+        build: impl Fn(&mut Self, Case),
+    ) {
+        let (start, mut end) = (self.round, self.round);
+        for case in cases {
+            self.round = start;
+            build(self, case);
+            end = end.max(self.round);
+        }
+        self.round = end;
+    }
+
+    pub fn finish(mut self) -> Schedule {
+        self.rounds.resize(self.round + 1, Vec::new());
+        // A partial result that is only passed on need not be kept.
+        let mut read_later = Vec::new();
+        for step in self.rounds.iter_mut().flatten().rev() {
+            step.store.take_if(|store| {
+                store.buffer == Buffer::Scratch && !read_later.iter().any(|&s| store.overlaps(s))
+            });
+            read_later.extend(step.reads().filter(|span| span.buffer == Buffer::Scratch));
+        }
+        let scratch = read_later.iter().map(|span| span.range().end);
+        let stored = self.rounds.iter().flatten().filter_map(|step| step.store);
+        let stored = stored.filter(|span| span.buffer == Buffer::Scratch);
+        let scratch = scratch.chain(stored.map(|span| span.range().end)).max().unwrap_or(0);
+        Schedule { rounds: self.rounds, scratch }
+    }
+
+    fn steps(&mut self) -> &mut Vec<Step> {
+        if self.rounds.len() <= self.round {
+            self.rounds.resize(self.round + 1, Vec::new());
+        }
+        &mut self.rounds[self.round]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partial_result_goes_straight_to_its_peers() {
+        let (input, scratch) = (Span::whole(Buffer::Input, 8), Span::whole(Buffer::Scratch, 8));
+        let operands = vec![Operand::Local(input), Operand::Peer(1)];
+        let mut builder = Builder::default();
+        builder.combine(scratch, operands.clone());
+        builder.send(scratch, 2);
+        builder.send(scratch, 3);
+
+        let fused = Step { len: 8, operands, store: None, send: vec![2, 3] };
+        assert_eq!(builder.finish(), Schedule { rounds: vec![vec![fused]], scratch: 0 });
+    }
+}

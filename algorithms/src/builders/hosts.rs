@@ -1,0 +1,79 @@
+//! Runs an algorithm within each run of ranks that share a host, and then across the runs.
+
+use super::{Allreduce, Reduce, direct_scatter};
+use crate::builder::Builder;
+use crate::group::{Group, Vector};
+use crate::placement::Placement;
+use crate::schedule::Operand;
+
+/// The first few ranks of each run take one block each across the hosts, so a host's link carries
+/// what one rank's would.
+pub(crate) fn allreduce(
+    schedule: &mut Builder,
+    placement: &Placement,
+    rank: usize,
+    vector: Vector,
+    algorithm: Allreduce,
+) {
+    let vector = within_runs(schedule, placement, rank, vector, algorithm);
+    if placement.runs() == 1 {
+        return;
+    }
+    let run = placement.run_of(rank);
+    let (block, blocks) = (rank - placement.run(run).start, placement.run_lengths()[0]);
+    let across = Group {
+        size: placement.runs(),
+        me: (block < blocks).then_some(run),
+        rank_of: &|run| placement.run(run).start + block,
+    };
+    algorithm(schedule, across, vector.map(|span| span.block(block % blocks, blocks)));
+    within_runs(schedule, placement, rank, vector, |schedule, group, vector| {
+        direct_scatter::allgather(schedule, group, vector.target, blocks);
+    });
+}
+
+/// The root stands for its own run, and every other run is stood for by its first rank.
+pub(crate) fn reduce(
+    schedule: &mut Builder,
+    placement: &Placement,
+    rank: usize,
+    vector: Vector,
+    root: usize,
+    algorithm: Reduce,
+) {
+    let (run, root_run) = (placement.run_of(rank), placement.run_of(root));
+    let leader = |run| if run == root_run { root } else { placement.run(run).start };
+    let vector = within_runs(schedule, placement, rank, vector, |schedule, group, vector| {
+        let local_root = group.me.map_or(0, |_| leader(run) - placement.run(run).start);
+        algorithm(schedule, group, vector, local_root);
+    });
+    if placement.runs() > 1 {
+        let me = (rank == leader(run)).then_some(run);
+        algorithm(
+            schedule,
+            Group { size: placement.runs(), me, rank_of: &leader },
+            vector,
+            root_run,
+        );
+    }
+}
+
+/// Runs `phase` in every run of two or more, and returns the vector as that leaves it.
+fn within_runs(
+    schedule: &mut Builder,
+    placement: &Placement,
+    rank: usize,
+    vector: Vector,
+    phase: impl Fn(&mut Builder, Group, Vector),
+) -> Vector {
+    let run = placement.run(placement.run_of(rank));
+    let lengths = placement.run_lengths().iter().filter(|&&length| length > 1);
+    schedule.side_by_side(lengths, |schedule, &size| {
+        let me = (size == run.len()).then_some(rank - run.start);
+        phase(schedule, Group { size, me, rank_of: &|member| run.start + member }, vector);
+    });
+    if placement.ranks() == 1 {
+        schedule.combine(vector.target, [Operand::Local(vector.source)]);
+    }
+    if run.len() > 1 { vector.advanced() } else { vector }
+}

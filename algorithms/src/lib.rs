@@ -1,0 +1,37 @@
+//! Collective algorithms as data: a call's shape goes in, a [`Schedule`] comes out.
+//!
+//! Nothing here does I/O, reads a clock or holds an address, so schedules can be cached, costed
+//! and [proved](check()) before anything runs them.
+//!
+//! ```
+//! use raben_algorithms::{Algorithm, Collective, Placement, Shape, check};
+//!
+//! let placement = Placement::one_host(6);
+//! let shape = Shape { placement: &placement, len: 1000, root: 0 };
+//! let rabenseifner = Algorithm::find(Collective::Allreduce, "rabenseifner").unwrap();
+//!
+//! let schedules: Vec<_> = (0..6).map(|rank| rabenseifner.schedule(&shape, rank)).collect();
+//! check(&schedules, &rabenseifner.goal(&shape), false).unwrap();
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod builders;
+mod check;
+mod cost;
+mod group;
+mod placement;
+mod plan;
+mod planner;
+mod registry;
+mod schedule;
+pub mod tree;
+
+pub use check::{Flaw, Goal, check, check_buffering};
+pub use cost::{Machine, Network};
+pub use placement::Placement;
+pub use plan::{Capacity, Plan, Stage};
+pub use planner::{Call, Planner, Refusal};
+pub use registry::{ALGORITHMS, Algorithm, Collective, Order, Shape};
+pub use schedule::{Buffer, Operand, Schedule, Span, Step};

@@ -1,0 +1,107 @@
+//! Selection: which algorithm a call gets, and in what segments.
+
+use crate::cost::{Machine, Profile};
+use crate::placement::Placement;
+use crate::plan::Plan;
+use crate::registry::{ALGORITHMS, Collective, Order, Shape};
+use std::sync::OnceLock;
+
+/// Makes the plans of one communicator. Equal planners choose alike on every rank.
+#[derive(Debug)]
+pub struct Planner {
+    placement: Placement,
+    machine: Machine,
+    /// One for each of [`ALGORITHMS`], made when first needed.
+    profiles: Vec<OnceLock<Profile>>,
+}
+
+/// What selection needs to know about a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    /// The kind of call.
+    pub collective: Collective,
+    /// The number of elements.
+    pub len: usize,
+    /// The bytes in one element.
+    pub element_size: usize,
+    /// The root, for the collectives that have one.
+    pub root: usize,
+    /// Whether the operator is known to commute.
+    pub commutes: bool,
+    /// Forces the collective's algorithm of this name, if it has one.
+    pub algorithm: Option<&'a str>,
+}
+
+/// Why an algorithm cannot run a call.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The algorithm reorders operands, and the operator may not commute.
+    #[error(
+        "`{algorithm}` combines operands out of rank order, so it takes only built-in operators"
+    )]
+    Reorders {
+        /// The algorithm's name.
+        algorithm: &'static str,
+    },
+    /// One element does not fit in a message.
+    #[error("`{algorithm}` takes elements of up to {limit} bytes here, and these have {size}")]
+    ElementTooLarge {
+        /// The algorithm's name.
+        algorithm: &'static str,
+        /// The bytes in one element.
+        size: usize,
+        /// The most that there may be.
+        limit: usize,
+    },
+}
+
+impl Planner {
+    /// A planner for ranks that are placed so, on such a machine.
+    pub fn new(placement: Placement, machine: Machine) -> Self {
+        Self { placement, machine, profiles: ALGORITHMS.iter().map(|_| OnceLock::new()).collect() }
+    }
+
+    /// The part of `rank` in `call`, by the forced algorithm or else the cheapest.
+    ///
+    /// # Panics
+    /// If `rank` or the root is not one of the placement's ranks.
+    pub fn plan(&self, call: &Call, rank: usize) -> Result<Plan, Refusal> {
+        let of_call =
+            || (0..ALGORITHMS.len()).filter(|&i| ALGORITHMS[i].collective == call.collective);
+        let profile = match of_call().find(|&i| Some(ALGORITHMS[i].name) == call.algorithm) {
+            Some(forced) => self.profile(forced),
+            None => of_call()
+                .filter(|&i| ALGORITHMS[i].order == Order::Tree)
+                .map(|i| self.profile(i))
+                .min_by(|a, b| self.time(a, call).total_cmp(&self.time(b, call)))
+                .expect("every collective has an algorithm that keeps the tree"),
+        };
+        let shape = Shape { placement: &self.placement, len: call.len, root: call.root };
+        Ok(Plan::new(profile.algorithm, &shape, rank, self.longest_segment(profile, call)?))
+    }
+
+    fn profile(&self, index: usize) -> &Profile {
+        let make = || Profile::new(&ALGORITHMS[index], &self.placement, &self.machine);
+        self.profiles[index].get_or_init(make)
+    }
+
+    fn time(&self, profile: &Profile, call: &Call) -> f64 {
+        self.longest_segment(profile, call).map_or(f64::INFINITY, |longest| {
+            profile.time(call.len * call.element_size, call.len.div_ceil(longest).max(1))
+        })
+    }
+
+    /// In elements.
+    fn longest_segment(&self, profile: &Profile, call: &Call) -> Result<usize, Refusal> {
+        let (algorithm, size, limit) = (profile.algorithm.name, call.element_size, profile.message);
+        if profile.algorithm.order == Order::Any && !call.commutes {
+            return Err(Refusal::Reorders { algorithm });
+        }
+        if size > limit {
+            return Err(Refusal::ElementTooLarge { algorithm, size, limit });
+        }
+        let wanted = std::env::var("SEG").map_or(self.machine.cache / 8, |s| s.parse().unwrap());
+        Ok((wanted.min(limit) / size.max(1)).max(1) * profile.blocks)
+    }
+}

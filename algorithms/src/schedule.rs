@@ -1,0 +1,137 @@
+//! The schedule form: rounds of steps over spans of logical buffers.
+
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// What one rank does in one collective.
+///
+/// All ranks' schedules have the same number of rounds, and **a message sent in one round is
+/// taken in the next**. That rule lets segments overlap with no tags on messages, and bounds the
+/// buffering that a transport must offer. Rounds are not barriers: a rank waits only for the
+/// messages that its next step names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Schedule {
+    /// Each round's steps, run in order.
+    pub rounds: Vec<Vec<Step>>,
+    /// The length of [`Buffer::Scratch`], in elements.
+    pub scratch: usize,
+}
+
+/// Takes operands, combines them, and delivers the result.
+///
+/// Send, receive and copy are the cases with one operand.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// Elements in each operand and in the result. An empty step still sends and takes messages.
+    pub len: usize,
+    /// Combined by the [reduction tree](crate::tree) for their number. No peer appears twice.
+    pub operands: Vec<Operand>,
+    /// Where this rank keeps the result. It equals a local operand or overlaps none.
+    pub store: Option<Span>,
+    /// The ranks that are sent the result.
+    pub send: Vec<usize>,
+}
+
+/// Where a step finds one of its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operand {
+    /// In this rank's buffers.
+    Local(Span),
+    /// In the next message from this rank.
+    Peer(usize),
+}
+
+/// A run of elements in a logical buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    /// The buffer that holds the elements.
+    pub buffer: Buffer,
+    /// The index of the first element.
+    pub start: usize,
+    /// The number of elements.
+    pub len: usize,
+}
+
+/// The logical buffers of a call. In place, `Input` and `Output` are the same memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Buffer {
+    /// The caller's operand. Never written.
+    Input,
+    /// The caller's result. Never touched on a rank that gets none.
+    Output,
+    /// Working memory that the interpreter provides.
+    Scratch,
+}
+
+impl Schedule {
+    /// Every step, in order.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.rounds.iter().flatten()
+    }
+}
+
+impl Step {
+    /// The ranks whose messages this step takes.
+    pub fn senders(&self) -> impl Iterator<Item = usize> {
+        self.operands.iter().filter_map(|operand| match *operand {
+            Operand::Peer(rank) => Some(rank),
+            Operand::Local(_) => None,
+        })
+    }
+
+    /// The spans that this step reads.
+    pub fn reads(&self) -> impl Iterator<Item = Span> {
+        self.operands.iter().filter_map(|operand| match *operand {
+            Operand::Local(span) => Some(span),
+            Operand::Peer(_) => None,
+        })
+    }
+}
+
+impl Span {
+    /// The first `len` elements of `buffer`.
+    pub fn whole(buffer: Buffer, len: usize) -> Self {
+        Self { buffer, start: 0, len }
+    }
+
+    /// The indices that the span covers in its buffer.
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+
+    /// The part that `blocks` cover, when the span is cut into `count` nearly equal blocks.
+    pub(crate) fn blocks(self, blocks: Range<usize>, count: usize) -> Self {
+        let edge = |block: usize| (self.len as u128 * block as u128 / count as u128) as usize;
+        let (start, end) = (edge(blocks.start), edge(blocks.end));
+        Self { buffer: self.buffer, start: self.start + start, len: end - start }
+    }
+
+    pub(crate) fn block(self, block: usize, count: usize) -> Self {
+        self.blocks(block..block + 1, count)
+    }
+
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.buffer == other.buffer
+            && self.start.max(other.start) < self.range().end.min(other.range().end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_tile_the_span_and_differ_by_one_at_most() {
+        let span = Span { buffer: Buffer::Output, start: 100, len: 10 };
+        let blocks: Vec<_> = (0..4).map(|block| span.block(block, 4).range()).collect();
+        assert_eq!(blocks, [100..102, 102..105, 105..107, 107..110]);
+        assert_eq!(span.blocks(1..3, 4).range(), 102..107);
+    }
+
+    #[test]
+    fn blocks_of_a_huge_span_do_not_overflow() {
+        let span = Span::whole(Buffer::Input, usize::MAX);
+        assert_eq!(span.block(1023, 1024).range().end, usize::MAX);
+    }
+}

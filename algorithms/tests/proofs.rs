@@ -1,0 +1,141 @@
+//! The checker proves every registered algorithm.
+
+use raben_algorithms::*;
+use std::collections::BTreeSet;
+
+const CAPACITY: Capacity = Capacity { message: 256 << 10, per_peer: 8, window: 4 << 20 };
+
+fn prove(algorithm: &Algorithm, shape: Shape) {
+    let ranks = shape.placement.ranks();
+    let schedules: Vec<_> = (0..ranks).map(|rank| algorithm.schedule(&shape, rank)).collect();
+    for in_place in [false, true] {
+        if let Err(flaw) = check(&schedules, &algorithm.goal(&shape), in_place) {
+            panic!(
+                "{} {}, {shape:?}, in place {in_place}: {flaw}",
+                algorithm.name, algorithm.collective
+            );
+        }
+    }
+}
+
+fn lengths(algorithm: &Algorithm, p: usize) -> BTreeSet<usize> {
+    match algorithm.collective {
+        Collective::Barrier => [0].into(),
+        _ => [0, 1, 2, p - 1, p, p + 1, 2 * p - 1, 2 * p, 2 * p + 1].into(),
+    }
+}
+
+fn roots(algorithm: &Algorithm, ranks: usize) -> std::ops::Range<usize> {
+    if algorithm.collective == Collective::Reduce { 0..ranks } else { 0..1 }
+}
+
+fn uneven_placements() -> Vec<Placement> {
+    let hosts =
+        ["ab", "aabb", "aab", "abb", "abab", "aaabbbccc", "aaaaabccdddeeeeeee", "aabbaabbaa"];
+    hosts.iter().map(|hosts| Placement::of_hosts(hosts.as_bytes())).collect()
+}
+
+#[test]
+fn every_length_up_to_65_ranks() {
+    for algorithm in ALGORITHMS {
+        for ranks in 1..=65 {
+            let placement = &Placement::one_host(ranks);
+            for len in lengths(algorithm, ranks) {
+                prove(algorithm, Shape { placement, len, root: len % ranks });
+            }
+        }
+    }
+}
+
+#[test]
+fn every_root_up_to_65_ranks() {
+    for algorithm in Algorithm::of(Collective::Reduce) {
+        for ranks in 1..=65 {
+            let placement = &Placement::one_host(ranks);
+            (0..ranks).for_each(|root| prove(algorithm, Shape { placement, len: ranks + 1, root }));
+        }
+    }
+}
+
+#[test]
+fn samples_up_to_1025_ranks() {
+    for algorithm in ALGORITHMS {
+        for (ranks, len) in [(127, 255), (256, 257), (384, 100), (1024, 3), (1025, 5)] {
+            let placement = &Placement::one_host(ranks);
+            prove(algorithm, Shape { placement, len, root: ranks / 3 });
+        }
+    }
+    let placement = &Placement::one_host(1025);
+    for collective in [Collective::Allreduce, Collective::Reduce] {
+        let rabenseifner = Algorithm::find(collective, "rabenseifner").unwrap();
+        prove(rabenseifner, Shape { placement, len: 2051, root: 1 });
+    }
+}
+
+#[test]
+fn uneven_and_interleaved_hosts() {
+    for algorithm in ALGORITHMS {
+        for placement in &uneven_placements() {
+            for len in lengths(algorithm, placement.ranks()) {
+                for root in roots(algorithm, placement.ranks()) {
+                    prove(algorithm, Shape { placement, len, root });
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn pipelines_finish_within_the_transports_capacity() {
+    let machine = Machine {
+        network: Network::SHARED_MEMORY,
+        capacity: CAPACITY,
+        cache: 1 << 30,
+        crowding: 1,
+    };
+    let one_host = (1..=20).chain([31, 32, 33, 65, 128]).map(Placement::one_host);
+    for placement in one_host.chain(uneven_placements()) {
+        let ranks = placement.ranks();
+        let planner = Planner::new(placement, machine);
+        for algorithm in ALGORITHMS {
+            for (len, element_size) in [(0, 4), (100_001, 4), (700_001, 8), (1001, 3000)] {
+                let call = Call {
+                    collective: algorithm.collective,
+                    len,
+                    element_size,
+                    root: len % ranks,
+                    commutes: true,
+                    algorithm: Some(algorithm.name),
+                };
+                let plans: Vec<_> =
+                    (0..ranks).map(|rank| planner.plan(&call, rank).unwrap()).collect();
+                if let Err(flaw) = check_buffering(&plans, element_size, CAPACITY) {
+                    panic!("{call:?} on {ranks} ranks: {flaw}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn rabenseifner_takes_logarithmic_rounds_at_any_length() {
+    let rabenseifner = Algorithm::find(Collective::Allreduce, "rabenseifner").unwrap();
+    for (ranks, hops) in [(2, 2), (4, 4), (5, 6), (9, 8), (1024, 20), (1025, 22)] {
+        let placement = &Placement::one_host(ranks);
+        for len in [0, 1, 2, ranks, 1 << 33] {
+            let schedule = rabenseifner.schedule(&Shape { placement, len, root: 0 }, 0);
+            assert_eq!(schedule.rounds.len(), hops + 1);
+        }
+    }
+}
+
+#[test]
+fn no_rank_of_the_pipelined_tree_moves_more_than_two_vectors_each_way() {
+    let tree = Algorithm::find(Collective::Reduce, "pipelined-tree").unwrap();
+    let placement = &Placement::one_host(100);
+    for (root, rank) in (0..100).flat_map(|root| (0..100).map(move |rank| (root, rank))) {
+        let schedule = tree.schedule(&Shape { placement, len: 1, root }, rank);
+        assert!(schedule.steps().flat_map(Step::senders).count() <= 2);
+        assert!(schedule.steps().flat_map(|step| &step.send).count() <= 2);
+    }
+}
