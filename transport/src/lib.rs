@@ -1,1 +1,21 @@
+//! Ordered messages between ranks, over shared memory or TCP. Knows nothing of collectives.
+//!
+//! Ranks meet through a [`Rendezvous`](rendezvous::Rendezvous) and [`join`] gives each a
+//! [`Transport`], on which they open [`Lane`]s. Nothing on a lane blocks: the caller polls, and
+//! sleeps on the transport's descriptor when it has had enough of that.
 
+pub mod conformance;
+mod error;
+mod host;
+mod join;
+mod lane;
+mod region;
+pub mod rendezvous;
+mod shm;
+mod tcp;
+mod transport;
+
+pub use error::Error;
+pub use join::{Joined, Kind, MAX_RANKS, join};
+pub use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
+pub use transport::{Company, LaneId, Transport, sleep};

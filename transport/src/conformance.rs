@@ -1,0 +1,207 @@
+//! One suite of tests for every implementation of [`Transport`].
+
+use crate::{Error, Header, Lane, LaneId, MAX_MESSAGE, PER_PEER, Transport, WINDOW, sleep};
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+
+/// A wait that takes this long has missed its wake-up.
+const DEADLINE: Duration = Duration::from_secs(30);
+const LENGTHS: [usize; 11] = [0, 1, 31, 32, 33, 480, 481, 4096, 4097, 100_000, MAX_MESSAGE];
+
+/// Tests the transports that `connect` makes: one for each of so many ranks, in rank order.
+///
+/// # Panics
+/// If they break the contract of [`Transport`] or [`Lane`].
+pub fn run(connect: impl Fn(usize) -> Vec<Box<dyn Transport>>) {
+    let cases: [(usize, fn(Rank)); 8] = [
+        (2, messages_arrive_whole_and_in_order),
+        (4, one_message_reaches_many),
+        (2, a_reply_is_made_from_what_arrived),
+        (5, the_promised_room_is_there),
+        (2, a_full_lane_holds_up_no_other),
+        (3, senders_are_listed),
+        (2, a_sleeper_is_woken),
+        (2, last_words_outlive_their_sender),
+    ];
+    for (size, case) in cases {
+        let (together, transports) = (&Barrier::new(size), connect(size));
+        assert_eq!(transports.len(), size, "every rank has a transport");
+        std::thread::scope(|scope| {
+            for (rank, transport) in transports.into_iter().enumerate() {
+                let lane = transport.open(LaneId(0)).expect("a lane opens");
+                scope.spawn(move || case(Rank { rank, size, transport, lane, together }));
+            }
+        });
+    }
+}
+
+fn messages_arrive_whole_and_in_order(mut me: Rank) {
+    for len in LENGTHS.into_iter().cycle().take(20 * LENGTHS.len()) {
+        me.send(&[1 - me.rank], len);
+        me.take(1 - me.rank, len);
+    }
+    me.finish();
+}
+
+fn one_message_reaches_many(mut me: Rank) {
+    for len in LENGTHS.into_iter().cycle().take(5 * LENGTHS.len()) {
+        me.send(&me.others(), len);
+        me.others().into_iter().for_each(|peer| me.take(peer, len));
+    }
+    me.finish();
+}
+
+fn a_reply_is_made_from_what_arrived(mut me: Rank) {
+    for len in LENGTHS {
+        if me.rank == 0 {
+            me.send(&[1], len);
+            me.until(|lane| lane.receive(1, len));
+            assert_eq!(me.lane.payload(1), pattern(0, len));
+            me.lane.release(1);
+        } else {
+            me.until(|lane| lane.receive(0, len));
+            let echo: &mut crate::Fill = &mut |inbox, room| room.copy_from_slice(inbox.payload(0));
+            me.until(|lane| Ok(lane.send_with(&[0], [0, 0], len, echo)?.then_some(())));
+            me.lane.release(0);
+        }
+    }
+    me.finish();
+}
+
+fn the_promised_room_is_there(mut me: Rank) {
+    for len in LENGTHS.into_iter().chain(LENGTHS) {
+        let messages = (WINDOW / len.next_power_of_two()).min(PER_PEER * (me.size - 1));
+        for peer in me.others().into_iter().cycle().take(messages) {
+            let accepted = me.lane.send(&[peer], header(me.rank, len), &pattern(me.rank, len));
+            assert_eq!(accepted, Ok(true), "no room for {messages} messages of {len} bytes");
+        }
+        me.together.wait();
+        me.others().into_iter().cycle().take(messages).for_each(|peer| me.take(peer, len));
+        me.until(|lane| Ok(lane.flush()?.then_some(())));
+        me.together.wait();
+    }
+}
+
+fn a_full_lane_holds_up_no_other(mut me: Rank) {
+    let (peer, payload) = (1 - me.rank, pattern(0, MAX_MESSAGE));
+    let mut clogged = me.transport.open(LaneId(7)).expect("a second lane opens");
+    let mut sent = 0;
+    while clogged.send(&[peer], [0, 0], &payload).expect("the peer is there") {
+        sent += MAX_MESSAGE;
+        assert!(sent < 64 * WINDOW, "a lane must not buffer without bound");
+    }
+    assert_eq!(clogged.laggards(), [peer]);
+    me.send(&[peer], MAX_MESSAGE);
+    me.take(peer, MAX_MESSAGE);
+    me.finish();
+}
+
+fn senders_are_listed(mut me: Rank) {
+    match me.rank {
+        0 => {
+            me.until(|lane| Ok(lane.senders()?.contains(&2).then_some(())));
+            assert_eq!(me.lane.receive(1, 0), Ok(None));
+            me.take(2, 10);
+        }
+        1 => {}
+        _ => me.send(&[0], 10),
+    }
+    me.finish();
+}
+
+/// First by a message, and then by room for its own.
+fn a_sleeper_is_woken(mut me: Rank) {
+    let flood = 8 * WINDOW / MAX_MESSAGE;
+    let doze = || std::thread::sleep(Duration::from_millis(30));
+    if me.rank == 0 {
+        me.take(1, 8);
+        (0..flood).for_each(|_| me.send(&[1], MAX_MESSAGE));
+    } else {
+        doze();
+        me.send(&[0], 8);
+        me.until(|lane| Ok(lane.flush()?.then_some(())));
+        doze();
+        (0..flood).for_each(|_| me.take(0, MAX_MESSAGE));
+    }
+    me.finish();
+}
+
+fn last_words_outlive_their_sender(mut me: Rank) {
+    assert!(!me.transport.is_gone(1 - me.rank));
+    me.together.wait();
+    if me.rank == 1 {
+        me.send(&[0], 1000);
+        return me.until(|lane| Ok(lane.flush()?.then_some(())));
+    }
+    wait(&*me.transport, || me.transport.is_gone(1).then_some(()));
+    me.take(1, 1000);
+    assert!(matches!(me.lane.receive(1, 0), Ok(None) | Err(Error::Lost { rank: 1 })));
+}
+
+struct Rank<'a> {
+    rank: usize,
+    size: usize,
+    transport: Box<dyn Transport>,
+    lane: Box<dyn Lane>,
+    together: &'a Barrier,
+}
+
+impl Rank<'_> {
+    fn others(&self) -> Vec<usize> {
+        (1..self.size).map(|offset| (self.rank + offset) % self.size).collect()
+    }
+
+    fn send(&mut self, to: &[usize], len: usize) {
+        let (header, payload) = (header(self.rank, len), pattern(self.rank, len));
+        self.until(|lane| Ok(lane.send(to, header, &payload)?.then_some(())));
+    }
+
+    fn take(&mut self, from: usize, len: usize) {
+        // A wrong guess at the length must do no harm.
+        let guess = if len.is_multiple_of(2) { len } else { 5000 };
+        assert_eq!(self.until(|lane| lane.receive(from, guess)), header(from, len));
+        assert_eq!(self.lane.receive(from, guess), Ok(Some(header(from, len))));
+        assert!(self.lane.payload(from) == pattern(from, len), "{len} bytes came damaged");
+        self.lane.release(from);
+    }
+
+    fn until<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut dyn Lane) -> Result<Option<T>, Error>,
+    ) -> T {
+        wait(&*self.transport, || {
+            self.lane.flush().expect("the peers are there");
+            attempt(&mut *self.lane).expect("the peers are there")
+        })
+    }
+
+    fn finish(&mut self) {
+        self.until(|lane| Ok(lane.flush()?.then_some(())));
+        self.together.wait();
+    }
+}
+
+/// Sleeps whenever `attempt` fails, so that a lost wake-up shows.
+fn wait<T>(transport: &dyn Transport, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        let descriptor = transport.arm();
+        let outcome = attempt();
+        if outcome.is_none() {
+            sleep(descriptor, Some(DEADLINE)).expect("the descriptor can be slept on");
+        }
+        transport.disarm();
+        assert!(start.elapsed() < DEADLINE, "a rank waited in vain");
+        if let Some(value) = outcome {
+            return value;
+        }
+    }
+}
+
+fn header(from: usize, len: usize) -> Header {
+    [!(from as u64), len as u64]
+}
+
+fn pattern(from: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| (at + at / 251 + from * 7 + len) as u8).collect()
+}

@@ -1,0 +1,43 @@
+//! What can go wrong between ranks.
+
+use serde::{Deserialize, Serialize};
+use std::fmt::Display;
+
+/// A failure to meet other ranks, or to move bytes between them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A peer can no longer be reached.
+    #[error("rank {rank} is gone")]
+    Lost {
+        /// The peer.
+        rank: usize,
+    },
+    /// A peer sent bytes that break the protocol.
+    #[error("rank {rank} sent a malformed message")]
+    Malformed {
+        /// The peer.
+        rank: usize,
+    },
+    /// A rank could not take its place in the job.
+    #[error("rank {rank} could not join: {cause}")]
+    Join {
+        /// The rank that failed, which may be this one.
+        rank: usize,
+        /// What it ran into.
+        cause: String,
+    },
+    /// The operating system refused something.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was being done.
+        action: String,
+        /// The system's reason.
+        cause: String,
+    },
+}
+
+/// For `map_err`: names what was being done when the system refused.
+pub(crate) fn cannot<Cause: Display>(action: &str) -> impl FnOnce(Cause) -> Error {
+    move |cause| Error::System { action: action.into(), cause: cause.to_string() }
+}

@@ -1,0 +1,91 @@
+//! Wakes sleeping ranks with a datagram.
+//!
+//! Unlike a futex, a socket can be slept on together with TCP connections and peers' processes.
+//! Unlike an eventfd, one descriptor reaches every peer.
+
+use crate::error::{Error, cannot};
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix};
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+
+/// This rank's socket, and the addresses of all ranks' sockets.
+pub(crate) struct Doorbells {
+    socket: UnixDatagram,
+    addresses: Vec<SocketAddrUnix>,
+}
+
+impl Doorbells {
+    /// Binds an abstract address, which leaves no file behind.
+    pub fn bind(name: &str) -> Result<Self, Error> {
+        let socket = UnixDatagram::unbound().map_err(cannot("create a doorbell"))?;
+        net::bind(&socket, &address(name)?).map_err(cannot("name a doorbell"))?;
+        Ok(Self { socket, addresses: Vec::new() })
+    }
+
+    pub fn learn<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Result<(), Error> {
+        self.addresses = names.map(address).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    #[cold]
+    pub fn ring(&self, rank: usize) {
+        let ring = |from| net::sendto(from, &[], SendFlags::DONTWAIT, &self.addresses[rank]);
+        // Unread datagrams count against their sender, so waking hundreds of ranks can fill this
+        // socket. If a fresh one fails too, the peer has rings enough or is gone.
+        if ring(&self.socket) == Err(rustix::io::Errno::AGAIN)
+            && let Ok(fresh) = UnixDatagram::unbound()
+        {
+            let _ = ring(&fresh);
+        }
+    }
+
+    pub fn clear(&self) {
+        while net::recv(&self.socket, &mut [0; 1], RecvFlags::DONTWAIT).is_ok() {}
+    }
+
+    /// Passes `file` to a rank. The secret shows that it comes from within the job.
+    pub fn send_file(&self, rank: usize, file: BorrowedFd, secret: &[u8]) -> Result<(), Error> {
+        let (files, mut space) = ([file], [MaybeUninit::uninit(); ONE_FILE]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let from = UnixDatagram::unbound().map_err(cannot("pass on shared memory"))?;
+        let (to, data) = (&self.addresses[rank], [IoSlice::new(secret)]);
+        match net::sendmsg_addr(from, to, &data, &mut control, SendFlags::DONTWAIT) {
+            Ok(_) => Ok(()),
+            Err(cause) => Err(cannot(&format!("pass shared memory to rank {rank}"))(cause)),
+        }
+    }
+
+    /// Takes the file that was sent with `secret`, and drops whatever came before it.
+    pub fn take_file(&self, secret: &[u8]) -> Result<OwnedFd, Error> {
+        loop {
+            let (mut data, mut space) = (vec![0; secret.len()], [MaybeUninit::uninit(); ONE_FILE]);
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+            net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut data)], &mut control, flags)
+                .map_err(cannot("receive shared memory"))?;
+            if data == secret {
+                let file = control.drain().find_map(|message| match message {
+                    RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+                    _ => None,
+                });
+                return file.ok_or_else(|| cannot("receive shared memory")("too many open files"));
+            }
+        }
+    }
+}
+
+impl AsFd for Doorbells {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+const ONE_FILE: usize = rustix::cmsg_space!(ScmRights(1));
+
+fn address(name: &str) -> Result<SocketAddrUnix, Error> {
+    SocketAddrUnix::new_abstract_name(name.as_bytes()).map_err(cannot("name a doorbell"))
+}

@@ -1,0 +1,58 @@
+//! What this rank has to run on.
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+/// Assumed where the kernel does not describe its caches.
+const USUAL_CACHE: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hardware {
+    /// The bytes of a core's L2 cache.
+    pub cache: usize,
+    cores: Vec<usize>,
+    /// How many cores' worth of time a cgroup allows, if that is fewer than `cores`.
+    quota: Option<usize>,
+}
+
+impl Hardware {
+    pub fn probe() -> Self {
+        let cores: Vec<_> = sched_getaffinity(None).iter().flat_map(cores_of).collect();
+        let usable = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
+        let cache = cores.first().and_then(|&core| cache_of(core)).unwrap_or(USUAL_CACHE);
+        Self { cache, quota: (usable < cores.len()).then_some(usable), cores }
+    }
+
+    /// How many of a host's ranks take turns on one core.
+    pub fn crowding(ranks: &[&Self]) -> usize {
+        let cores: BTreeSet<_> = ranks.iter().flat_map(|rank| &rank.cores).collect();
+        let usable = ranks.iter().filter_map(|rank| rank.quota).fold(cores.len(), usize::min);
+        ranks.len().div_ceil(usable.max(1))
+    }
+}
+
+pub(super) fn cores_of(set: &CpuSet) -> impl Iterator<Item = usize> + Clone {
+    (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).take(set.count() as usize)
+}
+
+fn cache_of(core: usize) -> Option<usize> {
+    // Indices 0 and 1 are the two halves of L1.
+    let size =
+        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/cache/index2/size"));
+    let kibibytes: usize = size.ok()?.trim().strip_suffix('K')?.parse().ok()?;
+    (kibibytes > 0).then_some(kibibytes << 10)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn crowding_counts_the_cores_of_all_ranks_and_the_quota() {
+        let on = |cores: &[usize], quota| Hardware { cache: 1, cores: cores.into(), quota };
+        assert_eq!(Hardware::crowding(&[&on(&[0], None), &on(&[1], None)]), 1);
+        assert_eq!(Hardware::crowding(&[&on(&[0, 1], None); 5]), 3);
+        assert_eq!(Hardware::crowding(&[&on(&[0, 1, 2, 3, 4, 5], Some(2)); 5]), 3);
+    }
+}

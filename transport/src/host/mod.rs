@@ -1,0 +1,113 @@
+//! What the ranks of one host share, whichever transport carries their messages.
+
+pub(crate) mod board;
+pub(crate) mod doorbell;
+pub(crate) mod hardware;
+mod spread;
+
+use crate::error::{Error, cannot};
+use crate::region::{PAGE, Region};
+use crate::transport::Company;
+use board::Board;
+use doorbell::Doorbells;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Registry, Token};
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
+use spread::Spreader;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+/// Marks events that only need to end a sleep. Any other token is a rank whose process has ended.
+const ACTIVITY: Token = Token(usize::MAX - 1);
+
+/// One rank's view of its host.
+pub(crate) struct Host {
+    pub rank: usize,
+    pub size: usize,
+    pub board: Board,
+    file: OwnedFd,
+    process: Pid,
+    /// Kept open so that `poll` goes on watching the peers' processes.
+    _processes: Vec<OwnedFd>,
+    poll: Mutex<(Poll, Events)>,
+    registry: Registry,
+    spreader: Spreader,
+}
+
+impl Host {
+    pub fn new(
+        rank: usize,
+        file: OwnedFd,
+        doorbells: Doorbells,
+        processes: &[Pid],
+    ) -> Result<Self, Error> {
+        let poll = Poll::new().map_err(cannot("create an event queue"))?;
+        let registry = poll.registry().try_clone().map_err(cannot("create an event queue"))?;
+        let watch = |descriptor: BorrowedFd, token| {
+            let source = &mut SourceFd(&descriptor.as_raw_fd());
+            registry.register(source, token, Interest::READABLE).map_err(cannot("watch a peer"))
+        };
+        watch(doorbells.as_fd(), ACTIVITY)?;
+
+        // A pidfd reports the end of the process itself, whoever inherited its sockets.
+        let (process, mut watched) = (getpid(), Vec::new());
+        for (peer, &pid) in processes.iter().enumerate().filter(|(_, pid)| **pid != process) {
+            let pidfd = pidfd_open(pid, PidfdFlags::empty()).map_err(|cause| match cause {
+                rustix::io::Errno::SRCH => Error::Lost { rank: peer },
+                cause => cannot("watch a peer")(cause),
+            })?;
+            watch(pidfd.as_fd(), Token(peer))?;
+            watched.push(pidfd);
+        }
+
+        let size = processes.len();
+        let board = Board::new(Region::map(&file, 0, Board::len(size))?, size, doorbells);
+        let spreader = Spreader::default();
+        spreader.company(&board, rank, &mut std::iter::empty());
+        let poll = Mutex::new((poll, Events::with_capacity(64)));
+        Ok(Self { rank, size, board, file, process, _processes: watched, poll, registry, spreader })
+    }
+
+    /// Maps the `index`th of the equal regions that follow the board.
+    pub fn map(&self, index: u32, len: usize) -> Result<Region, Error> {
+        let [board, stride] = [Board::len(self.size), len].map(|n| n.next_multiple_of(PAGE) as u64);
+        Region::map(&self.file, board + u64::from(index) * stride, len)
+    }
+
+    /// Makes data or room on `socket` end a sleep, for as long as it is open.
+    pub fn watch(&self, socket: impl AsFd) -> std::io::Result<()> {
+        let source = &mut SourceFd(&socket.as_fd().as_raw_fd());
+        self.registry.register(source, ACTIVITY, Interest::READABLE | Interest::WRITABLE)
+    }
+
+    pub fn arm(&self) -> BorrowedFd<'_> {
+        self.board.arm(self.rank);
+        self.registry.as_fd()
+    }
+
+    pub fn disarm(&self) {
+        self.board.disarm(self.rank);
+        let (poll, events) = &mut *self.poll.lock().unwrap_or_else(PoisonError::into_inner);
+        // Events that this leaves behind keep the descriptor readable, so none is lost.
+        if poll.poll(events, Some(Duration::ZERO)).is_ok() {
+            for ended in events.iter().filter(|event| event.token() != ACTIVITY) {
+                self.board.mark_gone(ended.token().0);
+            }
+        }
+    }
+
+    pub fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
+        self.spreader.company(&self.board, self.rank, awaited)
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        // A forked child holds a copy, and does not speak for the rank.
+        if getpid() == self.process {
+            self.board.mark_gone(self.rank);
+            self.board.wake(0..self.size);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The interface that messages pass through.
+
+use crate::Error;
+
+/// The most bytes in one message.
+pub const MAX_MESSAGE: usize = 256 << 10;
+
+/// The messages to one peer that a lane accepts before that peer takes any.
+pub const PER_PEER: usize = 8;
+
+/// The bytes to all peers that a lane accepts before they take any. Each message counts once for
+/// each receiver, at the size of the largest, rounded up to a power of two.
+pub const WINDOW: usize = 4 << 20;
+
+/// Two words that travel with every message. The transport does not look at them.
+pub type Header = [u64; 2];
+
+/// Writes an outgoing payload, and may read the messages that have arrived while it does.
+pub type Fill<'a> = dyn FnMut(&dyn Inbox, &mut [u8]) + 'a;
+
+/// The messages that have arrived.
+pub trait Inbox {
+    /// The payload whose header [`Lane::receive`] returned, until its release. Otherwise empty.
+    fn payload(&self, from: usize) -> &[u8];
+}
+
+/// One rank's end of ordered messages to and from every other rank.
+///
+/// No method blocks. Messages that are left unread on one lane never hold up another. A peer is
+/// any rank of the job but this one, and payloads keep within [`MAX_MESSAGE`].
+pub trait Lane: Inbox + Send {
+    /// Sends each of `to` the `len` bytes that `fill` writes. If there is no room, it returns
+    /// `false` without calling `fill`, and sends to none.
+    fn send_with(
+        &mut self,
+        to: &[usize],
+        header: Header,
+        len: usize,
+        fill: &mut Fill,
+    ) -> Result<bool, Error>;
+
+    /// Like [`send_with`](Self::send_with), for bytes that a transport can take where they lie.
+    fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
+        self.send_with(to, header, payload.len(), &mut |_, room| room.copy_from_slice(payload))
+    }
+
+    /// The header of the oldest unreleased message from a peer, once all of it has arrived.
+    /// `expected` is a guess at the payload's length, and affects only speed.
+    fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error>;
+
+    /// Drops the message that [`receive`](Self::receive) returned, which makes room at its sender.
+    fn release(&mut self, from: usize);
+
+    /// Pushes on what was sent, and wakes the peers that sends and releases concern. Returns
+    /// whether all of it would now arrive even if this process ended. Call it before any wait.
+    fn flush(&mut self) -> Result<bool, Error>;
+
+    /// The peers that may have sent something, so that a reader need not poll them all.
+    fn senders(&mut self) -> Result<Vec<usize>, Error>;
+
+    /// The peers that a refused send or an unfinished flush may be waiting for. Each of them has
+    /// yet to take something from this rank.
+    fn laggards(&self) -> Vec<usize>;
+}

@@ -1,0 +1,134 @@
+//! Memory that the ranks of a host share.
+
+#![allow(unsafe_code)]
+
+use crate::error::{Error, cannot};
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::mm::{MapFlags, ProtFlags};
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::slice;
+
+pub(crate) use std::sync::atomic::{AtomicU32, fence};
+
+/// File offsets are multiples of this, which is the largest page size in use.
+pub(crate) const PAGE: usize = 64 << 10;
+
+/// Makes the file behind a host's regions. It has no name, so it goes with its last user, and it
+/// cannot shrink, so a mapping never faults.
+pub(crate) fn create_file() -> Result<OwnedFd, Error> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = rustix::fs::memfd_create("raben", flags).map_err(cannot("create shared memory"))?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)
+        .map_err(cannot("seal shared memory"))?;
+    Ok(file)
+}
+
+/// A mapped part of the host's file. It starts as zeros, and takes memory only where touched.
+pub(crate) struct Region {
+    base: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to no thread.
+unsafe impl Send for Region {}
+// SAFETY: safe methods hand out only atomics.
+unsafe impl Sync for Region {}
+
+impl Region {
+    pub fn map(file: impl AsFd, offset: u64, len: usize) -> Result<Self, Error> {
+        // The seal refuses this if another rank has already made the file longer.
+        match rustix::fs::ftruncate(&file, offset + len as u64) {
+            Ok(()) | Err(rustix::io::Errno::PERM) => {}
+            Err(cause) => return Err(cannot("grow shared memory")(cause)),
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an address that nothing else uses.
+        let base = unsafe {
+            rustix::mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset)
+        };
+        let base = base.map_err(cannot("map shared memory"))?;
+        let base = NonNull::new(base.cast()).ok_or_else(|| cannot("map shared memory")("null"))?;
+        Ok(Self { base, len })
+    }
+
+    #[inline]
+    pub fn word(&self, at: usize) -> &AtomicU32 {
+        assert!(at.is_multiple_of(4));
+        // SAFETY: in bounds and aligned. Callers of `bytes` keep payloads apart from words.
+        unsafe { AtomicU32::from_ptr(self.pointer(at, 4).cast()) }
+    }
+
+    /// # Safety
+    /// Nobody writes these bytes while the slice lives.
+    #[inline]
+    pub unsafe fn bytes(&self, at: usize, len: usize) -> &[u8] {
+        // SAFETY: in bounds, and the caller vouches for the rest.
+        unsafe { slice::from_raw_parts(self.pointer(at, len), len) }
+    }
+
+    /// # Safety
+    /// Nobody else reads or writes these bytes while the slice lives.
+    #[inline]
+    #[expect(clippy::mut_from_ref, reason = "the protocol, not the borrow, grants the access")]
+    pub unsafe fn bytes_mut(&self, at: usize, len: usize) -> &mut [u8] {
+        // SAFETY: in bounds, and the caller vouches for the rest.
+        unsafe { slice::from_raw_parts_mut(self.pointer(at, len), len) }
+    }
+
+    /// Starts to fetch these cache lines for reading.
+    #[inline]
+    pub fn prefetch(&self, at: usize, len: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in self.lines(at, len) {
+            // SAFETY: a prefetch cannot fault, and changes no value.
+            unsafe {
+                std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+            }
+        }
+        #[cfg(target_arch = "aarch64")]
+        for line in self.lines(at, len) {
+            // SAFETY: as above.
+            unsafe {
+                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+            }
+        }
+    }
+
+    /// Starts to take these cache lines from other cores, so that a later write does not wait.
+    #[inline]
+    pub fn prefetch_for_write(&self, at: usize, len: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in self.lines(at, len) {
+            // SAFETY: a prefetch cannot fault, and changes no value.
+            unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+            }
+        }
+        #[cfg(target_arch = "aarch64")]
+        for line in self.lines(at, len) {
+            // SAFETY: as above.
+            unsafe {
+                std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+            }
+        }
+    }
+
+    #[inline]
+    fn lines(&self, at: usize, len: usize) -> impl Iterator<Item = *mut u8> {
+        (0..len.div_ceil(64)).map(move |line| self.base.as_ptr().wrapping_add(at + line * 64))
+    }
+
+    #[inline]
+    fn pointer(&self, at: usize, len: usize) -> *mut u8 {
+        assert!(at <= self.len && len <= self.len - at);
+        self.base.as_ptr().wrapping_add(at)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and every borrow of it has ended.
+        let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), self.len) };
+    }
+}

@@ -1,0 +1,98 @@
+//! A rank's side of the rendezvous that `raben run` serves, and the messages of both sides.
+//!
+//! Each message is a big-endian `u32` length, then that many bytes of postcard.
+
+use super::Rendezvous;
+use crate::error::{Error, cannot};
+use serde::{Deserialize, Serialize};
+use std::io::{self, Read};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+
+/// The variable that holds the launcher's abstract socket name.
+pub const ADDRESS_VARIABLE: &str = "RABEN_LAUNCHER";
+/// The variable that holds a process's rank.
+pub const RANK_VARIABLE: &str = "RABEN_RANK";
+/// The variable that holds the number of ranks.
+pub const SIZE_VARIABLE: &str = "RABEN_SIZE";
+
+/// The most bytes in a [`Request`].
+pub const MAX_REQUEST: usize = 16 << 10;
+
+/// From a rank to the launcher.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// The rank's part of an allgather. The launcher answers with a [`Reply`].
+    Offer {
+        /// The sender.
+        rank: usize,
+        /// Its part.
+        bytes: Vec<u8>,
+    },
+    /// If the rank now fails, it is because of another. This keeps the first cause first.
+    Blame {
+        /// The sender.
+        rank: usize,
+        /// The rank that let it down.
+        culprit: usize,
+    },
+}
+
+/// The result of an allgather.
+pub type Reply = Result<Vec<Vec<u8>>, Error>;
+
+/// A message with its length in front.
+pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    Ok([&(body.len() as u32).to_be_bytes()[..], &body].concat())
+}
+
+/// A rank's connection to its launcher.
+#[derive(Debug)]
+pub struct Client {
+    stream: UnixStream,
+    rank: usize,
+    size: usize,
+}
+
+impl Client {
+    /// Connects to the launcher that listens on `name`.
+    pub fn connect(name: &str, rank: usize, size: usize) -> Result<Self, Error> {
+        let stream =
+            SocketAddr::from_abstract_name(name).and_then(|at| UnixStream::connect_addr(&at));
+        Ok(Self { stream: stream.map_err(cannot("reach the launcher"))?, rank, size })
+    }
+
+    /// Tells the launcher, if it is still there, which rank let this one down.
+    pub fn blame(&self, culprit: usize) {
+        let _ = self.send(&Request::Blame { rank: self.rank, culprit });
+    }
+
+    fn send(&self, request: &Request) -> io::Result<()> {
+        // A blocking send to a Unix socket takes so short a message whole.
+        rustix::net::send(&self.stream, &encode(request)?, rustix::net::SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    fn exchange(&mut self, bytes: Vec<u8>) -> io::Result<Reply> {
+        self.send(&Request::Offer { rank: self.rank, bytes })?;
+        let (mut len, mut body) = ([0; 4], Vec::new());
+        self.stream.read_exact(&mut len)?;
+        (&self.stream).take(u32::from_be_bytes(len).into()).read_to_end(&mut body)?;
+        postcard::from_bytes(&body).map_err(io::Error::other)
+    }
+}
+
+impl Rendezvous for Client {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn allgather(&mut self, own: &[u8]) -> Reply {
+        self.exchange(own.into()).map_err(cannot("reach the launcher"))?
+    }
+}

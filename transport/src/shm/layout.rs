@@ -1,0 +1,113 @@
+//! Where everything lies in a lane's region. Each rank has one equal section of it.
+
+use crate::MAX_MESSAGE;
+
+/// The bytes in a cell.
+pub(super) const CELL: usize = 512;
+/// Slots come in classes, by powers of two from [`CELL`] to [`MAX_MESSAGE`] bytes.
+pub(super) const CLASSES: usize = (MAX_MESSAGE / CELL).ilog2() as usize + 1;
+
+/// Words that different ranks write lie two cache lines apart, since lines are fetched in pairs.
+const APART: usize = 128;
+const PAGE: usize = 4096;
+
+pub(super) struct Layout {
+    ranks: usize,
+    /// The cells in a ring: a power of two.
+    pub cells: usize,
+    pub classes: [Class; CLASSES],
+    acks: usize,
+    rings: usize,
+    section: usize,
+}
+
+/// One rank's slots of one size.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Class {
+    /// The first slots, which a receiver may keep for a reply.
+    pub lendable: usize,
+    /// All slots. Those that are never lent make up the promised window by themselves.
+    pub count: usize,
+    states: usize,
+    slots: usize,
+}
+
+/// A slot's name, which means the same on every rank.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Slot {
+    pub home: u32,
+    pub class: u8,
+    pub index: u16,
+}
+
+impl Layout {
+    pub fn new(ranks: usize, cells: usize, window: usize) -> Self {
+        let mut end = 0_usize;
+        let mut take = |bytes: usize, alignment: usize| {
+            let start = end.next_multiple_of(alignment);
+            end = start + bytes;
+            start
+        };
+        take(ranks.div_ceil(32) * 4, APART);
+        let acks = take(ranks * APART, APART);
+        let rings = take(ranks * cells * CELL, PAGE);
+        let classes = std::array::from_fn(|class| {
+            let size = CELL << class;
+            let reserved = (window / size).min(cells * (ranks - 1));
+            let lendable = (window / size / 2).min(cells * (ranks - 1));
+            let count = lendable + reserved;
+            let states = take(count * APART, APART);
+            Class { lendable, count, states, slots: take(count * size, PAGE) }
+        });
+        Self { ranks, cells, classes, acks, rings, section: take(0, PAGE) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ranks * self.section
+    }
+
+    /// The word in which `from` sets its bit when it first sends to `to`.
+    pub fn senders(&self, from: usize, to: usize) -> usize {
+        to * self.section + from / 32 * 4
+    }
+
+    /// The word in which `to` counts the messages from `from` that it has released.
+    pub fn ack(&self, from: usize, to: usize) -> usize {
+        to * self.section + self.acks + from * APART
+    }
+
+    pub fn ring(&self, from: usize, to: usize) -> usize {
+        to * self.section + self.rings + from * self.cells * CELL
+    }
+
+    /// The cell of the message with this number, within its ring.
+    #[inline]
+    pub fn cell(&self, number: u32) -> usize {
+        (number as usize & (self.cells - 1)) * CELL
+    }
+
+    /// The word that counts the ranks that hold a slot.
+    #[inline]
+    pub fn state(&self, slot: Slot) -> usize {
+        let class = &self.classes[usize::from(slot.class)];
+        slot.home as usize * self.section + class.states + usize::from(slot.index) * APART
+    }
+
+    #[inline]
+    pub fn payload(&self, slot: Slot) -> usize {
+        let class = &self.classes[usize::from(slot.class)];
+        let within = usize::from(slot.index) * (CELL << slot.class);
+        slot.home as usize * self.section + class.slots + within
+    }
+
+    #[inline]
+    pub fn is_lendable(&self, slot: Slot) -> bool {
+        usize::from(slot.index) < self.classes[usize::from(slot.class)].lendable
+    }
+}
+
+/// The smallest class that holds `len` bytes.
+#[inline]
+pub(super) fn class_of(len: usize) -> u8 {
+    len.div_ceil(CELL).next_power_of_two().ilog2() as u8
+}

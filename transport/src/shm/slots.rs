@@ -1,0 +1,111 @@
+//! Who may write which slot.
+//!
+//! Moving cache lines between cores is what a message costs. The lines of a slot that was just
+//! read are in the reader's cache, so the reader keeps the slot and writes its next message to
+//! that peer there. Each line then carries data on both of its trips.
+
+use super::layout::{CLASSES, Layout, Slot};
+use crate::region::Region;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The slots that a rank keeps for one peer: as many as a pipeline sends before it takes any.
+const KEPT: usize = 4;
+
+/// The slots that came from one peer and are this rank's to write, the latest last.
+#[derive(Default)]
+pub(super) struct Kept {
+    slots: [Slot; KEPT],
+    len: usize,
+}
+
+impl Kept {
+    /// The slot of this class whose lines are most likely to be in the cache.
+    #[inline]
+    pub fn take(&mut self, class: u8) -> Option<Slot> {
+        let latest = self.slots[..self.len].iter().rposition(|slot| slot.class == class)?;
+        Some(self.remove(latest))
+    }
+
+    /// Returns the oldest slot if it had to make way.
+    #[inline]
+    pub fn keep(&mut self, slot: Slot) -> Option<Slot> {
+        let oldest = (self.len == KEPT).then(|| self.remove(0));
+        self.slots[self.len] = slot;
+        self.len += 1;
+        oldest
+    }
+
+    #[inline]
+    fn remove(&mut self, index: usize) -> Slot {
+        let slot = self.slots[index];
+        self.len -= 1;
+        for later in index..self.len {
+            self.slots[later] = self.slots[later + 1];
+        }
+        slot
+    }
+}
+
+/// This rank's own slots. Only it claims them, and whoever holds one last gives it back.
+pub(super) struct Pool {
+    home: u32,
+    /// For each class, the lendable slots and the rest.
+    shelves: [[Shelf; 2]; CLASSES],
+}
+
+impl Pool {
+    pub fn new(home: usize, layout: &Layout) -> Self {
+        let shelves = layout.classes.map(|class| {
+            [0..class.lendable, class.lendable..class.count].map(|slots| Shelf {
+                slots,
+                used: 0,
+                next: 0,
+            })
+        });
+        Self { home: home as u32, shelves }
+    }
+
+    /// A free slot, held from now on by `readers` ranks. Only a lone reader can be lent one.
+    pub fn claim(
+        &mut self,
+        region: &Region,
+        layout: &Layout,
+        class: u8,
+        readers: usize,
+    ) -> Option<Slot> {
+        let slot = |index: usize| Slot { home: self.home, class, index: index as u16 };
+        let holders = |index| region.word(layout.state(slot(index)));
+        let shelves = &mut self.shelves[usize::from(class)][usize::from(readers > 1)..];
+        // Acquire: pairs with the release in `give_back`, so the last reader has finished.
+        let is_free = |index| holders(index).load(Acquire) == 0;
+        let index = shelves.iter_mut().find_map(|shelf| shelf.find(is_free))?;
+        holders(index).store(readers as u32, Relaxed);
+        Some(slot(index))
+    }
+}
+
+/// Ends this rank's hold on a slot.
+#[inline]
+pub(super) fn give_back(region: &Region, layout: &Layout, slot: Slot) {
+    region.word(layout.state(slot)).fetch_sub(1, Release);
+}
+
+/// Hands out as few distinct slots as it can, since a slot takes memory once it is touched.
+struct Shelf {
+    slots: Range<usize>,
+    used: usize,
+    /// Slots come back in about the order that they left, so the search goes round.
+    next: usize,
+}
+
+impl Shelf {
+    fn find(&mut self, is_free: impl Fn(usize) -> bool) -> Option<usize> {
+        let mut round = (self.next..self.used).chain(0..self.next);
+        let found = round.find(|at| is_free(self.slots.start + at));
+        let found = found.or((self.used < self.slots.len()).then_some(self.used))?;
+        self.used = self.used.max(found + 1);
+        self.next = found + 1;
+        Some(self.slots.start + found)
+    }
+}

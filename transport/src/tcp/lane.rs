@@ -1,0 +1,128 @@
+//! A lane over TCP: one link for each peer.
+
+use super::Switchboard;
+use super::connection::Broken;
+use super::link::Link;
+use crate::{Error, Fill, Header, Inbox, Lane, LaneId, MAX_MESSAGE, PER_PEER, WINDOW};
+use std::sync::Arc;
+
+pub(super) struct TcpLane {
+    switchboard: Arc<Switchboard>,
+    id: LaneId,
+    links: Vec<Link>,
+    /// The peers for which bytes wait outside the kernel.
+    backlogged: Vec<usize>,
+    outgoing: Vec<u8>,
+}
+
+impl TcpLane {
+    pub fn new(switchboard: Arc<Switchboard>, id: LaneId) -> Self {
+        let links = (0..switchboard.host.size).map(|_| Link::default()).collect();
+        Self { switchboard, id, links, backlogged: Vec::new(), outgoing: Vec::new() }
+    }
+
+    fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
+        if self.flush()? {
+            return Ok(true);
+        }
+        // Twice the window leaves room for the frames of even the shortest messages.
+        let backlog = |&rank: &usize| self.links[rank].backlog();
+        Ok(self.backlogged.iter().map(backlog).sum::<usize>() < 2 * WINDOW
+            && to.iter().all(|rank| backlog(rank) < PER_PEER * MAX_MESSAGE))
+    }
+
+    fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
+        for &rank in to {
+            if !self.links[rank].is_connected() {
+                self.answer_calls()?;
+            }
+            if !self.links[rank].is_connected() {
+                let connection = self.switchboard.dial(rank, self.id)?;
+                self.links[rank].attach(connection, self.switchboard.host.rank < rank);
+            }
+            self.links[rank].write(header, payload).map_err(|broken| blame(rank, broken))?;
+            if self.links[rank].backlog() > 0 && !self.backlogged.contains(&rank) {
+                self.backlogged.push(rank);
+            }
+        }
+        Ok(())
+    }
+
+    fn answer_calls(&mut self) -> Result<(), Error> {
+        for (rank, connection) in self.switchboard.answer(self.id)? {
+            self.links[rank].attach(connection, rank < self.switchboard.host.rank);
+        }
+        Ok(())
+    }
+}
+
+impl Inbox for TcpLane {
+    fn payload(&self, from: usize) -> &[u8] {
+        self.links[from].payload()
+    }
+}
+
+impl Lane for TcpLane {
+    fn send_with(
+        &mut self,
+        to: &[usize],
+        header: Header,
+        len: usize,
+        fill: &mut Fill,
+    ) -> Result<bool, Error> {
+        if !self.has_room(to)? {
+            return Ok(false);
+        }
+        let mut outgoing = std::mem::take(&mut self.outgoing);
+        outgoing.resize(len.max(outgoing.len()), 0);
+        fill(self, &mut outgoing[..len]);
+        let written = self.write(to, header, &outgoing[..len]);
+        self.outgoing = outgoing;
+        written.map(|()| true)
+    }
+
+    fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
+        Ok(self.has_room(to)? && self.write(to, header, payload).map(|()| true)?)
+    }
+
+    fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error> {
+        let mut received = self.links[from].receive(expected);
+        // The peer may have sent on a connection of its own, even if it has since closed ours.
+        if !self.links[from].has_heard() {
+            self.answer_calls()?;
+            received = self.links[from].receive(expected);
+        }
+        received.map_err(|broken| blame(from, broken))
+    }
+
+    fn release(&mut self, from: usize) {
+        self.links[from].release();
+    }
+
+    fn flush(&mut self) -> Result<bool, Error> {
+        let mut failure = None;
+        self.backlogged.retain(|&rank| {
+            if let Err(broken) = self.links[rank].flush() {
+                failure.get_or_insert(blame(rank, broken));
+            }
+            self.links[rank].backlog() > 0
+        });
+        failure.map_or(Ok(self.backlogged.is_empty()), Err)
+    }
+
+    fn senders(&mut self) -> Result<Vec<usize>, Error> {
+        self.answer_calls()?;
+        Ok((0..self.links.len()).filter(|&rank| self.links[rank].is_connected()).collect())
+    }
+
+    fn laggards(&self) -> Vec<usize> {
+        self.backlogged.clone()
+    }
+}
+
+fn blame(rank: usize, broken: Broken) -> Error {
+    match broken {
+        Broken::Closed => Error::Lost { rank },
+        Broken::Malformed => Error::Malformed { rank },
+    }
+}
