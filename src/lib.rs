@@ -1,1 +1,42 @@
+//! Collective communication in pure Rust: fast, reproducible, and never a hang on a mistake.
+//!
+//! A job is a number of *ranks* that make the same calls in the same order. Here they are threads.
+//! Under `raben run -n 4` they are processes, and each gets its `world` from
+//! [`Communicator::from_env`].
+//!
+//! ```
+//! use raben::op::Sum;
+//!
+//! let totals = raben::threads(4, |mut world| {
+//!     let mut values = [world.rank() as f32, 1.0];
+//!     world.allreduce(&mut values, Sum)?;
+//!     Ok(values)
+//! })?;
+//! assert_eq!(totals, [[6.0, 4.0]; 4]);
+//! # Ok::<(), raben::Error>(())
+//! ```
+//!
+//! For a given number of ranks, a reduction gives the same bits on every rank, in every run and at
+//! every length, because operands always combine by one [tree](algorithms::tree). If ranks
+//! disagree about a call, or one of them dies, the others get an [`Error`] that names it.
 
+mod buffer;
+mod communicator;
+mod control;
+mod element;
+mod engine;
+mod error;
+mod kernel;
+pub mod op;
+mod settings;
+mod signature;
+mod start;
+
+pub use communicator::Communicator;
+pub use element::Element;
+pub use error::{Departure, Error};
+pub use half::{bf16, f16};
+pub use raben_algorithms as algorithms;
+pub use raben_transport as transport;
+pub use settings::{Settings, TransportChoice};
+pub use start::threads;

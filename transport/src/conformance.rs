@@ -185,10 +185,10 @@ impl Rank<'_> {
 fn wait<T>(transport: &dyn Transport, mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
-        let descriptor = transport.arm();
+        transport.arm();
         let outcome = attempt();
         if outcome.is_none() {
-            sleep(descriptor, Some(DEADLINE)).expect("the descriptor can be slept on");
+            sleep(transport.descriptor(), Some(DEADLINE)).expect("the descriptor can be slept on");
         }
         transport.disarm();
         assert!(start.elapsed() < DEADLINE, "a rank waited in vain");

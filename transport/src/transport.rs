@@ -15,9 +15,12 @@ pub trait Transport: Send + Sync {
     /// Opens this rank's end of a lane, once. Peers may already have sent on it.
     fn open(&self, lane: LaneId) -> Result<Box<dyn Lane>, Error>;
 
-    /// Returns a descriptor that turns readable if, from now on, a message or room for one comes
-    /// on a lane that is polled afterwards, or a peer goes. It may also turn readable for nothing.
-    fn arm(&self) -> BorrowedFd<'_>;
+    /// The descriptor to sleep on. It is always the same one.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Makes the descriptor turn readable if a peer goes, or if a message or room for one comes
+    /// on a lane that is polled in vain after this. It may also turn readable for nothing.
+    fn arm(&self);
 
     /// Ends a sleep: clears the descriptor, and takes note of peers that have gone.
     fn disarm(&self);

@@ -81,9 +81,12 @@ impl Host {
         self.registry.register(source, ACTIVITY, Interest::READABLE | Interest::WRITABLE)
     }
 
-    pub fn arm(&self) -> BorrowedFd<'_> {
-        self.board.arm(self.rank);
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.registry.as_fd()
+    }
+
+    pub fn arm(&self) {
+        self.board.arm(self.rank);
     }
 
     pub fn disarm(&self) {

@@ -23,8 +23,12 @@ impl Transport for Shm {
         Ok(Box::new(ShmLane::new(Arc::clone(&self.0), region, layout)))
     }
 
-    fn arm(&self) -> BorrowedFd<'_> {
-        self.0.arm()
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.descriptor()
+    }
+
+    fn arm(&self) {
+        self.0.arm();
     }
 
     fn disarm(&self) {

@@ -23,8 +23,12 @@ impl Transport for Tcp {
         Ok(Box::new(TcpLane::new(Arc::clone(&self.0), lane)))
     }
 
-    fn arm(&self) -> BorrowedFd<'_> {
-        self.0.host.arm()
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.host.descriptor()
+    }
+
+    fn arm(&self) {
+        self.0.host.arm();
     }
 
     fn disarm(&self) {

@@ -1,0 +1,89 @@
+//! The process group that holds a job, so that none of it outlives the launcher.
+//!
+//! A *guard* process leads the group and reads a pipe from the launcher. However the launcher
+//! ends, the pipe closes, and the guard kills the group.
+
+#![allow(unsafe_code)]
+
+use rustix::process::{self, Pid, Signal};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::Duration;
+
+pub struct Group {
+    guard: Child,
+}
+
+impl Group {
+    pub fn start() -> io::Result<Self> {
+        let mut guard = Command::new(std::env::current_exe()?);
+        guard.arg("guard").process_group(0);
+        guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let deafen = || {
+            for signal in 1..32 {
+                ignore(signal);
+            }
+            Ok(())
+        };
+        // SAFETY: the closure only sets signal dispositions, which is safe after a fork.
+        Ok(Self { guard: unsafe { guard.pre_exec(deafen) }.spawn()? })
+    }
+
+    pub fn spawn(&self, rank: &mut tokio::process::Command) -> io::Result<tokio::process::Child> {
+        // For a rank that leaves the group, as `timeout` and `setsid` do.
+        let tether = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: the closure makes one system call, which is safe after a fork.
+        unsafe { rank.pre_exec(tether) }.process_group(self.id().as_raw_pid()).spawn()
+    }
+
+    /// Signals the group, and those of `ranks` that have left it.
+    pub fn signal(&self, signal: Signal, ranks: impl IntoIterator<Item = Pid>) {
+        let _ = process::kill_process_group(self.id(), signal);
+        for rank in ranks {
+            let _ = match process::getpgid(Some(rank)) {
+                Ok(group) if group == self.id() => continue,
+                Ok(group) if group == rank => process::kill_process_group(group, signal),
+                _ => process::kill_process(rank, signal),
+            };
+        }
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_child(&self.guard)
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL, []);
+        let _ = self.guard.wait();
+    }
+}
+
+/// The guard's whole life.
+pub fn guard() -> anyhow::Result<ExitCode> {
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    process::kill_process_group(process::getpid(), Signal::KILL)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Copies the terminal to rank 0, whenever the launcher is in the foreground.
+pub fn relay_terminal(mut rank: File) {
+    // In the background, a read then fails instead of stopping the launcher.
+    ignore(libc::SIGTTIN);
+    std::thread::spawn(move || {
+        while io::copy(&mut io::stdin(), &mut rank)
+            .is_err_and(|e| e.kind() != ErrorKind::BrokenPipe)
+        {
+            std::thread::sleep(Duration::from_millis(200));
+        }
+    });
+}
+
+/// Returns whether the signal was ignored already.
+pub fn ignore(signal: libc::c_int) -> bool {
+    // SAFETY: this installs no handler, and replaces none that the program relies on.
+    unsafe { libc::signal(signal, libc::SIG_IGN) == libc::SIG_IGN }
+}

@@ -1,0 +1,129 @@
+//! Carries the ranks' output to the launcher's own, in whole lines.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, JoinSet};
+
+/// A line that is longer than this goes out in parts.
+const LONGEST_LINE: usize = 16 << 20;
+/// On a terminal, an unfinished line is shown after this long, since it may be a prompt.
+const PROMPT: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+pub struct Output {
+    readers: JoinSet<()>,
+    pieces: mpsc::Sender<Piece>,
+    /// One thread writes both streams, so that they do not mingle where they share a file.
+    writer: JoinHandle<io::Result<()>>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// By stream: whether it can no longer be written.
+    closed: [AtomicBool; 2],
+    job_over: AtomicBool,
+}
+
+struct Piece {
+    rank: usize,
+    stream: Stream,
+    bytes: Vec<u8>,
+}
+
+impl Output {
+    pub fn start(tagged: bool) -> Self {
+        let ((pieces, queue), shared) = (mpsc::channel(16), Arc::<Shared>::default());
+        let for_writer = Arc::clone(&shared);
+        let writer = tokio::task::spawn_blocking(move || write_pieces(queue, tagged, &for_writer));
+        Self { readers: JoinSet::new(), pieces, writer, shared }
+    }
+
+    pub fn forward(
+        &mut self,
+        rank: usize,
+        stream: Stream,
+        mut pipe: impl AsyncRead + Unpin + Send + 'static,
+    ) {
+        let (pieces, shared) = (self.pieces.clone(), Arc::clone(&self.shared));
+        let terminal = match stream {
+            Stream::Out => io::stdout().is_terminal(),
+            Stream::Err => io::stderr().is_terminal(),
+        };
+        self.readers.spawn(async move {
+            let (mut held, mut open) = (Vec::new(), true);
+            // Dropping the pipe tells the rank, as a shell would, that nobody is reading.
+            while open && !shared.closed[stream as usize].load(Relaxed) {
+                let (before, job_over) = (held.len(), shared.job_over.load(Relaxed));
+                held.reserve(16 << 10);
+                let read = tokio::time::timeout(PROMPT, pipe.read_buf(&mut held)).await;
+                // A process that escaped the job may hold the pipe open for ever.
+                open = read.as_ref().map_or(!job_over, |read| matches!(read, Ok(1..)));
+                let whole = held[before..].iter().rposition(|&byte| byte == b'\n');
+                let ready = match whole {
+                    Some(last) => before + last + 1,
+                    None if !open || held.len() > LONGEST_LINE || terminal && read.is_err() => {
+                        held.len()
+                    }
+                    None => 0,
+                };
+                if ready > 0 {
+                    let _ = pieces
+                        .send(Piece { rank, stream, bytes: held.drain(..ready).collect() })
+                        .await;
+                }
+            }
+        });
+    }
+
+    /// Returns once every pipe has been read to its end.
+    pub async fn ended(&mut self) {
+        while self.readers.join_next().await.is_some() {}
+    }
+
+    pub async fn finish(mut self) -> io::Result<()> {
+        self.shared.job_over.store(true, Relaxed);
+        self.ended().await;
+        drop(self.pieces);
+        self.writer.await?
+    }
+}
+
+fn write_pieces(mut queue: mpsc::Receiver<Piece>, tagged: bool, shared: &Shared) -> io::Result<()> {
+    let mut outcome = Ok(());
+    // By stream: the rank whose line is unfinished.
+    let mut unfinished = [None; 2];
+    while let Some(Piece { rank, stream, bytes }) = queue.blocking_recv() {
+        let (unfinished, mut text) = (&mut unfinished[stream as usize], Vec::new());
+        if unfinished.take_if(|other| *other != rank).is_some() {
+            text.push(b'\n');
+        }
+        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+            if tagged && unfinished.is_none() {
+                write!(text, "[{rank}] ")?;
+            }
+            text.extend_from_slice(line);
+            *unfinished = (!line.ends_with(b"\n")).then_some(rank);
+        }
+        let written = match stream {
+            Stream::Out => io::stdout().write_all(&text).and_then(|()| io::stdout().flush()),
+            Stream::Err => io::stderr().write_all(&text),
+        };
+        if let Err(error) = written {
+            shared.closed[stream as usize].store(true, Relaxed);
+            if error.kind() != ErrorKind::BrokenPipe {
+                outcome = Err(error);
+            }
+        }
+    }
+    outcome
+}

@@ -1,0 +1,140 @@
+//! Computes one step's result from operands that are all there.
+
+use crate::kernel::{Bytes, Kernel, Level, Pass};
+use raben_algorithms::tree::{self, Node};
+use raben_algorithms::{Buffer, Operand, Span, Step};
+use raben_transport::Inbox;
+use std::cell::Cell;
+use std::ops::Range;
+
+/// Three or more operands combine this many bytes at a time, so partial results stay in L1.
+const CHUNK: usize = 4096;
+
+/// The logical buffers of one segment.
+pub(super) struct Segment<'a> {
+    /// `None` in place.
+    pub input: Option<&'a [u8]>,
+    pub output: &'a mut [u8],
+    pub scratch: &'a mut [u8],
+}
+
+pub(super) struct Combiner<'a> {
+    pub kernel: &'a dyn Kernel,
+    pub level: Level,
+    /// The bytes in one element.
+    pub size: usize,
+    pub partial_results: &'a mut Vec<u8>,
+}
+
+impl Segment<'_> {
+    #[inline]
+    pub fn read(&self, span: Span, size: usize) -> &[u8] {
+        let buffer = match (span.buffer, self.input) {
+            (Buffer::Input, Some(input)) => input,
+            (Buffer::Input | Buffer::Output, _) => &*self.output,
+            (Buffer::Scratch, _) => &*self.scratch,
+        };
+        &buffer[bytes_of(span, size)]
+    }
+}
+
+impl Combiner<'_> {
+    /// Writes the result to the step's store and to `outgoing`, in one pass.
+    #[inline]
+    pub fn evaluate(
+        &mut self,
+        step: &Step,
+        segment: &mut Segment,
+        inbox: &dyn Inbox,
+        outgoing: Option<&mut [u8]>,
+    ) {
+        let (size, input) = (self.size, segment.input);
+        let (output, scratch) = (cells(segment.output), cells(segment.scratch));
+        let writable = |span: Span| {
+            &(if span.buffer == Buffer::Scratch { scratch } else { output })[bytes_of(span, size)]
+        };
+        let operand = |index: usize| match (step.operands[index], input) {
+            (Operand::Peer(rank), _) => Bytes::from(inbox.payload(rank)),
+            (Operand::Local(span @ Span { buffer: Buffer::Input, .. }), Some(input)) => {
+                Bytes::from(&input[bytes_of(span, size)])
+            }
+            (Operand::Local(span), _) => Bytes::from(writable(span)),
+        };
+        let (result, copy) = match (step.store.map(writable), outgoing.map(cells)) {
+            (Some(store), outgoing) => (store, outgoing),
+            (None, Some(outgoing)) => (outgoing, None),
+            (None, None) => return,
+        };
+
+        match step.operands.len() {
+            _ if result.is_empty() => {}
+            1 => copy.into_iter().chain([result]).for_each(|place| operand(0).copy_to(place)),
+            2 => {
+                let pass = Pass { left: operand(0), right: operand(1), result, copy };
+                self.kernel.combine(self.level, &pass);
+            }
+            operands => self.combine_many(operands, &operand, result, copy),
+        }
+    }
+
+    fn combine_many<'a>(
+        &mut self,
+        operands: usize,
+        operand: &dyn Fn(usize) -> Bytes<'a>,
+        result: &[Cell<u8>],
+        copy: Option<&[Cell<u8>]>,
+    ) {
+        let chunk =
+            if result.len() <= CHUNK { result.len() } else { CHUNK.next_multiple_of(self.size) };
+        let room = 2 * tree::height(operands) * chunk;
+        if self.partial_results.len() < room {
+            self.partial_results.resize(room, 0);
+        }
+        let spare = cells(self.partial_results);
+        for start in (0..result.len()).step_by(chunk) {
+            let bytes = start..result.len().min(start + chunk);
+            let copy = copy.map(|copy| &copy[bytes.clone()]);
+            let chunk = Chunk { kernel: self.kernel, level: self.level, operand, bytes };
+            chunk.value(&Node::root(operands), &result[chunk.bytes.clone()], copy, spare);
+        }
+    }
+}
+
+/// The same bytes of every operand.
+struct Chunk<'a, 'operands> {
+    kernel: &'a dyn Kernel,
+    level: Level,
+    operand: &'a dyn Fn(usize) -> Bytes<'operands>,
+    bytes: Range<usize>,
+}
+
+impl<'a, 'operands: 'a> Chunk<'a, 'operands> {
+    /// The value of a subtree. A leaf is read where it lies, and any other is put in `result`.
+    fn value(
+        &self,
+        node: &Node,
+        result: &'a [Cell<u8>],
+        copy: Option<&[Cell<u8>]>,
+        spare: &'a [Cell<u8>],
+    ) -> Bytes<'a> {
+        let Some([left, right]) = node.children() else {
+            return (self.operand)(node.members().start).slice(self.bytes.clone());
+        };
+        let (for_left, spare) = spare.split_at(result.len());
+        let (for_right, spare) = spare.split_at(result.len());
+        let left = self.value(&left, for_left, None, spare);
+        let right = self.value(&right, for_right, None, spare);
+        self.kernel.combine(self.level, &Pass { left, right, result, copy });
+        result.into()
+    }
+}
+
+#[inline]
+fn bytes_of(span: Span, size: usize) -> Range<usize> {
+    span.start * size..(span.start + span.len) * size
+}
+
+#[inline]
+fn cells(bytes: &mut [u8]) -> &[Cell<u8>] {
+    Cell::from_mut(bytes).as_slice_of_cells()
+}

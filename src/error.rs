@@ -1,0 +1,125 @@
+//! The one error type.
+
+use serde::{Deserialize, Serialize};
+use std::fmt::{self, Write};
+
+/// Why a call failed.
+///
+/// The first four kinds refuse a call before it touches a buffer, and if all ranks are refused the
+/// communicator goes on working. After any other, every later call returns the same error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The root is not a rank of the communicator.
+    #[error("root {root} is out of range: the ranks are 0 to {}", size - 1)]
+    InvalidRoot {
+        /// The root that was asked for.
+        root: usize,
+        /// The number of ranks.
+        size: usize,
+    },
+    /// The input and the output differ in length.
+    #[error("the input has {input} elements and the output has {output}: they must be equal")]
+    LengthMismatch {
+        /// The elements in the input.
+        input: usize,
+        /// The elements in the output.
+        output: usize,
+    },
+    /// A setting has a value that it cannot take.
+    #[error("`{value}` is not a valid {setting}: expected {expected}")]
+    InvalidSetting {
+        /// What was being set.
+        setting: String,
+        /// The value that was given.
+        value: String,
+        /// The valid choices.
+        expected: String,
+    },
+    /// The call or the job is outside what the forced algorithm, or raben, can do.
+    #[error("{reason}")]
+    Unsupported {
+        /// What stands in the way.
+        reason: String,
+    },
+    /// Ranks made different calls.
+    #[error("ranks disagree about collective {sequence} on `world`:{}", table(calls))]
+    Disagreement {
+        /// Which of the communicator's collectives, counting from 1.
+        sequence: u64,
+        /// Each rank's call, or `None` if the rank did not say in time.
+        calls: Vec<Option<String>>,
+    },
+    /// A rank that the call needs will not take part.
+    #[error("rank {rank} {how}")]
+    RankLost {
+        /// That rank.
+        rank: usize,
+        /// What became of it.
+        how: Departure,
+    },
+    /// Ranks could not meet, or bytes could not be moved between them.
+    #[error(transparent)]
+    Transport(raben_transport::Error),
+}
+
+/// What became of a [lost](Error::RankLost) rank.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Departure {
+    /// It went without a word: most often, its process exited or was killed.
+    Vanished,
+    /// It dropped its communicator.
+    Left {
+        /// The collectives that it had made.
+        calls: u64,
+    },
+    /// It panicked, in its operator or elsewhere.
+    Panicked,
+    /// A call failed there, for a reason of its own.
+    Failed {
+        /// That reason.
+        cause: String,
+    },
+}
+
+impl From<raben_transport::Error> for Error {
+    fn from(error: raben_transport::Error) -> Self {
+        match error {
+            raben_transport::Error::Lost { rank } => {
+                Self::RankLost { rank, how: Departure::Vanished }
+            }
+            error => Self::Transport(error),
+        }
+    }
+}
+
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Vanished => write!(f, "is gone: it exited or was killed"),
+            Self::Left { calls: 1 } => write!(f, "left after 1 collective"),
+            Self::Left { calls } => write!(f, "left after {calls} collectives"),
+            Self::Panicked => write!(f, "panicked"),
+            Self::Failed { cause } => write!(f, "failed: {cause}"),
+        }
+    }
+}
+
+/// One line for each run of ranks that made the same call.
+fn table(calls: &[Option<String>]) -> String {
+    let (mut rows, mut first) = (Vec::new(), 0);
+    for run in calls.chunk_by(PartialEq::eq) {
+        let ranks = match run.len() {
+            1 => format!("rank {first}:"),
+            len => format!("ranks {first}-{}:", first + len - 1),
+        };
+        rows.push((ranks, run[0].as_deref().unwrap_or("did not say")));
+        first += run.len();
+    }
+    let width = rows.iter().map(|(ranks, _)| ranks.len()).max().unwrap_or(0);
+    rows.iter().fold(String::new(), |mut text, (ranks, call)| {
+        let _ = write!(text, "\n  {ranks:width$} {call}");
+        text
+    })
+}

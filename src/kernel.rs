@@ -1,0 +1,206 @@
+//! The loop that combines two vectors, compiled for each vector level and chosen at run time.
+//!
+//! In place, a result overwrites one of its operands. Slices cannot say that, so results go to
+//! cells and operands are [`Bytes`].
+
+#![allow(unsafe_code)]
+
+use crate::element::{Element, normalised};
+use crate::op::Operator;
+use std::any::TypeId;
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::{ptr, slice};
+
+/// Bytes that can be read, and that cells on this thread may also write.
+#[derive(Clone, Copy)]
+pub(crate) struct Bytes<'a> {
+    start: *const u8,
+    len: usize,
+    borrow: PhantomData<&'a [Cell<u8>]>,
+}
+
+impl<'a> From<&'a [u8]> for Bytes<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len(), borrow: PhantomData }
+    }
+}
+
+impl<'a> From<&'a [Cell<u8>]> for Bytes<'a> {
+    #[inline]
+    fn from(cells: &'a [Cell<u8>]) -> Self {
+        Self { start: cells.as_ptr().cast(), len: cells.len(), borrow: PhantomData }
+    }
+}
+
+impl Bytes<'_> {
+    #[inline]
+    pub fn slice(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len);
+        Self { start: self.start.wrapping_add(range.start), len: range.len(), ..self }
+    }
+
+    #[inline]
+    pub fn copy_to(self, cells: &[Cell<u8>]) {
+        assert!(cells.len() == self.len);
+        // SAFETY: both have `len` bytes, cells may be written, and `copy` allows overlap.
+        unsafe { ptr::copy(self.start, cells.as_ptr().cast_mut().cast(), self.len) }
+    }
+}
+
+/// The bytes of `elements`, if whatever is written there leaves them valid.
+#[inline]
+pub(crate) fn writable_bytes<T: Element>(elements: &mut [T]) -> Option<&mut [u8]> {
+    // SAFETY: `T` has no padding, and is its own `Bits`, which any bytes are valid for.
+    (TypeId::of::<T>() == TypeId::of::<T::Bits>()).then(|| unsafe {
+        slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements))
+    })
+}
+
+/// A set of vector instructions that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Level(Instructions);
+
+#[derive(Clone, Copy, Debug)]
+enum Instructions {
+    /// SSE2 on x86-64, and NEON on aarch64.
+    Baseline,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Level {
+    /// From the narrowest to the widest.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let levels = [
+            (Instructions::Baseline, true),
+            #[cfg(target_arch = "x86_64")]
+            (Instructions::Avx2, is_x86_feature_detected!("avx2")),
+            #[cfg(target_arch = "x86_64")]
+            (
+                Instructions::Avx512,
+                is_x86_feature_detected!("avx512bw")
+                    && is_x86_feature_detected!("avx512dq")
+                    && is_x86_feature_detected!("avx512vl"),
+            ),
+        ];
+        levels.into_iter().filter_map(|(level, present)| present.then_some(Self(level)))
+    }
+
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self(Instructions::Baseline))
+    }
+}
+
+/// Two operands of one length, and the one or two places that their combination goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass<'a> {
+    pub left: Bytes<'a>,
+    pub right: Bytes<'a>,
+    pub result: &'a [Cell<u8>],
+    pub copy: Option<&'a [Cell<u8>]>,
+}
+
+/// An operator on one element type, as the engine sees it.
+pub(crate) trait Kernel {
+    fn combine(&self, level: Level, pass: &Pass);
+
+    /// Turns the totals over all `ranks` into results.
+    fn finish(&self, totals: &mut [u8], ranks: usize);
+}
+
+pub(crate) struct Typed<T, O>(O, PhantomData<fn(T) -> T>);
+
+impl<T, O> Typed<T, O> {
+    pub fn new(operator: O) -> Self {
+        Self(operator, PhantomData)
+    }
+}
+
+impl<T: Element, O: Operator<T>> Kernel for Typed<T, O> {
+    fn combine(&self, level: Level, pass: &Pass) {
+        match level.0 {
+            Instructions::Baseline => combine(&self.0, pass),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: a `Level` exists only for instructions that were detected.
+            Instructions::Avx2 => unsafe { combine_avx2(&self.0, pass) },
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: as above.
+            Instructions::Avx512 => unsafe { combine_avx512(&self.0, pass) },
+        }
+    }
+
+    fn finish(&self, totals: &mut [u8], ranks: usize) {
+        for total in totals.chunks_exact_mut(size_of::<T>().max(1)) {
+            total.copy_from_slice(bytemuck::bytes_of(&self.0.finish(normalised(total), ranks)));
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn combine_avx2<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
+    combine(operator, pass);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512bw,avx512dq,avx512vl")]
+fn combine_avx512<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
+    combine(operator, pass);
+}
+
+/// A cache line at a time, then the rest singly.
+#[inline(always)]
+fn combine<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
+    let done = match size_of::<T>() {
+        0 => return,
+        1 => in_groups::<T, 64>(operator, pass, 0),
+        2 => in_groups::<T, 32>(operator, pass, 0),
+        3..=4 => in_groups::<T, 16>(operator, pass, 0),
+        5..=8 => in_groups::<T, 8>(operator, pass, 0),
+        9..=16 => in_groups::<T, 4>(operator, pass, 0),
+        _ => 0,
+    };
+    in_groups::<T, 1>(operator, pass, done);
+}
+
+/// Combines whole groups of `N` from byte `at` on, and returns where it stopped. A group is read
+/// before any of it is written, so the compiler can vectorise it whatever overlaps.
+#[inline(always)]
+fn in_groups<T: Element, const N: usize>(
+    operator: &impl Operator<T>,
+    pass: &Pass,
+    mut at: usize,
+) -> usize {
+    let Pass { left, right, result, copy } = *pass;
+    let (len, size) = (result.len(), size_of::<T>());
+    assert!(left.len == len && right.len == len && copy.is_none_or(|copy| copy.len() == len));
+
+    while at + N * size <= len {
+        let mut group = [T::zeroed(); N];
+        for (index, element) in group.iter_mut().enumerate() {
+            let [left, right] = [left.start, right.start].map(|start| {
+                // SAFETY: within `len`, and nothing writes the bytes while this slice lives.
+                normalised(unsafe { slice::from_raw_parts(start.add(at + index * size), size) })
+            });
+            *element = operator.combine(left, right);
+        }
+        let store = |cells: &[Cell<u8>]| {
+            // SAFETY: within `len`, and cells may be written through a shared reference.
+            unsafe { cells.as_ptr().add(at).cast_mut().cast::<[T; N]>().write_unaligned(group) }
+        };
+        store(result);
+        if let Some(copy) = copy {
+            store(copy);
+        }
+        at += N * size;
+    }
+    at
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,106 @@
+//! The built-in operators, and what each does to each kind of element.
+
+use super::Operator;
+use super::float::{Half, divide, maximum, minimum};
+use half::{bf16, f16};
+
+macro_rules! operators {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        $($(#[$doc])* #[derive(Clone, Copy, Debug, Default)] pub struct $name;)*
+    };
+}
+
+operators! {
+    /// Addition. Integers wrap.
+    Sum,
+    /// Multiplication. Integers wrap.
+    Product,
+    /// The least value. For floats, NaN if there is one, and -0 is below +0.
+    Min,
+    /// The greatest value. For floats, NaN if there is one, and +0 is above -0.
+    Max,
+    /// The sum, divided once by the number of ranks.
+    Mean,
+    /// Bitwise and.
+    BitAnd,
+    /// Bitwise or.
+    BitOr,
+    /// Bitwise exclusive or.
+    BitXor,
+    /// Whether all are true.
+    And,
+    /// Whether any is true.
+    Or,
+    /// Whether an odd number are true.
+    Xor,
+}
+
+/// `Name: combine` or `Name: combine => finish`, for each of some element types.
+macro_rules! define {
+    ([$($element:ty),*] $rules:tt) => { $(define!($element $rules);)* };
+    ($element:ty { $($name:ident: $combine:expr $(=> $finish:expr)?,)* }) => {$(
+        impl Operator<$element> for $name {
+            const NAME: &'static str = stringify!($name);
+            const COMMUTES: bool = true;
+
+            #[inline(always)]
+            fn combine(&self, left: $element, right: $element) -> $element {
+                apply(left, right, $combine)
+            }
+
+            $(
+                const FINISHES: bool = true;
+
+                #[inline(always)]
+                fn finish(&self, total: $element, ranks: usize) -> $element {
+                    apply(total, ranks, $finish)
+                }
+            )?
+        }
+    )*};
+}
+
+/// Gives the closures below their argument types.
+#[inline(always)]
+fn apply<T, U>(first: T, second: U, rule: impl Fn(T, U) -> T) -> T {
+    rule(first, second)
+}
+
+define!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize] {
+    Sum: |a, b| a.wrapping_add(b),
+    Product: |a, b| a.wrapping_mul(b),
+    // A lone rank's value meets no other, and still has to become 0 or 1.
+    And: |a, b| ((a != 0) & (b != 0)).into() => |total, _| (total != 0).into(),
+    Or: |a, b| ((a != 0) | (b != 0)).into() => |total, _| (total != 0).into(),
+    Xor: |a, b| ((a != 0) ^ (b != 0)).into() => |total, _| (total != 0).into(),
+});
+
+define!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, bool] {
+    Min: Ord::min,
+    Max: Ord::max,
+    BitAnd: |a, b| a & b,
+    BitOr: |a, b| a | b,
+    BitXor: |a, b| a ^ b,
+});
+
+define!([bool] {
+    And: |a, b| a & b,
+    Or: |a, b| a | b,
+    Xor: |a, b| a ^ b,
+});
+
+define!([f32, f64] {
+    Sum: |a, b| a + b,
+    Product: |a, b| a * b,
+    Min: minimum,
+    Max: maximum,
+    Mean: |a, b| a + b => |total, ranks| divide(total, ranks as f32),
+});
+
+define!([f16, bf16] {
+    Sum: |a, b| Half::narrow(a.widen() + b.widen()),
+    Product: |a, b| Half::narrow(a.widen() * b.widen()),
+    Min: |a, b| Half::narrow(minimum(a.widen(), b.widen())),
+    Max: |a, b| Half::narrow(maximum(a.widen(), b.widen())),
+    Mean: |a, b| Sum.combine(a, b) => |total, ranks| Half::narrow(total.widen() / ranks as f32),
+});
