@@ -18,6 +18,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 use wait::Wait;
 
+/// Most waits on a core of one's own end within this many polls.
+const SPINS: u32 = 128;
 /// How long a rank that is leaving waits for its goodbyes to go out.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -35,7 +37,8 @@ struct Driver {
     workspace: Workspace,
     control: Controller,
     transport: Box<dyn Transport>,
-    crowded: bool,
+    /// Polls of a missing message between two looks at the clock and at who needs the core.
+    spins: u32,
 }
 
 impl Engine {
@@ -48,8 +51,9 @@ impl Engine {
         let plans = Plans::new(Planner::new(Placement::one_host(size), machine), rank, size);
         let control =
             Controller::new(transport.open(LaneId(0))?, rank, size, transport.delivery_lag());
-        let (lane, crowded) = (transport.open(LaneId(1))?, machine.crowding > 1);
-        let driver = Driver { lane, workspace: Workspace::new(), control, transport, crowded };
+        let (lane, spins) =
+            (transport.open(LaneId(1))?, if machine.crowding > 1 { 0 } else { SPINS });
+        let driver = Driver { lane, workspace: Workspace::new(), control, transport, spins };
         Ok(Self { rank, size, plans, driver, process: std::process::id() })
     }
 
@@ -91,7 +95,8 @@ impl Engine {
 impl Driver {
     #[inline]
     fn complete(&mut self, mut run: Run, call: &Prepared, data: &mut Data) -> Result<(), Error> {
-        let mut wait = Wait::new(self.crowded);
+        let mut wait = Wait::new();
+        run.spins = self.spins;
         loop {
             let moves = run.moves;
             match self.advance(&mut run, call, data) {
@@ -100,13 +105,13 @@ impl Driver {
                 Err(halt) => return Err(self.settle(halt)),
             }
             if run.moves != moves {
-                wait = Wait::new(self.crowded);
+                wait = Wait::new();
             }
-            if !wait.pause(|| self.transport.company(&mut awaited(&run, call))) {
+            if !wait.pause(self.transport.company(&mut awaited(&run, call))) {
                 if self.sleep_until_progress(&mut run, call, data)? {
                     return Ok(());
                 }
-                wait = Wait::new(self.crowded);
+                wait = Wait::new();
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The interpreter: takes one call through its plan, as far as it can go without waiting.
 
 use super::plans::Prepared;
-use super::step::{Combiner, Segment};
+use super::step::{Combiner, Outgoing, Segment};
 use crate::buffer::{Sink, Source};
 use crate::kernel::{Kernel, Level};
 use raben_algorithms::{Operand, Step};
@@ -41,6 +41,8 @@ pub(super) struct Run {
     step: usize,
     /// The operands of the current step that are known to be there.
     ready: usize,
+    /// How many more times to poll for a missing message before returning.
+    pub spins: u32,
     /// Grows with every sign of progress.
     pub moves: u64,
 }
@@ -115,7 +117,18 @@ impl Run {
         let len = step.len * combiner.size;
         for operand in &step.operands[self.ready..] {
             if let Operand::Peer(rank) = *operand {
-                match lane.receive(rank, len)? {
+                let mut header = lane.receive(rank, len)?;
+                if header.is_none() && self.spins > 0 {
+                    // Polling right here sees the message sooner than coming round again would.
+                    lane.flush()?;
+                    for _ in 0..self.spins {
+                        header = lane.receive(rank, len)?;
+                        if header.is_some() {
+                            break;
+                        }
+                    }
+                }
+                match header {
                     None => return Ok(false),
                     Some(header) if header != self.header => return Err(Halt::Mismatch(header[0])),
                     Some(_) if lane.payload(rank).len() != len => {
@@ -129,14 +142,19 @@ impl Run {
 
         let done = match (&step.operands[..], step.store, &step.send[..]) {
             (_, _, []) => {
-                combiner.evaluate(step, segment, lane, None);
+                combiner.evaluate(step, segment, lane, Outgoing::None);
                 true
             }
             (&[Operand::Local(span)], None, to) => {
                 lane.send(to, self.header, segment.read(span, combiner.size))?
             }
+            (_, _, &[peer]) if step.senders().any(|sender| sender == peer) => {
+                lane.reply(peer, self.header, &mut |inbox, payload| {
+                    combiner.evaluate(step, segment, inbox, Outgoing::Over(peer, payload));
+                })?
+            }
             (_, _, to) => lane.send_with(to, self.header, len, &mut |inbox, outgoing| {
-                combiner.evaluate(step, segment, inbox, Some(outgoing));
+                combiner.evaluate(step, segment, inbox, Outgoing::Fresh(outgoing));
             })?,
         };
         if done {
@@ -147,7 +165,7 @@ impl Run {
 }
 
 /// The logical buffers of one segment.
-#[inline]
+#[inline(always)]
 fn segment<'a>(
     call: &Prepared,
     data: &'a mut Data,

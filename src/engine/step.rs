@@ -26,6 +26,14 @@ pub(super) struct Combiner<'a> {
     pub partial_results: &'a mut Vec<u8>,
 }
 
+/// The payload that a step sends.
+pub(super) enum Outgoing<'a> {
+    None,
+    Fresh(&'a mut [u8]),
+    /// It starts as this peer's operand.
+    Over(usize, &'a mut [u8]),
+}
+
 impl Segment<'_> {
     #[inline]
     pub fn read(&self, span: Span, size: usize) -> &[u8] {
@@ -40,27 +48,35 @@ impl Segment<'_> {
 
 impl Combiner<'_> {
     /// Writes the result to the step's store and to `outgoing`, in one pass.
-    #[inline]
+    #[inline(always)]
     pub fn evaluate(
         &mut self,
         step: &Step,
         segment: &mut Segment,
         inbox: &dyn Inbox,
-        outgoing: Option<&mut [u8]>,
+        outgoing: Outgoing,
     ) {
         let (size, input) = (self.size, segment.input);
         let (output, scratch) = (cells(segment.output), cells(segment.scratch));
+        let (outgoing, replied_to) = match outgoing {
+            Outgoing::None => (None, None),
+            Outgoing::Fresh(room) => (Some(cells(room)), None),
+            Outgoing::Over(peer, payload) => (Some(cells(payload)), Some(peer)),
+        };
         let writable = |span: Span| {
             &(if span.buffer == Buffer::Scratch { scratch } else { output })[bytes_of(span, size)]
         };
         let operand = |index: usize| match (step.operands[index], input) {
-            (Operand::Peer(rank), _) => Bytes::from(inbox.payload(rank)),
+            (Operand::Peer(rank), _) => match outgoing.filter(|_| replied_to == Some(rank)) {
+                Some(payload) => Bytes::from(payload),
+                None => Bytes::from(inbox.payload(rank)),
+            },
             (Operand::Local(span @ Span { buffer: Buffer::Input, .. }), Some(input)) => {
                 Bytes::from(&input[bytes_of(span, size)])
             }
             (Operand::Local(span), _) => Bytes::from(writable(span)),
         };
-        let (result, copy) = match (step.store.map(writable), outgoing.map(cells)) {
+        let (result, copy) = match (step.store.map(writable), outgoing) {
             (Some(store), outgoing) => (store, outgoing),
             (None, Some(outgoing)) => (outgoing, None),
             (None, None) => return,

@@ -1,6 +1,6 @@
 //! One suite of tests for every implementation of [`Transport`].
 
-use crate::{Error, Header, Lane, LaneId, MAX_MESSAGE, PER_PEER, Transport, WINDOW, sleep};
+use crate::{Error, Fill, Header, Lane, LaneId, MAX_MESSAGE, PER_PEER, Transport, WINDOW, sleep};
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
@@ -51,18 +51,24 @@ fn one_message_reaches_many(mut me: Rank) {
     me.finish();
 }
 
+/// A message goes to and fro, and is turned round at each end in one of the two ways.
 fn a_reply_is_made_from_what_arrived(mut me: Rank) {
+    let peer = 1 - me.rank;
     for len in LENGTHS {
         if me.rank == 0 {
-            me.send(&[1], len);
-            me.until(|lane| lane.receive(1, len));
-            assert_eq!(me.lane.payload(1), pattern(0, len));
-            me.lane.release(1);
+            me.send(&[peer], len);
+            me.until(|lane| lane.receive(peer, len));
+            let echo: &mut Fill = &mut |inbox, room| room.copy_from_slice(inbox.payload(peer));
+            me.until(|lane| Ok(lane.send_with(&[peer], header(0, len), len, echo)?.then_some(())));
+            assert!(me.lane.payload(peer).iter().rev().eq(&pattern(0, len)));
+            me.lane.release(peer);
+            me.take_from(peer, 0, len);
         } else {
-            me.until(|lane| lane.receive(0, len));
-            let echo: &mut crate::Fill = &mut |inbox, room| room.copy_from_slice(inbox.payload(0));
-            me.until(|lane| Ok(lane.send_with(&[0], [0, 0], len, echo)?.then_some(())));
-            me.lane.release(0);
+            for _ in 0..2 {
+                me.until(|lane| lane.receive(peer, len));
+                let reverse: &mut Fill = &mut |_, payload| payload.reverse();
+                me.until(|lane| Ok(lane.reply(peer, header(0, len), reverse)?.then_some(())));
+            }
         }
     }
     me.finish();
@@ -157,11 +163,15 @@ impl Rank<'_> {
     }
 
     fn take(&mut self, from: usize, len: usize) {
+        self.take_from(from, from, len);
+    }
+
+    fn take_from(&mut self, from: usize, author: usize, len: usize) {
         // A wrong guess at the length must do no harm.
         let guess = if len.is_multiple_of(2) { len } else { 5000 };
-        assert_eq!(self.until(|lane| lane.receive(from, guess)), header(from, len));
-        assert_eq!(self.lane.receive(from, guess), Ok(Some(header(from, len))));
-        assert!(self.lane.payload(from) == pattern(from, len), "{len} bytes came damaged");
+        assert_eq!(self.until(|lane| lane.receive(from, guess)), header(author, len));
+        assert_eq!(self.lane.receive(from, guess), Ok(Some(header(author, len))));
+        assert!(self.lane.payload(from) == pattern(author, len), "{len} bytes came damaged");
         self.lane.release(from);
     }
 

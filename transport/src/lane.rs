@@ -44,11 +44,19 @@ pub trait Lane: Inbox + Send {
         self.send_with(to, header, payload.len(), &mut |_, room| room.copy_from_slice(payload))
     }
 
+    /// Answers the message that has arrived from `peer` with one of the same length, and releases
+    /// it. `rewrite` finds the old payload in its slice, and must not look for it in the inbox.
+    ///
+    /// A transport that can send a payload back from where it lies saves a pass over memory.
+    fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
+        reply_with_copy(self, peer, header, rewrite)
+    }
+
     /// The header of the oldest unreleased message from a peer, once all of it has arrived.
     /// `expected` is a guess at the payload's length, and affects only speed.
     fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error>;
 
-    /// Drops the message that [`receive`](Self::receive) returned, which makes room at its sender.
+    /// Drops the message that [`receive`](Self::receive) returned, if any, which makes room at its sender.
     fn release(&mut self, from: usize);
 
     /// Pushes on what was sent, and wakes the peers that sends and releases concern. Returns
@@ -61,4 +69,20 @@ pub trait Lane: Inbox + Send {
     /// The peers that a refused send or an unfinished flush may be waiting for. Each of them has
     /// yet to take something from this rank.
     fn laggards(&self) -> Vec<usize>;
+}
+
+pub(crate) fn reply_with_copy(
+    lane: &mut (impl Lane + ?Sized),
+    peer: usize,
+    header: Header,
+    rewrite: &mut Fill,
+) -> Result<bool, Error> {
+    let sent = lane.send_with(&[peer], header, lane.payload(peer).len(), &mut |inbox, room| {
+        room.copy_from_slice(inbox.payload(peer));
+        rewrite(inbox, room);
+    })?;
+    if sent {
+        lane.release(peer);
+    }
+    Ok(sent)
 }

@@ -76,47 +76,17 @@ impl Region {
         unsafe { slice::from_raw_parts_mut(self.pointer(at, len), len) }
     }
 
-    /// Starts to fetch these cache lines for reading.
+    /// Starts to fetch these cache lines. Only x86-64 acts on it.
     #[inline]
     pub fn prefetch(&self, at: usize, len: usize) {
         #[cfg(target_arch = "x86_64")]
-        for line in self.lines(at, len) {
-            // SAFETY: a prefetch cannot fault, and changes no value.
-            unsafe {
-                std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-            }
+        for line in 0..len.div_ceil(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let line = self.base.as_ptr().wrapping_add(at + line * 64);
+            // SAFETY: a prefetch cannot fault, and every x86-64 has it.
+            unsafe { _mm_prefetch(line.cast(), _MM_HINT_T0) }
         }
-        #[cfg(target_arch = "aarch64")]
-        for line in self.lines(at, len) {
-            // SAFETY: as above.
-            unsafe {
-                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-            }
-        }
-    }
-
-    /// Starts to take these cache lines from other cores, so that a later write does not wait.
-    #[inline]
-    pub fn prefetch_for_write(&self, at: usize, len: usize) {
-        #[cfg(target_arch = "x86_64")]
-        for line in self.lines(at, len) {
-            // SAFETY: a prefetch cannot fault, and changes no value.
-            unsafe {
-                std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-            }
-        }
-        #[cfg(target_arch = "aarch64")]
-        for line in self.lines(at, len) {
-            // SAFETY: as above.
-            unsafe {
-                std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
-            }
-        }
-    }
-
-    #[inline]
-    fn lines(&self, at: usize, len: usize) -> impl Iterator<Item = *mut u8> {
-        (0..len.div_ceil(64)).map(move |line| self.base.as_ptr().wrapping_add(at + line * 64))
+        let _ = (at, len);
     }
 
     #[inline]

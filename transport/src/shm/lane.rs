@@ -1,19 +1,19 @@
-//! The shared-memory protocol.
+//! A lane over shared memory: puts messages in the cells and slots that it is allowed to.
 //!
-//! A cell starts with its *turn*, the number of the last message written there, followed by an
-//! envelope and, if it fits, the payload. A short message so crosses in one cache line. The sender
-//! owns a cell until it stores the turn, and the receivers own it until they acknowledge it.
+//! After a cell's turn come an envelope and, if it fits, the payload.
 
 #![allow(unsafe_code)]
 
 use super::layout::{CELL, Layout, Slot, class_of};
+use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
 use crate::host::Host;
+use crate::lane::reply_with_copy;
 use crate::region::Region;
 use crate::{Error, Fill, Header, Inbox, Lane, MAX_MESSAGE};
 use bytemuck::{Pod, Zeroable};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 const ENVELOPE_AT: usize = 4;
 const INLINE_AT: usize = ENVELOPE_AT + size_of::<Envelope>();
@@ -22,7 +22,6 @@ const INLINE: usize = CELL - INLINE_AT;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 struct Envelope {
-    /// The sender's acknowledgement, which saves the receiver a look at another cache line.
     released: u32,
     len: u32,
     slot_index: u16,
@@ -41,15 +40,8 @@ pub(crate) struct ShmLane {
     to_wake: Vec<usize>,
 }
 
-/// The counts wrap, and only their differences matter.
-#[derive(Default)]
 struct Peer {
-    outgoing_ring: usize,
-    incoming_ring: usize,
-    sent: u32,
-    /// How many of `sent` the peer is known to have released.
-    acknowledged: u32,
-    released: u32,
+    pair: Pair,
     arrived: Option<Arrived>,
     kept: Kept,
     introduced: bool,
@@ -58,6 +50,7 @@ struct Peer {
 
 #[derive(Clone, Copy)]
 struct Arrived {
+    cell: Cell,
     header: Header,
     payload: usize,
     len: usize,
@@ -67,9 +60,11 @@ struct Arrived {
 impl ShmLane {
     pub(super) fn new(host: Arc<Host>, region: Region, layout: Layout) -> Self {
         let peer = |peer| Peer {
-            outgoing_ring: layout.ring(host.rank, peer),
-            incoming_ring: layout.ring(peer, host.rank),
-            ..Peer::default()
+            pair: Pair::new(&layout, host.rank, peer),
+            arrived: None,
+            kept: Kept::default(),
+            introduced: false,
+            to_wake: false,
         };
         let (peers, pool) = ((0..host.size).map(peer).collect(), Pool::new(host.rank, &layout));
         Self { to_wake: Vec::with_capacity(host.size), host, region, layout, peers, pool }
@@ -82,82 +77,58 @@ impl ShmLane {
         header: Header,
         len: usize,
         fill: impl FnOnce(&Self, &mut [u8]),
-    ) -> Result<bool, Error> {
-        let Some(&first) = to.first() else { return Ok(true) };
-        if !to.iter().all(|&rank| self.has_free_cell(rank)) {
-            return Ok(false);
-        }
-        let slot = if len > INLINE {
-            let Some(slot) = self.free_slot(to, class_of(len)) else { return Ok(false) };
-            Some(slot)
-        } else {
-            None
-        };
+    ) -> Option<()> {
+        let Some((&first, others)) = to.split_first() else { return Some(()) };
+        others.iter().try_for_each(|&rank| self.vacant(rank, len).map(drop))?;
+        let cell = self.vacant(first, len)?;
+        let slot = if len > INLINE { Some(self.free_slot(to, class_of(len))?) } else { None };
 
-        let payload = slot.map_or(self.next_cell(first) + INLINE_AT, |s| self.layout.payload(s));
-        // SAFETY: the cell or slot is free, so this rank alone may use it, and it holds `len`.
+        let payload = slot.map_or(cell.at + INLINE_AT, |slot| self.layout.payload(slot));
+        // SAFETY: the cell or slot is vacant, so this rank alone may use it, and it holds `len`.
         fill(self, unsafe { self.region.bytes_mut(payload, len) });
 
-        // The first goes last, since the others are copied from its cell.
-        for &rank in to.iter().rev() {
-            let cell = self.next_cell(rank);
-            if slot.is_none() && cell + INLINE_AT != payload {
-                // SAFETY: two different cells, both still free.
+        for &rank in others {
+            let cell = self.vacant(rank, len)?;
+            if slot.is_none() {
+                // SAFETY: two different cells, both still vacant.
                 unsafe {
                     let first = self.region.bytes(payload, len);
-                    self.region.bytes_mut(cell + INLINE_AT, len).copy_from_slice(first);
+                    self.region.bytes_mut(cell.at + INLINE_AT, len).copy_from_slice(first);
                 }
             }
-            self.publish(rank, header, len, slot);
+            self.publish(rank, cell, header, len, slot);
         }
-        Ok(true)
+        self.publish(first, cell, header, len, slot);
+        Some(())
     }
 
     #[inline(always)]
-    fn publish(&mut self, rank: usize, header: Header, len: usize, slot: Option<Slot>) {
-        let (cell, peer) = (self.next_cell(rank), &mut self.peers[rank]);
+    fn publish(&mut self, rank: usize, cell: Cell, header: Header, len: usize, slot: Option<Slot>) {
+        let peer = &mut self.peers[rank];
         let envelope = Envelope {
-            released: peer.released,
+            released: peer.pair.released(),
             len: len as u32,
             slot_index: slot.map_or(0, |slot| slot.index),
             slot_returns: slot.is_some_and(|slot| slot.home as usize == rank).into(),
             header,
         };
-        // SAFETY: the cell is free until its turn is stored.
-        unsafe { self.region.bytes_mut(cell + ENVELOPE_AT, size_of::<Envelope>()) }
+        // SAFETY: the cell is vacant until it is published.
+        unsafe { self.region.bytes_mut(cell.at + ENVELOPE_AT, size_of::<Envelope>()) }
             .copy_from_slice(bytemuck::bytes_of(&envelope));
-        peer.sent = peer.sent.wrapping_add(1);
-        // Release: pairs with the acquire in `receive`, and publishes envelope and payload.
-        self.region.word(cell).store(peer.sent, Release);
+        peer.pair.publish(&self.region, cell);
 
-        if !std::mem::replace(&mut peer.introduced, true) {
+        if !peer.introduced {
+            peer.introduced = true;
             let me = self.host.rank;
             self.region.word(self.layout.senders(me, rank)).fetch_or(1 << (me % 32), Relaxed);
-        }
-        // Calls repeat, so the next message is likely to be as long as this one.
-        if (peer.sent.wrapping_sub(peer.acknowledged) as usize) < self.layout.cells {
-            let used = if slot.is_some() { INLINE_AT } else { INLINE_AT + len };
-            self.region.prefetch_for_write(self.next_cell(rank), used);
         }
         self.will_wake(rank);
     }
 
-    #[inline]
-    fn next_cell(&self, rank: usize) -> usize {
-        self.peers[rank].outgoing_ring + self.layout.cell(self.peers[rank].sent)
-    }
-
-    #[inline]
-    fn has_free_cell(&mut self, rank: usize) -> bool {
-        let peer = &mut self.peers[rank];
-        let has_room =
-            |peer: &Peer| (peer.sent.wrapping_sub(peer.acknowledged) as usize) < self.layout.cells;
-        has_room(peer) || {
-            // Acquire: pairs with the release in `release`, so the peer has finished reading.
-            peer.acknowledged =
-                self.region.word(self.layout.ack(self.host.rank, rank)).load(Acquire);
-            has_room(peer)
-        }
+    #[inline(always)]
+    fn vacant(&mut self, rank: usize, len: usize) -> Option<Cell> {
+        // A slot is always named from the ring, whose releases are what `laggards` follows.
+        self.peers[rank].pair.vacant(&self.region, INLINE_AT + len)
     }
 
     #[inline]
@@ -183,7 +154,7 @@ impl ShmLane {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn will_wake(&mut self, rank: usize) {
         if !std::mem::replace(&mut self.peers[rank].to_wake, true) {
             self.to_wake.push(rank);
@@ -193,7 +164,7 @@ impl ShmLane {
 
 impl Inbox for ShmLane {
     fn payload(&self, from: usize) -> &[u8] {
-        self.peers[from].arrived.map_or(&[], |arrived| {
+        self.peers[from].arrived.as_ref().map_or(&[], |arrived| {
             // SAFETY: nobody writes a published payload before `release`, which needs `&mut self`.
             unsafe { self.region.bytes(arrived.payload, arrived.len) }
         })
@@ -208,11 +179,26 @@ impl Lane for ShmLane {
         len: usize,
         fill: &mut Fill,
     ) -> Result<bool, Error> {
-        self.post(to, header, len, |inbox, room| fill(inbox, room))
+        Ok(self.post(to, header, len, |inbox, room| fill(inbox, room)).is_some())
     }
 
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        self.post(to, header, payload.len(), |_, room| room.copy_from_slice(payload))
+        Ok(self.post(to, header, payload.len(), |_, room| room.copy_from_slice(payload)).is_some())
+    }
+
+    fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
+        let lent =
+            |arrived: &Arrived| arrived.slot.is_some_and(|slot| self.layout.is_lendable(slot));
+        let Some(arrived) = self.peers[peer].arrived.filter(lent) else {
+            return reply_with_copy(self, peer, header, rewrite);
+        };
+        let Some(cell) = self.vacant(peer, arrived.len) else { return Ok(false) };
+        self.peers[peer].arrived = None;
+        self.peers[peer].pair.release(&self.region, arrived.cell);
+        // SAFETY: a lent slot is its receiver's alone, and the inbox no longer shows it.
+        rewrite(self, unsafe { self.region.bytes_mut(arrived.payload, arrived.len) });
+        self.publish(peer, cell, header, arrived.len, arrived.slot);
+        Ok(true)
     }
 
     fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error> {
@@ -220,49 +206,44 @@ impl Lane for ShmLane {
         if let Some(arrived) = &peer.arrived {
             return Ok(Some(arrived.header));
         }
-        let cell = peer.incoming_ring + self.layout.cell(peer.released);
-        if expected <= INLINE {
-            self.region.prefetch(cell, INLINE_AT + expected);
-        }
-        if self.region.word(cell).load(Acquire) != peer.released.wrapping_add(1) {
-            return Ok(None);
-        }
-        // SAFETY: the turn shows that the cell is published, and it is not yet released.
-        let envelope = unsafe { self.region.bytes(cell + ENVELOPE_AT, size_of::<Envelope>()) };
+        let used = INLINE_AT + if expected <= INLINE { expected } else { 0 };
+        let Some(cell) = peer.pair.arrived(&self.region, used) else { return Ok(None) };
+        // SAFETY: the cell is published, and not yet released.
+        let envelope = unsafe { self.region.bytes(cell.at + ENVELOPE_AT, size_of::<Envelope>()) };
         let envelope: Envelope = bytemuck::pod_read_unaligned(envelope);
         let (header, len) = (envelope.header, envelope.len as usize);
-        let (payload, slot) = if len > INLINE {
-            let slot = self.slot_of(&envelope, from).ok_or(Error::Malformed { rank: from })?;
+        let (payload, slot) = if INLINE_AT + len <= cell.len() {
+            (cell.at + INLINE_AT, None)
+        } else {
+            let Some(slot) = self.slot_of(&envelope, from) else {
+                return Err(Error::Malformed { rank: from });
+            };
             if !self.layout.is_lendable(slot) {
-                self.region.prefetch_for_write(self.layout.state(slot), 1);
+                self.region.prefetch(self.layout.state(slot), 1);
             }
             (self.layout.payload(slot), Some(slot))
-        } else {
-            (cell + INLINE_AT, None)
         };
 
         let peer = &mut self.peers[from];
-        // An envelope that has waited in the ring may carry older news than this rank has.
-        if peer.sent.wrapping_sub(envelope.released) < peer.sent.wrapping_sub(peer.acknowledged) {
-            peer.acknowledged = envelope.released;
-        }
-        peer.arrived = Some(Arrived { header, payload, len, slot });
+        peer.pair.acknowledge(envelope.released);
+        peer.arrived = Some(Arrived { cell, header, payload, len, slot });
         Ok(Some(header))
     }
 
     fn release(&mut self, from: usize) {
         let peer = &mut self.peers[from];
-        let Some(arrived) = peer.arrived.take() else { return };
-        let surplus = match arrived.slot {
+        let Some(Arrived { cell, slot, .. }) = peer.arrived else { return };
+        peer.arrived = None;
+        let surplus = match slot {
             Some(slot) if self.layout.is_lendable(slot) => peer.kept.keep(slot),
             slot => slot,
         };
         if let Some(slot) = surplus {
             give_back(&self.region, &self.layout, slot);
         }
-        peer.released = peer.released.wrapping_add(1);
-        self.region.word(self.layout.ack(from, self.host.rank)).store(peer.released, Release);
-        self.will_wake(from);
+        if peer.pair.release(&self.region, cell) {
+            self.will_wake(from);
+        }
     }
 
     /// The fence that waking needs would stall a send until its cache line arrived. By now it has.
@@ -282,11 +263,6 @@ impl Lane for ShmLane {
     }
 
     fn laggards(&self) -> Vec<usize> {
-        let released = |peer| self.region.word(self.layout.ack(self.host.rank, peer)).load(Relaxed);
-        let lags = |&rank: &usize| {
-            let peer = &self.peers[rank];
-            peer.sent != peer.acknowledged && peer.sent != released(rank)
-        };
-        (0..self.host.size).filter(lags).collect()
+        (0..self.host.size).filter(|&rank| self.peers[rank].pair.peer_lags(&self.region)).collect()
     }
 }

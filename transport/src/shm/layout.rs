@@ -17,6 +17,7 @@ pub(super) struct Layout {
     pub cells: usize,
     pub classes: [Class; CLASSES],
     acks: usize,
+    express: usize,
     rings: usize,
     section: usize,
 }
@@ -50,6 +51,7 @@ impl Layout {
         };
         take(ranks.div_ceil(32) * 4, APART);
         let acks = take(ranks * APART, APART);
+        let express = take(ranks * APART, PAGE);
         let rings = take(ranks * cells * CELL, PAGE);
         let classes = std::array::from_fn(|class| {
             let size = CELL << class;
@@ -59,7 +61,7 @@ impl Layout {
             let states = take(count * APART, APART);
             Class { lendable, count, states, slots: take(count * size, PAGE) }
         });
-        Self { ranks, cells, classes, acks, rings, section: take(0, PAGE) }
+        Self { ranks, cells, classes, acks, express, rings, section: take(0, PAGE) }
     }
 
     pub fn len(&self) -> usize {
@@ -80,10 +82,9 @@ impl Layout {
         to * self.section + self.rings + from * self.cells * CELL
     }
 
-    /// The cell of the message with this number, within its ring.
-    #[inline]
-    pub fn cell(&self, number: u32) -> usize {
-        (number as usize & (self.cells - 1)) * CELL
+    /// The express cell that `from` holds at the start.
+    pub fn express(&self, from: usize, to: usize) -> usize {
+        to * self.section + self.express + from * APART
     }
 
     /// The word that counts the ranks that hold a slot.

@@ -5,6 +5,7 @@
 
 mod lane;
 mod layout;
+mod pair;
 mod slots;
 
 use crate::host::Host;
