@@ -3,8 +3,9 @@
 use crate::placement::Placement;
 use crate::plan::{Capacity, MAX_DEPTH};
 use crate::registry::{Algorithm, Shape};
-use crate::schedule::Step;
+use crate::schedule::{Schedule, Step};
 use std::iter::Sum;
+use std::ops::Range;
 
 /// The facts that selection and segmenting depend on. All ranks must hold the same ones.
 #[derive(Clone, Copy, Debug)]
@@ -15,7 +16,7 @@ pub struct Machine {
     pub capacity: Capacity,
     /// The bytes of a core's own cache (L2), at its smallest on any host.
     pub cache: usize,
-    /// The ranks that take turns on one core, at its worst on any host.
+    /// The ranks that take turns on one core, at its worst on any host. Neighbours share.
     pub crowding: usize,
 }
 
@@ -30,8 +31,8 @@ pub struct Network {
     pub per_byte_sent: f64,
     /// To take one byte.
     pub per_byte_taken: f64,
-    /// Whether a value that goes to several peers is written only once.
-    pub multicast: bool,
+    /// Whether a value for several peers is written once, and is in a core-mate's cache already.
+    pub shares_memory: bool,
 }
 
 impl Network {
@@ -41,7 +42,7 @@ impl Network {
         per_message: 20.0,
         per_byte_sent: 0.01,
         per_byte_taken: 0.035,
-        multicast: true,
+        shares_memory: true,
     };
 
     /// TCP, where each message is a system call and a trip through the network stack.
@@ -50,23 +51,45 @@ impl Network {
         per_message: 1500.0,
         per_byte_sent: 0.1,
         per_byte_taken: 0.08,
-        multicast: false,
+        shares_memory: false,
     };
 }
 
 /// Nanoseconds to pass a core from one rank to the next.
-const CONTEXT_SWITCH: f64 = 1000.0;
+const CONTEXT_SWITCH: f64 = 1500.0;
 /// Nanoseconds to read or write one byte in this rank's own cache.
 const PER_BYTE_LOCAL: f64 = 0.008;
 /// Ranks whose schedules stand for all. The first is the root, which is the busiest.
 const SAMPLED_RANKS: usize = 8;
+
+impl Machine {
+    /// The bytes that a message should have, where a round sends `fan` of them.
+    fn message(&self, fan: usize) -> usize {
+        match (self.network.shares_memory, self.crowding) {
+            // System calls and context switches are dear, and worth spreading over more bytes.
+            (false, _) => self.cache / 2,
+            (true, 2..) => self.cache / 4,
+            // A few rounds' messages should stay in the cache, beside the caller's data.
+            (true, _) => self.cache / 8 / fan.min(8),
+        }
+    }
+
+    /// Nanoseconds until messages from so many `senders` have all come.
+    fn hop(&self, senders: usize) -> f64 {
+        // Crowded ranks run in rotation, and the last of k senders comes k/(k+1) of the way round.
+        let rotation = if self.crowding > 1 { CONTEXT_SWITCH * self.crowding as f64 } else { 0.0 };
+        self.network.latency + rotation * senders as f64 / (senders + 1) as f64
+    }
+}
 
 /// An algorithm's cost on one communicator, for any length.
 #[derive(Debug)]
 pub(crate) struct Profile {
     pub algorithm: &'static Algorithm,
     /// The longest message that keeps within the transport's capacity, in bytes.
-    pub message: usize,
+    pub longest_message: usize,
+    /// The bytes that messages should have, if elements allow.
+    pub best_message: usize,
     /// How many of the longest messages make one segment.
     pub blocks: usize,
     /// One segment's time from the first send to the last result.
@@ -81,40 +104,42 @@ impl Profile {
         let shape = Shape { placement, len: ranks << 10, root: 0 };
         // An odd stride meets both ranks of the reduction tree's pairs.
         let sampled = (0..ranks).step_by((ranks / SAMPLED_RANKS) | 1);
-        let schedules: Vec<_> = sampled.map(|rank| algorithm.schedule(&shape, rank)).collect();
-        let rounds = schedules[0].rounds.len();
+        let samples: Vec<_> =
+            sampled.map(|rank| (rank, algorithm.schedule(&shape, rank))).collect();
+        let rounds = samples[0].1.rounds.len();
 
-        let time = |step: &Step| Time::of(step, shape.len, &machine.network);
-        let on_busiest_core = |times: Vec<Time>| {
-            let share = machine.crowding as f64 / times.len() as f64;
-            let shared = times.iter().copied().sum::<Time>().scaled(share);
-            times.into_iter().fold(shared, Time::max)
+        let on_busiest_core = |rounds: Range<usize>| {
+            let times = samples.iter().map(|(rank, schedule)| {
+                let steps = schedule.rounds[rounds.clone()].iter().flatten();
+                steps.map(|step| Time::of(step, *rank, shape.len, machine)).sum::<Time>()
+            });
+            let share = machine.crowding as f64 / samples.len() as f64;
+            times.clone().fold(times.sum::<Time>().scaled(share), Time::max)
         };
-        let hop = machine.network.latency + CONTEXT_SWITCH * (machine.crowding - 1) as f64;
-        let hops = Time { fixed: hop * (rounds - 1) as f64, per_byte: 0.0 };
-        let round_time = |round: usize| {
-            on_busiest_core(
-                schedules.iter().map(|s| s.rounds[round].iter().map(time).sum()).collect(),
-            )
+        let hop = |round: usize| {
+            let steps =
+                |schedule: &Schedule| schedule.rounds[round].iter().flat_map(Step::senders).count();
+            machine.hop(samples.iter().map(|(_, schedule)| steps(schedule)).fold(1, usize::max))
         };
-        let critical_path = (0..rounds).map(round_time).chain([hops]).sum();
-        let bottleneck =
-            on_busiest_core(schedules.iter().map(|s| s.steps().map(time).sum()).collect());
+        let hops = Time { fixed: (1..rounds).map(hop).sum(), per_byte: 0.0 };
+        let critical_path = (0..rounds).map(|r| on_busiest_core(r..r + 1)).chain([hops]).sum();
+        let bottleneck = on_busiest_core(0..rounds);
 
         // Across hosts the samples may miss the widest fan or the longest message, so assume both.
         let (fan, blocks) = if placement.runs() > 1 {
             (placement.run_lengths().iter().copied().fold(placement.runs(), usize::max), 1)
         } else {
             let sends = |round: &Vec<Step>| round.iter().map(|step| step.send.len()).sum();
-            let fan = schedules.iter().flat_map(|s| &s.rounds).map(sends).fold(1, usize::max);
-            let longest = schedules[0].steps().map(|step| step.len).fold(1, usize::max);
+            let fan = samples.iter().flat_map(|(_, s)| &s.rounds).map(sends).fold(1, usize::max);
+            let longest = samples[0].1.steps().map(|step| step.len).fold(1, usize::max);
             (fan, shape.len / longest)
         };
         // A message is taken one round after it is sent, so two rounds' worth may be waiting.
         let in_flight = 2 * fan * (rounds - 1).clamp(1, MAX_DEPTH);
         let Capacity { message, window, .. } = machine.capacity;
-        let message = message.min(window / in_flight.next_power_of_two());
-        Self { algorithm, message, blocks, critical_path, bottleneck }
+        let longest_message = message.min(window / in_flight.next_power_of_two());
+        let best_message = machine.message(fan).min(longest_message);
+        Self { algorithm, longest_message, best_message, blocks, critical_path, bottleneck }
     }
 
     /// Nanoseconds for `bytes` in `segments` equal segments.
@@ -132,12 +157,15 @@ struct Time {
 }
 
 impl Time {
-    fn of(step: &Step, segment_len: usize, network: &Network) -> Self {
+    fn of(step: &Step, rank: usize, segment_len: usize, machine: &Machine) -> Self {
+        let Machine { network, crowding, .. } = machine;
         let (sent, taken) = (step.send.len() as f64, step.senders().count() as f64);
-        let written = if network.multicast { sent.min(1.0) } else { sent };
+        let written = if network.shares_memory { sent.min(1.0) } else { sent };
+        let in_cache = |peer: &usize| network.shares_memory && peer / crowding == rank / crowding;
+        let fetched = taken - step.senders().filter(in_cache).count() as f64;
         let local = step.operands.len() + usize::from(step.store.is_some());
         let per_byte = written * network.per_byte_sent
-            + taken * network.per_byte_taken
+            + fetched * network.per_byte_taken
             + local as f64 * PER_BYTE_LOCAL;
         let share = step.len as f64 / segment_len as f64;
         Self { fixed: (sent + taken) * network.per_message, per_byte: per_byte * share }

@@ -94,14 +94,14 @@ impl Planner {
 
     /// In elements.
     fn longest_segment(&self, profile: &Profile, call: &Call) -> Result<usize, Refusal> {
-        let (algorithm, size, limit) = (profile.algorithm.name, call.element_size, profile.message);
+        let (algorithm, size, limit) =
+            (profile.algorithm.name, call.element_size, profile.longest_message);
         if profile.algorithm.order == Order::Any && !call.commutes {
             return Err(Refusal::Reorders { algorithm });
         }
         if size > limit {
             return Err(Refusal::ElementTooLarge { algorithm, size, limit });
         }
-        let wanted = std::env::var("SEG").map_or(self.machine.cache / 8, |s| s.parse().unwrap());
-        Ok((wanted.min(limit) / size.max(1)).max(1) * profile.blocks)
+        Ok((profile.best_message / size.max(1)).max(1) * profile.blocks)
     }
 }

@@ -70,6 +70,7 @@ pub fn join(rendezvous: &mut dyn Rendezvous, kind: Kind) -> Result<Joined, Error
         Ok(((doorbells, socket), card))
     })?;
     let (processes, secret) = (compatible(&cards)?, cards[0].secret);
+    let hardware: Vec<_> = cards.iter().map(|card| &card.hardware).collect();
 
     round(rendezvous, || {
         doorbells.learn(cards.iter().map(|card| card.doorbell.as_str()))?;
@@ -82,7 +83,8 @@ pub fn join(rendezvous: &mut dyn Rendezvous, kind: Kind) -> Result<Joined, Error
 
     // The last round also keeps every process alive until all the others are watching it.
     let (transport, _) = round(rendezvous, || {
-        let host = Host::new(rank, doorbells.take_file(&secret)?, doorbells, &processes)?;
+        let (file, home) = (doorbells.take_file(&secret)?, Hardware::home(&hardware, rank));
+        let host = Host::new(rank, file, doorbells, &processes, home)?;
         let transport: Box<dyn Transport> = match listener {
             None => Box::new(Shm(Arc::new(host))),
             Some(listener) => {
@@ -93,7 +95,6 @@ pub fn join(rendezvous: &mut dyn Rendezvous, kind: Kind) -> Result<Joined, Error
         Ok((transport, ()))
     })?;
 
-    let hardware: Vec<_> = cards.iter().map(|card| &card.hardware).collect();
     let cache = hardware.iter().fold(usize::MAX, |least, rank| least.min(rank.cache));
     Ok(Joined { transport, cache, crowding: Hardware::crowding(&hardware) })
 }

@@ -3,7 +3,7 @@
 use crate::Error;
 
 /// The most bytes in one message.
-pub const MAX_MESSAGE: usize = 256 << 10;
+pub const MAX_MESSAGE: usize = 512 << 10;
 
 /// The messages to one peer that a lane accepts before that peer takes any.
 pub const PER_PEER: usize = 8;

@@ -26,9 +26,21 @@ impl Hardware {
 
     /// How many of a host's ranks take turns on one core.
     pub fn crowding(ranks: &[&Self]) -> usize {
-        let cores: BTreeSet<_> = ranks.iter().flat_map(|rank| &rank.cores).collect();
-        let usable = ranks.iter().filter_map(|rank| rank.quota).fold(cores.len(), usize::min);
+        let cores = Self::all_cores(ranks).len();
+        let usable = ranks.iter().filter_map(|rank| rank.quota).fold(cores, usize::min);
         ranks.len().div_ceil(usable.max(1))
+    }
+
+    /// The core for `rank`, if ranks have to share. Neighbours share, since the reduction tree
+    /// has them exchange the most.
+    pub fn home(ranks: &[&Self], rank: usize) -> Option<usize> {
+        let cores = Self::all_cores(ranks);
+        let home = cores.iter().nth(rank * cores.len() / ranks.len());
+        home.copied().filter(|home| ranks.len() > cores.len() && ranks[rank].cores.contains(home))
+    }
+
+    fn all_cores(ranks: &[&Self]) -> BTreeSet<usize> {
+        ranks.iter().flat_map(|rank| rank.cores.iter().copied()).collect()
     }
 }
 
@@ -54,5 +66,13 @@ mod tests {
         assert_eq!(Hardware::crowding(&[&on(&[0], None), &on(&[1], None)]), 1);
         assert_eq!(Hardware::crowding(&[&on(&[0, 1], None); 5]), 3);
         assert_eq!(Hardware::crowding(&[&on(&[0, 1, 2, 3, 4, 5], Some(2)); 5]), 3);
+    }
+
+    #[test]
+    fn only_ranks_that_must_share_have_homes() {
+        let one = Hardware { cache: 1, cores: vec![4, 9], quota: None };
+        assert_eq!(Hardware::home(&[&one; 2], 1), None);
+        let homes = [0, 1, 2, 3, 4].map(|rank| Hardware::home(&[&one; 5], rank).unwrap());
+        assert_eq!(homes, [4, 4, 4, 9, 9]);
     }
 }

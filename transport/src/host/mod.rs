@@ -41,6 +41,7 @@ impl Host {
         file: OwnedFd,
         doorbells: Doorbells,
         processes: &[Pid],
+        home: Option<usize>,
     ) -> Result<Self, Error> {
         let poll = Poll::new().map_err(cannot("create an event queue"))?;
         let registry = poll.registry().try_clone().map_err(cannot("create an event queue"))?;
@@ -63,8 +64,7 @@ impl Host {
 
         let size = processes.len();
         let board = Board::new(Region::map(&file, 0, Board::len(size))?, size, doorbells);
-        let spreader = Spreader::default();
-        spreader.company(&board, rank, &mut std::iter::empty());
+        let spreader = Spreader::new(&board, rank, home);
         let poll = Mutex::new((poll, Events::with_capacity(64)));
         Ok(Self { rank, size, board, file, process, _processes: watched, poll, registry, spreader })
     }
@@ -101,7 +101,7 @@ impl Host {
     }
 
     pub fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
-        self.spreader.company(&self.board, self.rank, awaited)
+        self.spreader.company(&self.board, awaited)
     }
 }
 

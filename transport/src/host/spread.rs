@@ -1,8 +1,8 @@
 //! Keeps a job's ranks spread over the cores that they may use, without binding them.
 //!
 //! A bound rank could not run threads of its own, and two bound jobs could pile onto the same
-//! cores. So a rank that finds its core crowded only steps over to an emptier one, and leaves its
-//! affinity as it was.
+//! cores. So a waiting rank that finds itself badly placed only steps over to a better core, and
+//! leaves its affinity as it was.
 
 use super::board::Board;
 use super::hardware::cores_of;
@@ -10,60 +10,61 @@ use crate::transport::Company;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// Crowded waits between two looks for an emptier core, each of which is a system call.
-const PATIENCE: u32 = 64;
+/// Badly placed waits between two attempts to move, each of which takes system calls.
+const PATIENCE: u32 = 32;
 
-#[derive(Default)]
 pub(super) struct Spreader {
-    crowded_waits: AtomicU32,
+    rank: usize,
+    /// Where this rank belongs, if there are more ranks than cores.
+    home: Option<usize>,
+    misplaced_waits: AtomicU32,
 }
 
 impl Spreader {
-    pub fn company(
-        &self,
-        board: &Board,
-        rank: usize,
-        mut awaited: &mut dyn Iterator<Item = usize>,
-    ) -> Company {
-        let core = sched_getcpu();
-        let moved = board.core(rank) != Some(core);
-        if moved {
-            board.set_core(rank, Some(core));
+    pub fn new(board: &Board, rank: usize, home: Option<usize>) -> Self {
+        let spreader = Self { rank, home, misplaced_waits: AtomicU32::new(0) };
+        spreader.company(board, &mut std::iter::empty());
+        spreader
+    }
+
+    pub fn company(&self, board: &Board, mut awaited: &mut dyn Iterator<Item = usize>) -> Company {
+        let mut core = sched_getcpu();
+        let misplaced = self.home.map_or_else(|| self.has_mates(board, core), |home| home != core);
+        if misplaced && self.misplaced_waits.fetch_add(1, Relaxed).is_multiple_of(PATIENCE) {
+            self.relocate(board, core);
+            core = sched_getcpu();
         }
-        if ranks_on(board, core) <= 1 {
-            return Company::Alone;
+        if board.core(self.rank) != Some(core) {
+            board.set_core(self.rank, Some(core));
         }
-        if moved || self.crowded_waits.fetch_add(1, Relaxed).is_multiple_of(PATIENCE) {
-            step_aside(board, rank, core);
-        }
-        if (&mut awaited).any(|peer| board.core(peer) == board.core(rank)) {
+        if (&mut awaited).any(|peer| board.core(peer) == Some(core)) {
             Company::Awaited
-        } else {
+        } else if self.has_mates(board, core) {
             Company::Bystanders
+        } else {
+            Company::Alone
         }
     }
-}
 
-fn ranks_on(board: &Board, core: usize) -> usize {
-    board.cores().filter(|&other| other == Some(core)).count()
-}
-
-fn step_aside(board: &Board, rank: usize, core: usize) {
-    let Ok(allowed) = sched_getaffinity(None) else { return };
-    let mut ranks_on = [0_u16; CpuSet::MAX_CPU];
-    for other in board.cores().flatten().filter(|&other| other < CpuSet::MAX_CPU) {
-        ranks_on[other] += 1;
+    fn has_mates(&self, board: &Board, core: usize) -> bool {
+        board.cores().enumerate().any(|(rank, theirs)| rank != self.rank && theirs == Some(core))
     }
-    // Of equally empty cores, the next one up: it is likely to share a cache with this one.
-    let emptiest =
-        cores_of(&allowed).min_by_key(|&other| (ranks_on[other], other.wrapping_sub(core)));
-    let here = ranks_on.get(core).copied().unwrap_or(0);
-    if let Some(emptiest) = emptiest.filter(|&emptiest| ranks_on[emptiest] + 1 < here) {
-        board.set_core(rank, Some(emptiest));
-        let mut only = CpuSet::new();
-        only.set(emptiest);
-        if sched_setaffinity(None, &only).is_ok() {
-            let _ = sched_setaffinity(None, &allowed);
+
+    fn relocate(&self, board: &Board, core: usize) {
+        let Ok(allowed) = sched_getaffinity(None) else { return };
+        // Of the empty cores, the next one up: it is likely to share a cache with this one.
+        let empty = || {
+            let empty = cores_of(&allowed).filter(|&other| !self.has_mates(board, other));
+            empty.min_by_key(|other| other.wrapping_sub(core))
+        };
+        if let Some(better) = self.home.or_else(empty).filter(|&better| allowed.is_set(better)) {
+            // Posted first, so that the rank which takes over this core does not follow.
+            board.set_core(self.rank, Some(better));
+            let mut only = CpuSet::new();
+            only.set(better);
+            if sched_setaffinity(None, &only).is_ok() {
+                let _ = sched_setaffinity(None, &allowed);
+            }
         }
     }
 }

@@ -138,6 +138,8 @@ impl Switchboard {
 }
 
 fn configure(socket: &Socket) -> io::Result<()> {
+    // Loopback is never congested, and the pacing of a default such as BBR only slows it down.
+    let _ = socket.set_tcp_congestion(b"reno");
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(true)
 }
