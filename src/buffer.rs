@@ -34,7 +34,7 @@ impl<'a> Sink<'a> {
     /// Plain if any bytes make a valid `T`, and otherwise checked on the way in.
     #[inline]
     pub fn of<T: Element>(elements: &'a mut &mut [T]) -> Self {
-        if kernel::writable_bytes(elements).is_none() {
+        if kernel::writable_bytes(elements).is_none() && !elements.is_empty() {
             return Self::Packed(elements);
         }
         Self::Plain(kernel::writable_bytes(elements).unwrap_or_default())

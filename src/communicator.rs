@@ -145,16 +145,17 @@ impl Communicator {
                     .run(&signature, &mut Data { input, output: Sink::of(&mut output), kernel })
             }
         };
-        outcome.inspect_err(|error| self.blame(error))
+        outcome.map_err(|error| self.blame(error))
     }
 
     #[cold]
-    fn blame(&mut self, error: &Error) {
+    fn blame(&mut self, error: Error) -> Error {
         if let Error::RankLost { rank, .. } = error
             && let Some(launcher) = self.launcher.take()
         {
-            launcher.blame(*rank);
+            launcher.blame(rank);
         }
+        error
     }
 }
 

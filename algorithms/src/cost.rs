@@ -3,7 +3,7 @@
 use crate::placement::Placement;
 use crate::plan::{Capacity, MAX_DEPTH};
 use crate::registry::{Algorithm, Shape};
-use crate::schedule::{Schedule, Step};
+use crate::schedule::Step;
 use std::iter::Sum;
 use std::ops::Range;
 
@@ -40,8 +40,8 @@ impl Network {
     pub const SHARED_MEMORY: Self = Self {
         latency: 200.0,
         per_message: 20.0,
-        per_byte_sent: 0.01,
-        per_byte_taken: 0.035,
+        per_byte_sent: 0.004,
+        per_byte_taken: 0.03,
         shares_memory: true,
     };
 
@@ -58,7 +58,7 @@ impl Network {
 /// Nanoseconds to pass a core from one rank to the next.
 const CONTEXT_SWITCH: f64 = 1500.0;
 /// Nanoseconds to read or write one byte in this rank's own cache.
-const PER_BYTE_LOCAL: f64 = 0.008;
+const PER_BYTE_LOCAL: f64 = 0.004;
 /// Ranks whose schedules stand for all. The first is the root, which is the busiest.
 const SAMPLED_RANKS: usize = 8;
 
@@ -74,11 +74,22 @@ impl Machine {
         }
     }
 
-    /// Nanoseconds until messages from so many `senders` have all come.
-    fn hop(&self, senders: usize) -> f64 {
+    /// Nanoseconds until the messages that `rank` takes in `round` have all come.
+    fn hop(&self, rank: usize, round: &[Step]) -> f64 {
+        let senders = || round.iter().flat_map(Step::senders);
         // Crowded ranks run in rotation, and the last of k senders comes k/(k+1) of the way round.
-        let rotation = if self.crowding > 1 { CONTEXT_SWITCH * self.crowding as f64 } else { 0.0 };
-        self.network.latency + rotation * senders as f64 / (senders + 1) as f64
+        // A rank that waits only for other cores need not give up its turn as often.
+        let rotation = match self.crowding {
+            1 => 0.0,
+            ranks if senders().any(|peer| self.share_a_core(rank, peer)) => ranks as f64,
+            ranks => ranks as f64 / 2.0,
+        };
+        let k = senders().count() as f64;
+        self.network.latency + CONTEXT_SWITCH * rotation * k / (k + 1.0)
+    }
+
+    fn share_a_core(&self, rank: usize, peer: usize) -> bool {
+        rank / self.crowding == peer / self.crowding
     }
 }
 
@@ -117,9 +128,9 @@ impl Profile {
             times.clone().fold(times.sum::<Time>().scaled(share), Time::max)
         };
         let hop = |round: usize| {
-            let steps =
-                |schedule: &Schedule| schedule.rounds[round].iter().flat_map(Step::senders).count();
-            machine.hop(samples.iter().map(|(_, schedule)| steps(schedule)).fold(1, usize::max))
+            let hops =
+                samples.iter().map(|(rank, schedule)| machine.hop(*rank, &schedule.rounds[round]));
+            hops.fold(0.0, f64::max)
         };
         let hops = Time { fixed: (1..rounds).map(hop).sum(), per_byte: 0.0 };
         let critical_path = (0..rounds).map(|r| on_busiest_core(r..r + 1)).chain([hops]).sum();
@@ -158,15 +169,17 @@ struct Time {
 
 impl Time {
     fn of(step: &Step, rank: usize, segment_len: usize, machine: &Machine) -> Self {
-        let Machine { network, crowding, .. } = machine;
+        let network = &machine.network;
         let (sent, taken) = (step.send.len() as f64, step.senders().count() as f64);
-        let written = if network.shares_memory { sent.min(1.0) } else { sent };
-        let in_cache = |peer: &usize| network.shares_memory && peer / crowding == rank / crowding;
+        let in_cache = |&peer: &usize| network.shares_memory && machine.share_a_core(rank, peer);
         let fetched = taken - step.senders().filter(in_cache).count() as f64;
+        let sending = match step.send.len() {
+            // Written once, but in a slot whose lines must first be won back from its readers.
+            2.. if network.shares_memory => network.per_byte_sent + network.per_byte_taken,
+            _ => sent * network.per_byte_sent,
+        };
         let local = step.operands.len() + usize::from(step.store.is_some());
-        let per_byte = written * network.per_byte_sent
-            + fetched * network.per_byte_taken
-            + local as f64 * PER_BYTE_LOCAL;
+        let per_byte = sending + fetched * network.per_byte_taken + local as f64 * PER_BYTE_LOCAL;
         let share = step.len as f64 / segment_len as f64;
         Self { fixed: (sent + taken) * network.per_message, per_byte: per_byte * share }
     }

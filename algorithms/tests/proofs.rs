@@ -3,7 +3,7 @@
 use raben_algorithms::*;
 use std::collections::BTreeSet;
 
-const CAPACITY: Capacity = Capacity { message: 512 << 10, per_peer: 8, window: 4 << 20 };
+const CAPACITY: Capacity = Capacity { message: 512 << 10, per_peer: 8, window: 2 << 20 };
 
 fn prove(algorithm: &Algorithm, shape: Shape) {
     let ranks = shape.placement.ranks();

@@ -10,7 +10,7 @@ pub const PER_PEER: usize = 8;
 
 /// The bytes to all peers that a lane accepts before they take any. Each message counts once for
 /// each receiver, at the size of the largest, rounded up to a power of two.
-pub const WINDOW: usize = 4 << 20;
+pub const WINDOW: usize = 2 << 20;
 
 /// Two words that travel with every message. The transport does not look at them.
 pub type Header = [u64; 2];

@@ -25,14 +25,14 @@ impl Board {
 
     /// Asks for the doorbell. The rank must look for work once more before it sleeps.
     pub fn arm(&self, rank: usize) {
-        self.asleep(rank).store(1, Relaxed);
+        self.asleep(rank).swap(1, Relaxed);
         // SeqCst: pairs with the fence in `wake`. Either the waker sees the flag, or this rank
         // sees what the waker wrote.
         fence(SeqCst);
     }
 
     pub fn disarm(&self, rank: usize) {
-        self.asleep(rank).store(0, Relaxed);
+        self.asleep(rank).swap(0, Relaxed);
         self.doorbells.clear();
     }
 

@@ -27,7 +27,7 @@ pub(super) struct Layout {
 pub(super) struct Class {
     /// The first slots, which a receiver may keep for a reply.
     pub lendable: usize,
-    /// All slots. Those that are never lent make up the promised window by themselves.
+    /// All slots. The half that is never lent makes up the promised window by itself.
     pub count: usize,
     states: usize,
     slots: usize,
@@ -55,9 +55,8 @@ impl Layout {
         let rings = take(ranks * cells * CELL, PAGE);
         let classes = std::array::from_fn(|class| {
             let size = CELL << class;
-            let reserved = (window / size).min(cells * (ranks - 1));
-            let lendable = (window / size / 2).min(cells * (ranks - 1));
-            let count = lendable + reserved;
+            let lendable = (window / size).min(cells * (ranks - 1));
+            let count = 2 * lendable;
             let states = take(count * APART, APART);
             Class { lendable, count, states, slots: take(count * size, PAGE) }
         });

@@ -44,3 +44,33 @@ impl Transport for Shm {
         self.0.company(awaited)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Layout, pair::Pair};
+    use crate::region::{Region, create_file};
+
+    #[test]
+    fn messages_keep_their_order_as_the_counts_wrap() {
+        let layout = Layout::new(2, 8, 0);
+        let region = &Region::map(create_file().unwrap(), 0, layout.len()).unwrap();
+        let mut ends = [Pair::new(&layout, 0, 1), Pair::new(&layout, 1, 0)];
+        ends.iter_mut().for_each(|end| end.start_counting_at(u32::MAX - 101));
+
+        for burst in 0..1000_usize {
+            let (from, to) = (burst % 2, 1 - burst % 2);
+            let send = |number| {
+                let cell =
+                    ends[from].vacant(region, if (burst + number) % 3 == 0 { 100 } else { 8 })?;
+                ends[from].publish(region, cell);
+                Some(cell.at)
+            };
+            for sent in (0..burst % 13).map_while(send).collect::<Vec<_>>() {
+                let cell = ends[to].arrived(region, 0).unwrap();
+                assert_eq!(cell.at, sent);
+                ends[to].release(region, cell);
+            }
+            assert!(ends[to].arrived(region, 0).is_none());
+        }
+    }
+}

@@ -29,46 +29,55 @@ pub(super) enum Broken {
 
 pub(super) struct Connection {
     socket: Socket,
-    /// Bytes that the kernel had no room for.
-    backlog: VecDeque<u8>,
+    /// What the kernel had no room for, a message at a time. `written` bytes of the first are out.
+    backlog: VecDeque<Vec<u8>>,
+    written: usize,
     /// The next frame and its payload, up to `read`. It grows to the longest message.
     incoming: Vec<u8>,
     read: usize,
 }
 
 impl Connection {
-    /// `greeting` goes out before any frame.
-    pub fn new(socket: Socket, greeting: &[u8]) -> Self {
-        Self { socket, backlog: greeting.to_vec().into(), incoming: Vec::new(), read: 0 }
+    /// The `greeting` goes out before any frame.
+    pub fn new(socket: Socket, greeting: Option<&[u8]>) -> Self {
+        let backlog = greeting.map(Vec::from).into_iter().collect();
+        Self { socket, backlog, written: 0, incoming: Vec::new(), read: 0 }
     }
 
-    pub fn backlog(&self) -> usize {
-        self.backlog.len()
+    /// The length of each message that waits outside the kernel.
+    pub fn backlog(&self) -> impl Iterator<Item = usize> {
+        self.backlog.iter().map(Vec::len)
     }
 
     pub fn write(&mut self, frame: &Frame, payload: &[u8]) -> Result<(), Broken> {
-        let parts = [bytemuck::bytes_of(frame), payload];
-        let mut sent = if self.flush()? { self.send(&parts.map(IoSlice::new))? } else { 0 };
-        for part in parts {
-            let skipped = sent.min(part.len());
-            self.backlog.extend(&part[skipped..]);
-            sent -= skipped;
+        let frame = bytemuck::bytes_of(frame);
+        let sent = if self.flush()? { self.send(&[frame, payload].map(IoSlice::new))? } else { 0 };
+        if sent < FRAME + payload.len() {
+            let unsent = [&frame[sent.min(FRAME)..], &payload[sent.saturating_sub(FRAME)..]];
+            self.backlog.push_back(unsent.concat());
         }
         Ok(())
     }
 
     /// Returns whether the kernel has everything. A broken connection drops its backlog.
     pub fn flush(&mut self) -> Result<bool, Broken> {
-        while !self.backlog.is_empty() {
-            let (front, back) = self.backlog.as_slices();
-            let sent = self.send(&[front, back].map(IoSlice::new));
-            match sent.inspect_err(|_| self.backlog.clear())? {
-                0 => return Ok(false),
-                sent => drop(self.backlog.drain(..sent)),
+        while let Some(first) = self.backlog.front() {
+            let rest = &first[self.written..];
+            match self.send(&[IoSlice::new(rest)]) {
+                Ok(sent) if sent < rest.len() => {
+                    self.written += sent;
+                    return Ok(false);
+                }
+                Ok(_) => {
+                    self.backlog.pop_front();
+                    self.written = 0;
+                }
+                Err(broken) => {
+                    (self.backlog, self.written) = Default::default();
+                    return Err(broken);
+                }
             }
         }
-        // One slow spell must not cost megabytes for good.
-        self.backlog.shrink_to(2 * MAX_MESSAGE);
         Ok(true)
     }
 

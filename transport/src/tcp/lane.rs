@@ -3,7 +3,7 @@
 use super::Switchboard;
 use super::connection::Broken;
 use super::link::Link;
-use crate::{Error, Fill, Header, Inbox, Lane, LaneId, MAX_MESSAGE, PER_PEER, WINDOW};
+use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
 use std::sync::Arc;
 
 pub(super) struct TcpLane {
@@ -25,10 +25,10 @@ impl TcpLane {
         if self.flush()? {
             return Ok(true);
         }
-        // Twice the window leaves room for the frames of even the shortest messages.
+        // The margins are for frames and greetings, which the promised room does not count.
         let backlog = |&rank: &usize| self.links[rank].backlog();
-        Ok(self.backlogged.iter().map(backlog).sum::<usize>() < 2 * WINDOW
-            && to.iter().all(|rank| backlog(rank) < PER_PEER * MAX_MESSAGE))
+        Ok(self.backlogged.iter().flat_map(backlog).sum::<usize>() < 2 * WINDOW
+            && to.iter().all(|rank| backlog(rank).count() <= PER_PEER))
     }
 
     fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
@@ -41,7 +41,7 @@ impl TcpLane {
                 self.links[rank].attach(connection, self.switchboard.host.rank < rank);
             }
             self.links[rank].write(header, payload).map_err(|broken| blame(rank, broken))?;
-            if self.links[rank].backlog() > 0 && !self.backlogged.contains(&rank) {
+            if self.links[rank].is_backlogged() && !self.backlogged.contains(&rank) {
                 self.backlogged.push(rank);
             }
         }
@@ -105,7 +105,7 @@ impl Lane for TcpLane {
             if let Err(broken) = self.links[rank].flush() {
                 failure.get_or_insert(blame(rank, broken));
             }
-            self.links[rank].backlog() > 0
+            self.links[rank].is_backlogged()
         });
         failure.map_or(Ok(self.backlogged.is_empty()), Err)
     }

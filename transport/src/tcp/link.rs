@@ -35,8 +35,12 @@ impl Link {
         self.heard
     }
 
-    pub fn backlog(&self) -> usize {
-        self.connections.iter().flatten().map(Connection::backlog).sum()
+    pub fn backlog(&self) -> impl Iterator<Item = usize> {
+        self.connections.iter().flatten().flat_map(Connection::backlog)
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        self.backlog().next().is_some()
     }
 
     pub fn write(&mut self, header: Header, payload: &[u8]) -> Result<(), Broken> {
@@ -57,7 +61,7 @@ impl Link {
                 Ok(Some(frame)) if frame.number == self.released => {
                     (self.arrived, self.heard) = (Some(index), true);
                     if index == LOWER {
-                        self.connections[HIGHER].take_if(|spare| spare.backlog() == 0);
+                        self.connections[HIGHER].take_if(|spare| spare.backlog().next().is_none());
                     }
                     return Ok(Some(frame.header));
                 }

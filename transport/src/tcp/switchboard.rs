@@ -84,7 +84,7 @@ impl Switchboard {
             _ => cannot(&format!("connect to rank {rank}"))(cause),
         })?;
         let greeting = Greeting { secret: self.secret, rank: self.host.rank as u32, lane: lane.0 };
-        Ok(Connection::new(socket, bytemuck::bytes_of(&greeting)))
+        Ok(Connection::new(socket, Some(bytemuck::bytes_of(&greeting))))
     }
 
     /// The connections for `lane` that have come in, with the ranks that dialled them.
@@ -98,7 +98,7 @@ impl Switchboard {
         }
         let for_lane = callers.known.extract_if(.., |(greeting, _)| greeting.lane == lane.0);
         Ok(for_lane
-            .map(|(from, socket)| (from.rank as usize, Connection::new(socket, &[])))
+            .map(|(from, socket)| (from.rank as usize, Connection::new(socket, None)))
             .collect())
     }
 

@@ -1,0 +1,82 @@
+//! Real jobs under the real launcher.
+
+use super::Deadline;
+use rustix::process::{Pid, Signal, kill_process};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+pub fn raben(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_raben"));
+    command.args(arguments.split_whitespace());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ended {
+    pub fn of(job: Child) -> Self {
+        let _deadline = Deadline::start();
+        let output = job.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    pub fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<_> = self.stdout.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+}
+
+pub fn finish(command: &mut Command) -> Ended {
+    Ended::of(command.spawn().unwrap())
+}
+
+/// Reads output until so many lines have said `ready`.
+pub fn await_ready(job: &mut Child, count: usize) {
+    let _deadline = Deadline::start();
+    let lines = BufReader::new(job.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.filter(|line| line.ends_with("ready")).take(count).count(), count);
+}
+
+pub fn signal(job: &Child, signal: Signal) {
+    kill_process(Pid::from_child(job), signal).unwrap();
+}
+
+/// Marks every process of a job through its environment, so that leftovers can be found.
+pub struct Marker(String);
+
+impl Marker {
+    pub fn on(command: &mut Command) -> Self {
+        let name = raben::transport::rendezvous::unique_name().unwrap();
+        command.env("TEST_MARKER", &name);
+        Self(name)
+    }
+
+    pub fn processes(&self) -> usize {
+        let entries = std::fs::read_dir("/proc").unwrap().flatten();
+        let environments =
+            entries.filter_map(|entry| std::fs::read(entry.path().join("environ")).ok());
+        environments
+            .filter(|environment| String::from_utf8_lossy(environment).contains(&self.0))
+            .count()
+    }
+
+    pub fn await_none(&self) {
+        let _deadline = Deadline::start();
+        while self.processes() > 0 {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}

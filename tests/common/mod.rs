@@ -1,0 +1,166 @@
+//! What the integration tests share: every way to run a reduction, and a reference for it.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+#[cfg(feature = "cli")]
+pub mod job;
+
+use raben::algorithms::{Algorithm, Collective};
+use raben::op::Operator;
+use raben::{Communicator, Element, Error, Settings, TransportChoice};
+use std::sync::mpsc;
+use std::time::Duration;
+
+pub const TRANSPORTS: [TransportChoice; 2] = [TransportChoice::Shm, TransportChoice::Tcp];
+
+/// Ends the test program if it is still alive after two minutes.
+pub struct Deadline(mpsc::Sender<()>);
+
+impl Deadline {
+    pub fn start() -> Self {
+        let (alive, dropped) = mpsc::channel();
+        let test = std::thread::current().name().map(String::from);
+        std::thread::spawn(move || {
+            if dropped.recv_timeout(Duration::from_secs(120))
+                == Err(mpsc::RecvTimeoutError::Timeout)
+            {
+                let _ = std::io::Write::write_all(
+                    &mut std::io::stderr(),
+                    format!("{test:?} hangs\n").as_bytes(),
+                );
+                std::process::exit(1);
+            }
+        });
+        Self(alive)
+    }
+}
+
+pub fn on<R: Send>(
+    transport: TransportChoice,
+    ranks: usize,
+    rank: impl Fn(Communicator) -> Result<R, Error> + Sync,
+) -> Result<Vec<R>, Error> {
+    let _deadline = Deadline::start();
+    Settings::default().transport(transport).threads(ranks, rank)
+}
+
+/// Runs `rank` on each transport in turn.
+pub fn on_both(ranks: usize, rank: impl Fn(&mut Communicator) + Sync) {
+    for transport in TRANSPORTS {
+        let outcome = on(transport, ranks, |mut world| {
+            rank(&mut world);
+            world.close()
+        });
+        assert_eq!(outcome.err(), None, "on {ranks} ranks over {transport}");
+    }
+}
+
+/// One way to ask for a reduction.
+#[derive(Clone, Copy, Debug)]
+pub struct Way {
+    pub algorithm: &'static str,
+    /// `None` for an allreduce.
+    pub root: Option<usize>,
+    pub in_place: bool,
+}
+
+impl Way {
+    /// Every algorithm and root, in place and not.
+    pub fn all(ranks: usize) -> Vec<Self> {
+        let roots = std::iter::once(None).chain((0..ranks).map(Some));
+        let for_root = |root: Option<usize>| {
+            let collective =
+                if root.is_some() { Collective::Reduce } else { Collective::Allreduce };
+            let names = Algorithm::of(collective).map(|algorithm| algorithm.name).chain(["auto"]);
+            names.flat_map(move |algorithm| {
+                [false, true].map(|in_place| Self { algorithm, root, in_place })
+            })
+        };
+        roots.flat_map(for_root).collect()
+    }
+
+    /// All but the ring, which does not follow the reduction tree.
+    pub fn in_tree_order(ranks: usize) -> Vec<Self> {
+        Self::all(ranks).into_iter().filter(|way| way.algorithm != "ring").collect()
+    }
+
+    /// Checks that the result is `expected`, bit for bit, and that nothing else is written.
+    pub fn check<T: Element>(
+        self,
+        world: &mut Communicator,
+        input: &[T],
+        operator: impl Operator<T>,
+        expected: &[T],
+    ) {
+        if let Some(result) = self.run(world, input, operator) {
+            assert!(
+                bytes(&result) == bytes(expected),
+                "{self:?} is wrong at {} elements",
+                input.len()
+            );
+        }
+    }
+
+    /// The result, on a rank that gets one.
+    pub fn run<T: Element>(
+        self,
+        world: &mut Communicator,
+        input: &[T],
+        operator: impl Operator<T>,
+    ) -> Option<Vec<T>> {
+        // Guard elements on both sides. Out of place, the output starts as a wrong answer.
+        let guard = input.last().copied().unwrap_or(T::zeroed());
+        let mut before = vec![guard; input.len() + 2];
+        let inside = 1..=input.len();
+        if self.in_place {
+            before[inside.clone()].copy_from_slice(input);
+        }
+        let mut after = before.clone();
+        let output = &mut after[inside.clone()];
+
+        world.force_algorithm(self.algorithm).unwrap();
+        let outcome = match (self.root, self.in_place) {
+            (None, true) => world.allreduce(output, operator),
+            (None, false) => world.allreduce_into(input, output, operator),
+            (Some(root), true) => world.reduce(output, operator, root),
+            (Some(root), false) => world.reduce_into(input, output, operator, root),
+        };
+        assert_eq!(outcome, Ok(()), "{self:?}");
+        world.force_algorithm("auto").unwrap();
+
+        let result = self.root.is_none_or(|root| root == world.rank()).then(|| output.to_vec());
+        if let Some(result) = &result {
+            before[inside].copy_from_slice(result);
+        }
+        assert!(bytes(&after) == bytes(&before), "{self:?} wrote where it must not");
+        result
+    }
+}
+
+pub fn bytes<T: Element>(elements: &[T]) -> &[u8] {
+    bytemuck::cast_slice(elements)
+}
+
+/// The reduction tree, straight from its definition.
+pub fn reference<T: Copy>(operands: &[T], combine: impl Fn(T, T) -> T) -> T {
+    let surplus = operands.len() - (1 << operands.len().ilog2());
+    let pairs =
+        |values: &[T]| values.chunks(2).map(|pair| combine(pair[0], pair[1])).collect::<Vec<_>>();
+    let mut level = [&pairs(&operands[..2 * surplus]), &operands[2 * surplus..]].concat();
+    while level.len() > 1 {
+        level = pairs(&level);
+    }
+    level[0]
+}
+
+/// The reference for whole vectors, one from each rank.
+pub fn reference_of<T: Copy>(inputs: &[Vec<T>], combine: impl Fn(T, T) -> T) -> Vec<T> {
+    let column = |index: usize| inputs.iter().map(|input| input[index]).collect::<Vec<_>>();
+    (0..inputs[0].len()).map(|index| reference(&column(index), &combine)).collect()
+}
+
+/// Well-mixed bits.
+pub fn scramble(seed: u64) -> u64 {
+    let mixed = (seed ^ seed >> 31).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 7
+}

@@ -1,0 +1,157 @@
+//! `raben run` and `raben bench`, as a shell sees them.
+
+mod common;
+
+use common::job::{Ended, Marker, await_ready, finish, raben, signal};
+use rustix::process::Signal;
+use std::io::{Read, Write};
+use std::process::{Command, Stdio};
+
+fn shell(flags: &str, script: &str) -> Command {
+    let mut command = raben(&format!("run {flags} sh -c"));
+    command.arg(script);
+    command
+}
+
+#[test]
+fn every_line_and_the_status_arrive_every_time() {
+    for _ in 0..200 {
+        let job = finish(&mut shell("-n 4", "echo rank $RABEN_RANK of $RABEN_SIZE; exit 3"));
+        assert_eq!(
+            job.sorted_lines(),
+            ["rank 0 of 4", "rank 1 of 4", "rank 2 of 4", "rank 3 of 4"]
+        );
+        assert_eq!(job.status, Some(3));
+    }
+}
+
+#[test]
+fn lines_stay_whole_and_can_be_tagged() {
+    let script = "printf a$RABEN_RANK; sleep 0.3; echo b; echo oops >&2; printf last";
+    let job = finish(&mut shell("-n 2 --tag-output", script));
+    assert_eq!(job.sorted_lines(), ["[0] a0b", "[0] last", "[1] a1b", "[1] last"]);
+    assert!(job.stderr.contains("[0] oops\n") && job.stderr.contains("[1] oops\n"));
+
+    let long = finish(&mut shell("-n 3", "head -c 300000 /dev/zero | tr '\\0' $RABEN_RANK; echo"));
+    assert!(long.sorted_lines() == ["0", "1", "2"].map(|digit| digit.repeat(300_000)));
+}
+
+#[test]
+fn arguments_after_the_program_are_its_own() {
+    let job = finish(raben("run -n 1 printf %s, -n 7 --help").arg("two words"));
+    assert_eq!(job.stdout, "-n,7,--help,two words,");
+}
+
+#[test]
+fn stdin_goes_to_rank_0_alone() {
+    let mut job = raben("run -n 3 --tag-output cat").stdin(Stdio::piped()).spawn().unwrap();
+    job.stdin.take().unwrap().write_all(b"one\ntwo\n").unwrap();
+    assert_eq!(Ended::of(job).stdout, "[0] one\n[0] two\n");
+}
+
+#[test]
+fn the_first_failure_is_reported_and_ends_the_job() {
+    let job = finish(&mut shell("-n 3", "[ $RABEN_RANK = 1 ] && exit 7; sleep 600"));
+    assert_eq!((job.status, &*job.stderr), (Some(7), "raben: rank 1 exited with status 7\n"));
+
+    let deaf = "trap '' TERM; [ $RABEN_RANK = 2 ] && kill -SEGV $$; sleep 600";
+    let job = finish(&mut shell("-n 3 --grace 0", deaf));
+    assert_eq!(job.status, Some(139));
+    assert!(job.stderr.starts_with("raben: rank 2 was ended by signal: 11 (SIGSEGV)"), "{job:?}");
+}
+
+#[test]
+fn signals_reach_the_ranks() {
+    for (sent, name) in [(Signal::USR1, "USR1"), (Signal::TERM, "TERM"), (Signal::INT, "INT")] {
+        let script =
+            format!("trap 'echo got it; exit 0' {name}; echo ready; while :; do sleep 0.01; done");
+        let mut job = shell("-n 2", &script).spawn().unwrap();
+        await_ready(&mut job, 2);
+        signal(&job, sent);
+        let job = Ended::of(job);
+        assert_eq!((job.status, job.sorted_lines()), (Some(0), vec!["got it"; 2]));
+    }
+}
+
+#[test]
+fn nothing_outlives_the_launcher() {
+    for ending in [Signal::INT, Signal::TERM, Signal::KILL] {
+        for rank in ["sleep 600 & echo ready; wait", "echo ready; exec setsid sleep 600"] {
+            let mut command = shell("-n 3", rank);
+            let marker = Marker::on(&mut command);
+            let mut job = command.spawn().unwrap();
+            await_ready(&mut job, 3);
+            assert!(marker.processes() >= 2, "the marker finds the job");
+            signal(&job, ending);
+            assert_ne!(Ended::of(job).status, Some(0));
+            marker.await_none();
+        }
+    }
+    let mut command = shell("-n 2", "sleep 600 &");
+    let marker = Marker::on(&mut command);
+    assert_eq!(finish(&mut command).status, Some(0));
+    marker.await_none();
+}
+
+#[test]
+fn a_job_ends_when_nobody_reads_its_output() {
+    let mut job = raben("run -n 2 yes").spawn().unwrap();
+    job.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
+    assert_eq!(Ended::of(job).status, Some(141));
+}
+
+#[test]
+fn output_that_cannot_be_written_is_a_failure() {
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let job = finish(raben("run -n 1 echo hello").stdout(full));
+    assert!(job.status == Some(1) && job.stderr.contains("No space left"), "{job:?}");
+}
+
+#[test]
+fn ranks_are_not_bound() {
+    let alone = finish(Command::new("nproc").stdout(Stdio::piped())).stdout;
+    assert_eq!(finish(&mut raben("run -n 3 nproc")).stdout, alone.repeat(3));
+}
+
+#[test]
+fn bad_command_lines_name_the_cause_and_the_choices() {
+    let cases = [
+        ("run -n 2 no-such-program", 127, "cannot start `no-such-program`"),
+        ("run -n 2 Cargo.toml", 127, "write `./Cargo.toml`"),
+        ("run -n 2 ./Cargo.toml", 126, "Permission denied"),
+        ("run -n 0 true", 2, "1..=4096"),
+        ("run -n 2", 2, "<PROGRAM>"),
+        (
+            "run -n 2 --algorithm quick true",
+            2,
+            "`quick` is not a valid algorithm: expected auto, binomial,",
+        ),
+        ("run -n 2 --transport udp true", 2, "expected auto, shm or tcp"),
+        ("bench gather", 2, "allreduce, reduce"),
+        (
+            "bench reduce --algorithm ring",
+            1,
+            "not an algorithm of reduce: expected all, auto, direct,",
+        ),
+        ("bench allreduce --sizes 4X", 2, "whole number of bytes"),
+        ("bench allreduce -n 2 --sizes 900000G", 1, "this host has"),
+    ];
+    for (arguments, status, message) in cases {
+        let job = finish(&mut raben(arguments));
+        assert!(job.status == Some(status) && job.stderr.contains(message), "{arguments}: {job:?}");
+    }
+}
+
+#[test]
+fn the_bench_has_a_row_for_each_size_and_a_column_for_each_algorithm() {
+    for arguments in ["allreduce -n 3", "reduce -n 2 --transport tcp"] {
+        let job = finish(&mut raben(&format!("bench {arguments} --algorithm all --sizes 0,100K")));
+        assert_eq!((job.status, &*job.stderr), (Some(0), ""));
+        let rows: Vec<Vec<_>> =
+            job.stdout.lines().skip(1).map(|l| l.split_whitespace().collect()).collect();
+        assert_eq!(
+            rows.iter().map(|row| (row[0], row.len())).collect::<Vec<_>>(),
+            [("bytes", 7), ("0", 7), ("102400", 7)]
+        );
+    }
+}
