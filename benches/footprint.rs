@@ -2,20 +2,20 @@
 //! behaves on too few cores. Run it with `cargo bench --bench footprint`.
 
 use raben::op::{Max, Sum};
+use raben::transport::rendezvous::launcher::RANK_VARIABLE;
 use raben::{Communicator, Error};
 use rustix::time::{ClockId, clock_gettime};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 fn main() -> Result<(), Error> {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match &arguments[..] {
-        [probe, amount] => rank(probe, amount.parse().expect("a number")),
-        _ => {
-            report();
-            Ok(())
-        }
+    if std::env::var_os(RANK_VARIABLE).is_none() {
+        report();
+        return Ok(());
     }
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [probe, amount] = &arguments[..] else { panic!("a rank takes a probe and an amount") };
+    rank(probe, amount.parse().expect("a number"))
 }
 
 fn report() {
@@ -32,11 +32,12 @@ fn report() {
             times.sort();
             println!("  {ranks} ranks start, reduce and exit: {:.1?}", times[10]);
         }
-        for ranks in [2, 3, 8, 16] {
-            let [small, large] =
-                [5, 512].map(|mebibytes| result(start(ranks, "memory", mebibytes)));
+        for (ranks, large) in [(2, 512), (3, 512), (8, 512), (32, 64), (128, 16)] {
+            let [small, peak] = [5, large].map(|mebibytes| result(start(ranks, "peak", mebibytes)));
+            let share = result(start(ranks, "share", large));
             println!(
-                "  {ranks} ranks, MiB beyond the buffers: {small:.1} at 5 MiB, {large:.1} at 512"
+                "  {ranks} ranks, MiB beyond the buffers: {small:.1} at 5 MiB, \
+                 {peak:.1} at {large}, of which {share:.1} are the rank's share"
             );
         }
         for (ranks, seconds) in [(2, 3), (5, 5)] {
@@ -75,7 +76,8 @@ fn result(job: Child) -> f64 {
 fn rank(probe: &str, amount: usize) -> Result<(), Error> {
     let mut world = Communicator::from_env()?;
     let mut figure = [match probe {
-        "memory" => memory(&mut world, amount)?,
+        "peak" => memory(&mut world, amount, "status", "VmHWM:")?,
+        "share" => memory(&mut world, amount, "smaps_rollup", "Pss:")?,
         "wait" => wait(&mut world, amount)?,
         "loop" => calls(&mut world, amount)?,
         _ => 0.0,
@@ -87,18 +89,19 @@ fn rank(probe: &str, amount: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// The whole process's peak, with every shared page that it has touched, less the vector.
-fn memory(world: &mut Communicator, mebibytes: usize) -> Result<f64, Error> {
+/// The whole process's memory, less the vector. The peak counts every shared page that the rank
+/// has touched. The share divides each page among those who have.
+fn memory(world: &mut Communicator, mebibytes: usize, file: &str, key: &str) -> Result<f64, Error> {
     let mut values = vec![1.0_f32; mebibytes << 18];
-    for root in 0..world.size() {
+    for root in 0..world.size().min(8) {
         world.allreduce(&mut values, Max)?;
         world.reduce(&mut values, Max, root)?;
     }
-    let status =
-        std::fs::read_to_string("/proc/self/status").expect("Linux describes its processes");
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let peak: f64 = peak.and_then(|peak| peak.trim().parse().ok()).expect("the status has a peak");
-    Ok(peak / 1024.0 - mebibytes as f64)
+    let text = std::fs::read_to_string(format!("/proc/self/{file}")).expect("Linux has the file");
+    let used = text.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"));
+    let used: f64 = used.and_then(|used| used.trim().parse().ok()).expect("the file has the key");
+    world.barrier()?;
+    Ok(used / 1024.0 - mebibytes as f64)
 }
 
 fn wait(world: &mut Communicator, seconds: usize) -> Result<f64, Error> {
