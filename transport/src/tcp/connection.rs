@@ -16,6 +16,9 @@ pub(super) struct Frame {
     /// The message's number on its link.
     pub number: u32,
     pub len: u32,
+    /// Some processors halve the kernel's copy when its two ends are a few bytes out of step
+    /// within their pages. A whole cache line keeps them clear of that.
+    pub padding: [u8; 40],
 }
 
 const FRAME: usize = size_of::<Frame>();

@@ -44,7 +44,8 @@ impl Link {
     }
 
     pub fn write(&mut self, header: Header, payload: &[u8]) -> Result<(), Broken> {
-        let frame = Frame { header, number: self.sent, len: payload.len() as u32 };
+        let frame =
+            Frame { header, number: self.sent, len: payload.len() as u32, padding: [0; 40] };
         self.sent = self.sent.wrapping_add(1);
         self.connections.iter_mut().flatten().next().ok_or(Broken::Closed)?.write(&frame, payload)
     }
