@@ -133,7 +133,13 @@ fn ranks_that_exit_straight_after_sending_trouble_nobody() {
 
 #[test]
 fn a_signal_to_the_launcher_leaves_nothing_behind() {
-    as_rank(|world| forever(world, |call| (call == 0).then(|| println!("ready")).unwrap_or(())));
+    as_rank(|world| {
+        forever(world, |call| {
+            if call == 0 {
+                println!("ready")
+            }
+        })
+    });
     for ending in [Signal::INT, Signal::TERM, Signal::KILL] {
         // Each delay lands somewhere else in start-up. `None` is in the middle of a collective.
         for delay in [0, 1, 2, 3, 4, 6, 8, 12].map(Some).into_iter().chain([None]) {
