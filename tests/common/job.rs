@@ -1,8 +1,11 @@
 //! Real jobs under the real launcher.
 
+#![allow(unsafe_code, reason = "a child's signals can be reset only between fork and exec")]
+
 use super::Deadline;
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -10,6 +13,16 @@ pub fn raben(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_raben"));
     command.args(arguments.split_whitespace());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // A shell's background job ignores these, and would pass that on.
+    let listen = || {
+        for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+            // SAFETY: this installs no handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure only sets signal dispositions, which is safe after a fork.
+    unsafe { command.pre_exec(listen) };
     command
 }
 
