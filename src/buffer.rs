@@ -2,53 +2,213 @@
 
 use crate::element::{Element, normalised};
 use crate::kernel;
+use std::sync::Arc;
 
-/// Elements that the engine may not touch directly, and stages a segment at a time.
-pub(crate) trait Packed {
-    /// Copies out the elements from `first` on, as many as fill `segment`.
-    fn pack(&self, first: usize, segment: &mut [u8]);
+/// Elements that a call can read: a slice, an array, a `Vec`, a `Box` or an `Arc`, or a reference
+/// to one. A type of your own can be one too.
+pub trait Buffer: Send {
+    /// What it holds.
+    type Element: Element;
 
-    /// Copies `segment` into the elements from `first` on.
-    fn unpack(&mut self, first: usize, segment: &[u8]);
+    /// The number of elements.
+    fn element_count(&self) -> usize;
+
+    /// The elements, if they lie side by side.
+    fn contiguous(&self) -> Option<&[Self::Element]>;
+
+    /// Copies out the elements from `first` on, as many as fill `bytes`. A buffer that is not
+    /// always contiguous must provide it.
+    fn pack(&self, first: usize, bytes: &mut [u8]) {
+        let elements = &self.contiguous().unwrap_or_default()[first..];
+        bytes.copy_from_slice(&bytemuck::cast_slice(elements)[..bytes.len()]);
+    }
 }
 
-pub(crate) enum Source<'a> {
+/// Elements that a call can write.
+pub trait BufferMut: Buffer {
+    /// The elements, if they lie side by side.
+    fn contiguous_mut(&mut self) -> Option<&mut [Self::Element]>;
+
+    /// Copies `bytes` into the elements from `first` on. A buffer that is not always contiguous
+    /// must provide it.
+    fn unpack(&mut self, first: usize, bytes: &[u8]) {
+        let size = size_of::<Self::Element>().max(1);
+        let elements =
+            &mut self.contiguous_mut().unwrap_or_default()[first..][..bytes.len() / size];
+        for (element, bits) in elements.iter_mut().zip(bytes.chunks_exact(size)) {
+            *element = normalised(bits);
+        }
+    }
+}
+
+/// A call's buffers: one that is used in place, or an `(input, output)` pair.
+pub trait Buffers: Send {
+    /// What they hold.
+    type Element: Element;
+
+    /// The input's length, unless it is in place, and the output's.
+    #[doc(hidden)]
+    fn lengths(&self) -> (Option<usize>, usize);
+
+    /// Leaves out the output unless `writes`.
+    #[doc(hidden)]
+    fn open(&mut self, writes: bool) -> (Source<'_>, Sink<'_>);
+}
+
+pub enum Source<'a> {
     Plain(&'a [u8]),
+    Packed(&'a dyn Pack),
     /// The output holds the input.
     InPlace,
 }
 
-pub(crate) enum Sink<'a> {
+pub enum Sink<'a> {
     Plain(&'a mut [u8]),
-    Packed(&'a mut dyn Packed),
+    Packed(&'a mut dyn Unpack),
+}
+
+/// A [`Buffer`] of any type, which the engine stages a segment at a time.
+pub trait Pack {
+    fn copy_out(&self, first: usize, bytes: &mut [u8]);
+}
+
+pub trait Unpack: Pack {
+    fn copy_in(&mut self, first: usize, bytes: &[u8]);
 }
 
 impl<'a> Source<'a> {
     #[inline]
-    pub fn of<T: Element>(elements: &'a [T]) -> Self {
-        Self::Plain(bytemuck::cast_slice(elements))
+    fn of(buffer: &'a impl Buffer) -> Self {
+        buffer
+            .contiguous()
+            .map_or(Self::Packed(buffer), |plain| Self::Plain(bytemuck::cast_slice(plain)))
     }
 }
 
 impl<'a> Sink<'a> {
-    /// Plain if any bytes make a valid `T`, and otherwise checked on the way in.
+    /// Plain if any bytes make a valid element, and otherwise checked on the way in.
     #[inline]
-    pub fn of<T: Element>(elements: &'a mut &mut [T]) -> Self {
-        if kernel::writable_bytes(elements).is_none() && !elements.is_empty() {
-            return Self::Packed(elements);
+    fn of(buffer: &'a mut impl BufferMut) -> Self {
+        if buffer.contiguous_mut().and_then(kernel::writable_bytes).is_none() {
+            return Self::Packed(buffer);
         }
-        Self::Plain(kernel::writable_bytes(elements).unwrap_or_default())
+        Self::Plain(buffer.contiguous_mut().and_then(kernel::writable_bytes).unwrap_or_default())
     }
 }
 
-impl<T: Element> Packed for &mut [T] {
-    fn pack(&self, first: usize, segment: &mut [u8]) {
-        segment.copy_from_slice(&bytemuck::cast_slice(&self[first..])[..segment.len()]);
+impl<B: Buffer> Pack for B {
+    fn copy_out(&self, first: usize, bytes: &mut [u8]) {
+        self.pack(first, bytes);
+    }
+}
+
+impl<B: BufferMut> Unpack for B {
+    fn copy_in(&mut self, first: usize, bytes: &[u8]) {
+        self.unpack(first, bytes);
+    }
+}
+
+impl<B: BufferMut> Buffers for B {
+    type Element = B::Element;
+
+    #[inline]
+    fn lengths(&self) -> (Option<usize>, usize) {
+        (None, self.element_count())
     }
 
-    fn unpack(&mut self, first: usize, segment: &[u8]) {
-        let arrived = segment.chunks_exact(size_of::<T>().max(1)).map(normalised);
-        self[first..].iter_mut().zip(arrived).for_each(|(element, value)| *element = value);
+    #[inline]
+    fn open(&mut self, writes: bool) -> (Source<'_>, Sink<'_>) {
+        if writes {
+            (Source::InPlace, Sink::of(self))
+        } else {
+            (Source::of(self), Sink::Plain(&mut []))
+        }
+    }
+}
+
+impl<I: Buffer, O: BufferMut<Element = I::Element>> Buffers for (I, O) {
+    type Element = I::Element;
+
+    #[inline]
+    fn lengths(&self) -> (Option<usize>, usize) {
+        (Some(self.0.element_count()), self.1.element_count())
+    }
+
+    #[inline]
+    fn open(&mut self, writes: bool) -> (Source<'_>, Sink<'_>) {
+        (Source::of(&self.0), if writes { Sink::of(&mut self.1) } else { Sink::Plain(&mut []) })
+    }
+}
+
+macro_rules! slices {
+    ($([$($generics:tt)*] $slice:ty $(, $writable:ident)?;)*) => {$(
+        impl<T: Element, $($generics)*> Buffer for $slice {
+            type Element = T;
+
+            #[inline]
+            fn element_count(&self) -> usize {
+                self.len()
+            }
+
+            #[inline]
+            fn contiguous(&self) -> Option<&[T]> {
+                Some(self)
+            }
+        }
+
+        slices!($($writable)? [$($generics)*] $slice);
+    )*};
+    (writable [$($generics:tt)*] $slice:ty) => {
+        impl<T: Element, $($generics)*> BufferMut for $slice {
+            #[inline]
+            fn contiguous_mut(&mut self) -> Option<&mut [T]> {
+                Some(self)
+            }
+        }
+    };
+    ([] $slice:ty) => {};
+}
+
+slices! {
+    [] [T], writable;
+    [const N: usize] [T; N], writable;
+    [] Vec<T>, writable;
+    [] Box<[T]>, writable;
+    [] Arc<[T]>;
+}
+
+macro_rules! references {
+    ($($reference:ty: $bound:ident),*) => {$(
+        impl<B: Buffer + $bound + ?Sized> Buffer for $reference {
+            type Element = B::Element;
+
+            #[inline]
+            fn element_count(&self) -> usize {
+                B::element_count(self)
+            }
+
+            #[inline]
+            fn contiguous(&self) -> Option<&[B::Element]> {
+                B::contiguous(self)
+            }
+
+            fn pack(&self, first: usize, bytes: &mut [u8]) {
+                B::pack(self, first, bytes);
+            }
+        }
+    )*};
+}
+
+references!(&B: Sync, &mut B: Send);
+
+impl<B: BufferMut + ?Sized> BufferMut for &mut B {
+    #[inline]
+    fn contiguous_mut(&mut self) -> Option<&mut [B::Element]> {
+        B::contiguous_mut(self)
+    }
+
+    fn unpack(&mut self, first: usize, bytes: &[u8]) {
+        B::unpack(self, first, bytes);
     }
 }
 
@@ -59,9 +219,8 @@ mod tests {
     #[test]
     fn a_stray_byte_never_reaches_a_bool() {
         let mut flags = [true; 4];
-        let mut view = &mut flags[..];
-        let Sink::Packed(sink) = Sink::of(&mut view) else { panic!("bool is checked") };
-        sink.unpack(1, &[0, 1, 200]);
+        let Sink::Packed(sink) = Sink::of(&mut flags) else { panic!("bool is checked") };
+        sink.copy_in(1, &[0, 1, 200]);
         assert_eq!(flags.map(u8::from), [1, 0, 1, 0]);
     }
 }

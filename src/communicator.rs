@@ -1,25 +1,28 @@
-//! The blocking API.
+//! A group of ranks, and the ways to make a call on it.
 
-use crate::buffer::{Sink, Source};
-use crate::engine::{Data, Engine};
-use crate::kernel::Typed;
-use crate::op::{BitOr, Operator};
-use crate::signature::{AlgorithmId, Kind, ReductionId, Signature};
-use crate::{Element, Error, Settings, settings};
-use raben_transport::rendezvous::launcher::Client;
+use crate::call::{Allreduce, Barrier, Call, Reduce};
+use crate::engine::{Channel, Place};
+use crate::op::{BitOr, Max, Operator};
+use crate::signature::{AlgorithmId, Kind};
+use crate::{Buffer, BufferMut, Engine, Error, Plan, Request, Scope, Settings, settings};
+use raben_transport::LaneId;
 use std::fmt;
+use std::sync::Arc;
 
 /// One rank's handle on a group of ranks.
 ///
 /// Every rank must make the same collective calls, in the same order, with the same element type,
-/// length, operator and root. Where they do not, the call returns [`Error::Disagreement`]. A rank
-/// that only sends in that call may learn of it in a later one, or from [`close`](Self::close).
+/// length, operator and root. The form may differ: one rank can start a call that another makes
+/// blocking. Where ranks differ, the call returns [`Error::Disagreement`]. A rank that only sends
+/// in that call may learn of it in a later one, or from [`close`](Self::close).
 ///
 /// A call that fails after it has begun may leave partial results in its output.
 pub struct Communicator {
-    engine: Engine,
-    algorithm: Option<AlgorithmId>,
-    launcher: Option<Client>,
+    pub(crate) channel: Arc<Channel>,
+    place: Place,
+    /// The communicators that have been made from this one.
+    children: u64,
+    closed: bool,
 }
 
 impl Communicator {
@@ -30,138 +33,189 @@ impl Communicator {
 
     /// This rank's number, from 0.
     pub fn rank(&self) -> usize {
-        self.engine.rank
+        self.place.rank
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.engine.size
+        self.place.size
     }
 
-    /// Replaces `values`, on every rank, by the element-wise reduction of all ranks' values.
+    /// Makes a call, and gives back its buffers once it is done.
     #[inline]
-    pub fn allreduce<T: Element>(
-        &mut self,
-        values: &mut [T],
-        operator: impl Operator<T>,
-    ) -> Result<(), Error> {
-        self.run(Kind::Allreduce, 0, None, Some(values), operator)
+    pub fn run<C: Call>(&mut self, mut call: C) -> Result<C::Buffers, Error> {
+        self.channel.call(&mut call, self.place).map(|()| call.into_buffers())
     }
 
-    /// Writes the element-wise reduction of all ranks' inputs to `output`, on every rank.
+    /// Starts a call that owns its buffers. It goes on while the caller does other things.
+    ///
+    /// A communicator's calls finish in the order that they were made. If more than 65,536 are
+    /// unfinished, this waits for the oldest.
+    ///
+    /// ```
+    /// use raben::{call::Allreduce, op::Sum};
+    ///
+    /// raben::threads(2, |mut world| {
+    ///     let request = world.start(Allreduce::in_place(vec![1, 2], Sum));
+    ///     assert_eq!(request.wait()?, [2, 4]);
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), raben::Error>(())
+    /// ```
+    ///
+    /// A request can be forgotten, so only a [scope](Self::scope) may lend it a buffer:
+    ///
+    /// ```compile_fail,E0597
+    /// # let mut world = raben::Communicator::from_env().unwrap();
+    /// let mut values = [1, 2];
+    /// std::mem::forget(world.start(raben::call::Allreduce::in_place(&mut values, raben::op::Sum)));
+    /// ```
     #[inline]
-    pub fn allreduce_into<T: Element>(
-        &mut self,
-        input: &[T],
-        output: &mut [T],
-        operator: impl Operator<T>,
-    ) -> Result<(), Error> {
-        self.run(Kind::Allreduce, 0, Some(input), Some(output), operator)
+    pub fn start<C: Call + 'static>(&mut self, call: C) -> Request<C> {
+        Request::start(&self.channel, self.place, call)
     }
 
-    /// Replaces the root's `values` by the element-wise reduction of all ranks' values. The other
-    /// ranks' values stay as they were.
+    /// Runs `body` with a [`Scope`], whose calls may borrow their buffers. All of them are done
+    /// when this returns or unwinds. It fails if `body` does, or a call did and nobody was told.
     #[inline]
-    pub fn reduce<T: Element>(
+    pub fn scope<'env, R>(
         &mut self,
-        values: &mut [T],
-        operator: impl Operator<T>,
-        root: usize,
-    ) -> Result<(), Error> {
-        if root == self.rank() {
-            self.run(Kind::Reduce, root, None, Some(values), operator)
-        } else {
-            self.run(Kind::Reduce, root, Some(values), None, operator)
-        }
+        body: impl FnOnce(&Scope<'_, 'env>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        Scope::enter(&self.channel, self.place, body)
     }
 
-    /// Writes the element-wise reduction of all ranks' inputs to the root's `output`. On the other
-    /// ranks `output` is ignored, and may be empty.
-    #[inline]
-    pub fn reduce_into<T: Element>(
-        &mut self,
-        input: &[T],
-        output: &mut [T],
-        operator: impl Operator<T>,
-        root: usize,
-    ) -> Result<(), Error> {
-        let output = (root == self.rank()).then_some(output);
-        self.run(Kind::Reduce, root, Some(input), output, operator)
+    /// Prepares a call that will be made many times. It does not involve the other ranks.
+    pub fn plan<C: Call + 'static>(&mut self, call: C) -> Result<Plan<C>, Error> {
+        Plan::new(&self.channel, self.place, call)
     }
 
-    /// Returns once every rank has called it.
-    pub fn barrier(&mut self) -> Result<(), Error> {
-        self.run::<u8, _>(Kind::Barrier, 0, None, None, BitOr)
+    /// Lets an event loop advance this communicator, and all others of its world.
+    pub fn engine(&self) -> Engine {
+        Engine::new(&self.channel)
+    }
+
+    /// Another communicator of the same ranks, whose calls never wait for this one's. It is
+    /// collective.
+    pub fn duplicate(&mut self) -> Result<Self, Error> {
+        let name = if self.rank() == 0 { self.channel.world.name_a_lane().0 } else { 0 };
+        let [name] = self.run(Allreduce::on_behalf_of(Kind::Duplicate, [name], Max))?;
+        self.derive(Kind::Duplicate, LaneId(name), Arc::clone(&self.channel.members))
     }
 
     /// Ends the communicator on all ranks together, and reports any disagreement that no call has.
     ///
     /// Dropping a communicator is fine too, and does not wait for the other ranks.
     pub fn close(mut self) -> Result<(), Error> {
-        self.run::<u8, _>(Kind::Close, 0, None, None, BitOr)?;
+        let round = || Allreduce::on_behalf_of(Kind::Close, [0_u8; 0], BitOr);
+        self.run(round())?;
         // All earlier messages have been sent by now. The second round shares what this finds.
-        self.engine.look_for_strays();
-        self.run::<u8, _>(Kind::Close, 0, None, None, BitOr)
+        self.channel.look_for_strays();
+        self.run(round())?;
+        self.closed = true;
+        Ok(())
     }
 
     /// Forces an algorithm on later calls of the collectives that have one of this name, or none
     /// with `auto`. All ranks must do the same.
     pub fn force_algorithm(&mut self, name: &str) -> Result<(), Error> {
-        self.algorithm = settings::algorithm(name)?;
+        self.place.algorithm = settings::algorithm(name)?;
         Ok(())
     }
 
-    pub(crate) fn new(engine: Engine, algorithm: Option<AlgorithmId>) -> Self {
-        Self { engine, algorithm, launcher: None }
+    pub(crate) fn new(channel: Channel, algorithm: Option<AlgorithmId>) -> Self {
+        let place = Place { rank: channel.rank, size: channel.members.len(), algorithm };
+        Self { channel: Arc::new(channel), place, children: 0, closed: false }
     }
 
-    pub(crate) fn reporting_to(self, launcher: Client) -> Self {
-        Self { launcher: Some(launcher), ..self }
-    }
+    /// Opens a communicator on all ranks or on none. No rank uses it before all can be told things.
+    fn derive(&mut self, kind: Kind, lane: LaneId, members: Arc<[usize]>) -> Result<Self, Error> {
+        self.children += 1;
+        self.channel.listen();
+        let Channel { hub, world, name, .. } = &*self.channel;
+        let channel =
+            Channel::open(hub, world, lane, format!("{name}.{}", self.children).into(), members);
+        let child = channel.map(|channel| Self::new(channel, self.place.algorithm));
 
-    #[inline]
-    fn run<T: Element, O: Operator<T>>(
-        &mut self,
-        kind: Kind,
-        root: usize,
-        input: Option<&[T]>,
-        output: Option<&mut [T]>,
-        operator: O,
-    ) -> Result<(), Error> {
-        let lengths = (input.map(<[T]>::len), output.as_deref().map(<[T]>::len));
-        let (len, reduction) = (lengths.0.or(lengths.1).unwrap_or(0), ReductionId::of::<T, O>());
-        let signature = Signature { kind, len, root, reduction, algorithm: self.algorithm };
-        let outcome = match lengths {
-            _ if root >= self.size() => {
-                Err(self.engine.refuse(signature, Error::InvalidRoot { root, size: self.size() }))
+        let failed = if child.is_err() { self.rank() as u64 + 1 } else { 0 };
+        let [failed] = self.run(Allreduce::on_behalf_of(kind, [failed], Max))?;
+        let cause = "it could not open the new communicator".into();
+        match (child?, failed.checked_sub(1)) {
+            (child, None) => Ok(child),
+            (_, Some(rank)) => {
+                Err(raben_transport::Error::Join { rank: rank as usize, cause }.into())
             }
-            (Some(input), Some(output)) if input != output => {
-                Err(self.engine.refuse(signature, Error::LengthMismatch { input, output }))
-            }
-            _ => {
-                let (mut output, kernel) = (output.unwrap_or_default(), &Typed::new(operator));
-                let input = input.map_or(Source::InPlace, Source::of);
-                self.engine
-                    .run(&signature, &mut Data { input, output: Sink::of(&mut output), kernel })
-            }
-        };
-        outcome.map_err(|error| self.blame(error))
-    }
-
-    #[cold]
-    fn blame(&mut self, error: Error) -> Error {
-        if let Error::RankLost { rank, .. } = error
-            && let Some(launcher) = self.launcher.take()
-        {
-            launcher.blame(rank);
         }
-        error
+    }
+}
+
+/// The blocking collectives.
+impl Communicator {
+    /// Replaces `values`, on every rank, by the element-wise reduction of all ranks' values.
+    #[inline]
+    pub fn allreduce<B: BufferMut + ?Sized>(
+        &mut self,
+        values: &mut B,
+        operator: impl Operator<B::Element>,
+    ) -> Result<(), Error> {
+        self.run(Allreduce::in_place(values, operator)).map(drop)
+    }
+
+    /// Writes the element-wise reduction of all ranks' inputs to `output`, on every rank.
+    #[inline]
+    pub fn allreduce_into<B: Buffer + Sync + ?Sized>(
+        &mut self,
+        input: &B,
+        output: &mut (impl BufferMut<Element = B::Element> + ?Sized),
+        operator: impl Operator<B::Element>,
+    ) -> Result<(), Error> {
+        self.run(Allreduce::new(input, output, operator)).map(drop)
+    }
+
+    /// Replaces the root's `values` by the element-wise reduction of all ranks' values. The other
+    /// ranks' values stay as they were.
+    #[inline]
+    pub fn reduce<B: BufferMut + ?Sized>(
+        &mut self,
+        values: &mut B,
+        operator: impl Operator<B::Element>,
+        root: usize,
+    ) -> Result<(), Error> {
+        self.run(Reduce::in_place(values, operator, root)).map(drop)
+    }
+
+    /// Writes the element-wise reduction of all ranks' inputs to the root's `output`. On the other
+    /// ranks `output` is ignored, and may be empty.
+    #[inline]
+    pub fn reduce_into<B: Buffer + Sync + ?Sized>(
+        &mut self,
+        input: &B,
+        output: &mut (impl BufferMut<Element = B::Element> + ?Sized),
+        operator: impl Operator<B::Element>,
+        root: usize,
+    ) -> Result<(), Error> {
+        self.run(Reduce::new(input, output, operator, root)).map(drop)
+    }
+
+    /// Returns once every rank has called it.
+    pub fn barrier(&mut self) -> Result<(), Error> {
+        self.run(Barrier::new())
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        if self.channel.world.is_forked() {
+            return std::mem::forget(Arc::clone(&self.channel));
+        }
+        self.channel.leave(self.closed);
     }
 }
 
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Communicator")
+            .field("name", &self.channel.name)
             .field("rank", &self.rank())
             .field("size", &self.size())
             .finish()

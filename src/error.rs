@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 /// Why a call failed.
 ///
-/// The first four kinds refuse a call before it touches a buffer, and if all ranks are refused the
+/// The first seven kinds refuse a call before it touches a buffer, and if all ranks are refused the
 /// communicator goes on working. After any other, every later call returns the same error.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
@@ -42,9 +42,20 @@ pub enum Error {
         /// What stands in the way.
         reason: String,
     },
+    /// A [`Plan`](crate::Plan) was started, or its buffers asked for, before its last run ended.
+    #[error("the plan is still running: wait for it first")]
+    Running,
+    /// An earlier `await` has already taken the request's result.
+    #[error("the request has already given up its result")]
+    Claimed,
+    /// The communicator was dropped before the call could run.
+    #[error("the communicator has been dropped")]
+    Closed,
     /// Ranks made different calls.
-    #[error("ranks disagree about collective {sequence} on `world`:{}", table(calls))]
+    #[error("ranks disagree about collective {sequence} on `{communicator}`:{}", table(calls))]
     Disagreement {
+        /// `world`, or for example `world.2` for the second that was made from it.
+        communicator: String,
         /// Which of the communicator's collectives, counting from 1.
         sequence: u64,
         /// Each rank's call, or `None` if the rank did not say in time.

@@ -21,22 +21,29 @@
 //! disagree about a call, or one of them dies, the others get an [`Error`] that names it.
 
 mod buffer;
+pub mod call;
 mod communicator;
 mod control;
 mod element;
 mod engine;
 mod error;
+mod event_loop;
 mod kernel;
 pub mod op;
+mod progress;
+mod request;
 mod settings;
 mod signature;
 mod start;
 
+pub use buffer::{Buffer, BufferMut, Buffers};
 pub use communicator::Communicator;
 pub use element::Element;
 pub use error::{Departure, Error};
+pub use event_loop::Engine;
 pub use half::{bf16, f16};
 pub use raben_algorithms as algorithms;
 pub use raben_transport as transport;
+pub use request::{Failed, Plan, Request, Scope, wait_all, wait_any};
 pub use settings::{Settings, TransportChoice};
 pub use start::threads;

@@ -19,6 +19,7 @@ use std::str::FromStr;
 pub struct Settings {
     pub(crate) transport: TransportChoice,
     pub(crate) algorithm: Option<AlgorithmId>,
+    pub(crate) without_progress_thread: bool,
 }
 
 /// What carries messages between ranks. It never changes a result.
@@ -39,13 +40,31 @@ impl Settings {
     pub const TRANSPORT_VARIABLE: &str = "RABEN_TRANSPORT";
     /// The variable that [`from_env`](Self::from_env) reads the algorithm from.
     pub const ALGORITHM_VARIABLE: &str = "RABEN_ALGORITHM";
+    /// The variable that [`from_env`](Self::from_env) reads `on` or `off` from.
+    pub const PROGRESS_THREAD_VARIABLE: &str = "RABEN_PROGRESS_THREAD";
 
-    /// The defaults, changed by `RABEN_TRANSPORT` and `RABEN_ALGORITHM` where they are set.
+    /// The defaults, changed by the variables above where they are set.
     pub fn from_env() -> Result<Self, Error> {
-        let transport = variable(Self::TRANSPORT_VARIABLE).map(|name| name.parse()).transpose()?;
-        let algorithm =
-            variable(Self::ALGORITHM_VARIABLE).map(|name| algorithm(&name)).transpose()?;
-        Ok(Self { transport: transport.unwrap_or_default(), algorithm: algorithm.flatten() })
+        let mut settings = Self::default();
+        if let Some(name) = variable(Self::TRANSPORT_VARIABLE) {
+            settings.transport = name.parse()?;
+        }
+        if let Some(name) = variable(Self::ALGORITHM_VARIABLE) {
+            settings.algorithm = algorithm(&name)?;
+        }
+        Ok(match variable(Self::PROGRESS_THREAD_VARIABLE).as_deref() {
+            None | Some("on" | "1") => settings,
+            Some("off" | "0") => settings.progress_thread(false),
+            Some(other) => return Err(invalid(Self::PROGRESS_THREAD_VARIABLE, other, "on or off")),
+        })
+    }
+
+    /// Whether a thread advances started calls while their caller is away. It is on by default,
+    /// and starts with the first such call. Without it, calls advance when any is waited for,
+    /// tested or awaited, and when an [`Engine`](crate::Engine) is polled.
+    #[must_use]
+    pub fn progress_thread(self, on: bool) -> Self {
+        Self { without_progress_thread: !on, ..self }
     }
 
     /// Chooses the transport. All ranks must choose the same.

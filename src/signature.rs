@@ -1,20 +1,20 @@
 //! What all ranks must agree on about a call.
 
 use crate::element::Element;
-use crate::op::Operator;
+use crate::op::{BitOr, Operator};
 use raben_algorithms::{Call, Collective};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
 /// Everything about a call but its data. Ranks compare the way that it is displayed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Signature {
-    pub kind: Kind,
-    pub len: usize,
-    pub root: usize,
-    pub reduction: ReductionId,
+pub struct Signature {
+    pub(crate) kind: Kind,
+    pub(crate) len: usize,
+    pub(crate) root: usize,
+    pub(crate) reduction: ReductionId,
     /// The name of the forced algorithm.
-    pub algorithm: Option<AlgorithmId>,
+    pub(crate) algorithm: Option<AlgorithmId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +22,7 @@ pub(crate) enum Kind {
     Allreduce,
     Reduce,
     Barrier,
+    Duplicate,
     Close,
     /// A call with bad arguments takes its place in the sequence, so that peers find out.
     Refused,
@@ -46,10 +47,19 @@ pub(crate) struct Reduction {
 }
 
 impl Signature {
-    pub fn call(&self) -> Call<'static> {
+    pub(crate) fn refused() -> Self {
+        let reduction = ReductionId::of::<u8, BitOr>();
+        Self { kind: Kind::Refused, len: 0, root: 0, reduction, algorithm: None }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.len.saturating_mul(self.reduction.get().element_size)
+    }
+
+    pub(crate) fn call(&self) -> Call<'static> {
         let Reduction { element_size, commutes, .. } = self.reduction.get();
         let collective = match self.kind {
-            Kind::Allreduce => Collective::Allreduce,
+            Kind::Allreduce | Kind::Duplicate => Collective::Allreduce,
             Kind::Reduce => Collective::Reduce,
             Kind::Barrier | Kind::Close | Kind::Refused => Collective::Barrier,
         };
@@ -58,7 +68,7 @@ impl Signature {
     }
 
     /// The 64-bit FNV-1a hash of the display, which is the same in every build.
-    pub fn fingerprint(&self) -> u64 {
+    pub(crate) fn fingerprint(&self) -> u64 {
         let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         self.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step)
     }
@@ -72,6 +82,7 @@ impl fmt::Display for Signature {
             Kind::Allreduce => write!(f, "allreduce({element} x {len}, {operator})")?,
             Kind::Reduce => write!(f, "reduce({element} x {len}, {operator}, root {})", self.root)?,
             Kind::Barrier => write!(f, "barrier()")?,
+            Kind::Duplicate => write!(f, "duplicate()")?,
             Kind::Close => write!(f, "close()")?,
             Kind::Refused => return write!(f, "a call with bad arguments"),
         }

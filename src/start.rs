@@ -1,13 +1,16 @@
 //! The ways to form a world.
 
-use crate::engine::Engine;
+use crate::engine::{Channel, World};
+use crate::progress::Hub;
 use crate::settings::{invalid, variable};
 use crate::{Communicator, Departure, Error, Settings, TransportChoice};
 use raben_algorithms::{Capacity, Machine, Network};
 use raben_transport::rendezvous::launcher::{self, Client};
 use raben_transport::rendezvous::{Rendezvous, Seat};
-use raben_transport::{Kind, MAX_MESSAGE, MAX_RANKS, PER_PEER, WINDOW};
+use raben_transport::wire::{self, Wire};
+use raben_transport::{Joined, Kind, MAX_MESSAGE, MAX_RANKS, PER_PEER, WINDOW};
 use std::ops::Range;
+use std::sync::Arc;
 use std::thread;
 
 /// Other launchers' variables for a process's rank and the job's size.
@@ -69,19 +72,44 @@ impl Settings {
         let read = |name, range| number(name, &variable(name).unwrap_or_default(), range);
         let size = read(launcher::SIZE_VARIABLE, 1..MAX_RANKS + 1)?;
         let mut client = Client::connect(&address, read(launcher::RANK_VARIABLE, 0..size)?, size)?;
-        Ok(self.join(&mut client)?.reporting_to(client))
+        let world = self.join(&mut client)?;
+        world.channel.world.launcher.get_or_init(|| client);
+        Ok(world)
     }
 
-    fn join(&self, rendezvous: &mut dyn Rendezvous) -> Result<Communicator, Error> {
+    /// Forms a world from running threads or processes, which meet through a
+    /// [rendezvous](crate::transport::rendezvous) of the caller's. It reads no variable, keeps no
+    /// global state, and can be done any number of times.
+    pub fn join(&self, rendezvous: &mut dyn Rendezvous) -> Result<Communicator, Error> {
         let (kind, network) = match self.transport {
             TransportChoice::Auto | TransportChoice::Shm => (Kind::Shm, Network::SHARED_MEMORY),
             TransportChoice::Tcp => (Kind::Tcp, Network::TCP),
         };
         let joined = raben_transport::join(rendezvous, kind)?;
+        self.form(joined, network, rendezvous.rank(), rendezvous.size())
+    }
+
+    /// Forms a world over a transport of the caller's. It does not wait for the other ranks.
+    pub fn over(&self, wire: impl Wire, rank: usize, size: usize) -> Result<Communicator, Error> {
+        number("number of ranks", &size.to_string(), 1..MAX_RANKS + 1)?;
+        number("rank", &rank.to_string(), 0..size)?;
+        self.form(Joined::unmeasured(wire::over(wire, size)?), Network::TCP, rank, size)
+    }
+
+    fn form(
+        &self,
+        joined: Joined,
+        network: Network,
+        rank: usize,
+        size: usize,
+    ) -> Result<Communicator, Error> {
         let capacity = Capacity { message: MAX_MESSAGE, per_peer: PER_PEER, window: WINDOW };
         let machine = Machine { network, capacity, cache: joined.cache, crowding: joined.crowding };
-        let engine = Engine::new(joined.transport, rendezvous.rank(), rendezvous.size(), machine)?;
-        Ok(Communicator::new(engine, self.algorithm))
+        let world = Arc::new(World::new(joined.transport, rank, size, machine)?);
+        let hub = Hub::new(Arc::clone(&world) as _, !self.without_progress_thread);
+        let channel =
+            Channel::open(&hub, &world, World::FIRST_LANE, "world".into(), (0..size).collect())?;
+        Ok(Communicator::new(channel, self.algorithm))
     }
 }
 

@@ -5,9 +5,11 @@
 mod common;
 
 use raben::TransportChoice;
+use raben::call::Allreduce;
 use raben::op::Sum;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
@@ -35,18 +37,42 @@ fn repeated_calls_allocate_nothing() {
     let counts = common::on(TransportChoice::Shm, 3, |mut world| {
         let mut values = vec![0.0_f32; 200_000];
         let mut round = |round: usize| {
-            let before = ALLOCATIONS.get();
+            let (before, start) = (ALLOCATIONS.get(), Instant::now());
             for len in [1, 100, 5000, 200_000] {
                 world.allreduce(&mut values[..len], Sum)?;
                 world.reduce(&mut values[..len], Sum, round % 3)?;
             }
-            world.barrier().map(|()| ALLOCATIONS.get() - before)
+            world.barrier().map(|()| (ALLOCATIONS.get() - before, start.elapsed()))
         };
         (0..100).map(&mut round).collect::<Result<Vec<_>, _>>()
     });
-    for counts in counts.unwrap() {
-        assert!(counts[0] > 0, "the first round builds plans");
-        // A rank that has to sleep may allocate, and a busy machine makes some do so.
-        assert!(counts.contains(&0), "{counts:?}");
-    }
+    counts.unwrap().iter().for_each(|counts| only_the_first_allocate(counts, 3));
+}
+
+/// Without the progress thread, so that all of the work is counted.
+#[test]
+fn a_plan_allocates_nothing_from_its_second_start_on() {
+    let _deadline = common::Deadline::start();
+    let counts = raben::Settings::default().progress_thread(false).threads(3, |mut world| {
+        let mut plan = world.plan(Allreduce::in_place(vec![0.0_f32; 200_000], Sum))?;
+        let mut round = |round: usize| {
+            // Enough other calls to empty the cache of plans.
+            if round == 50 {
+                (0..5000).try_for_each(|len| world.allreduce(&mut vec![0_u8; len], Sum))?;
+            }
+            let (before, start) = (ALLOCATIONS.get(), Instant::now());
+            plan.start()
+                .and_then(|()| plan.wait())
+                .map(|()| (ALLOCATIONS.get() - before, start.elapsed()))
+        };
+        (0..100).map(&mut round).collect::<Result<Vec<_>, _>>()
+    });
+    counts.unwrap().iter().for_each(|counts| only_the_first_allocate(counts, 1));
+}
+
+fn only_the_first_allocate(counts: &[(usize, Duration)], first: usize) {
+    assert!(counts[0].0 > 0, "the first round sets things up");
+    // A rank that waits a tenth of a second compares notes, which allocates.
+    let quick = counts[first..].iter().filter(|(_, took)| *took < Duration::from_millis(50));
+    assert_eq!(quick.map(|(count, _)| count).max(), Some(&0), "{counts:?}");
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 /// Long enough for a vector body and a tail, whatever the type.
 const LEN: usize = 67;
 
-fn expect<T: Element>(operands: &[T], operator: impl Operator<T> + Copy, expected: T) {
+fn expect<T: Element>(operands: &[T], operator: impl Operator<T> + Copy + 'static, expected: T) {
     on_both(operands.len(), |world| {
         for way in Way::all(operands.len()) {
             way.check(world, &[operands[world.rank()]; LEN], operator, &[expected; LEN]);

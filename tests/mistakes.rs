@@ -82,7 +82,7 @@ fn every_kind_of_disagreement_shows_both_calls() {
     let pairs: [[Call; 2]; 9] = [
         [sum, (|w| w.allreduce(&mut [1.0_f32; 2], Sum), "allreduce(f32 x 2, Sum)")],
         [sum, (|w| w.allreduce(&mut vec![1.0_f32; 1 << 20], Sum), "allreduce(f32 x 1048576, Sum)")],
-        [sum, (|w| w.allreduce::<f32>(&mut [], Sum), "allreduce(f32 x 0, Sum)")],
+        [sum, (|w| w.allreduce(&mut [0.0_f32; 0], Sum), "allreduce(f32 x 0, Sum)")],
         [sum, (|w| w.allreduce(&mut [1_i32], Sum), "allreduce(i32 x 1, Sum)")],
         [sum, (|w| w.allreduce(&mut [1.0_f32], Max), "allreduce(f32 x 1, Max)")],
         [sum, (|w| w.barrier(), "barrier()")],

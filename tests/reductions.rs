@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{TRANSPORTS, Way, on, on_both, reference_of, scramble};
+use common::{Form, TRANSPORTS, Way, on, on_both, reference_of, scramble};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use raben::op::{self, Max, Mean, Operator, Sum, Xor};
@@ -25,7 +25,8 @@ fn check_sum(world: &mut Communicator, way: Way, len: usize) {
 #[test]
 fn vectors_shorter_than_the_rank_count() {
     on_both(4, |world| {
-        let way = Way { algorithm: "rabenseifner", root: None, in_place: true };
+        let way =
+            Way { algorithm: "rabenseifner", root: None, in_place: true, form: Form::Blocking };
         way.check(world, &[world.rank() as f64, 1.0], Sum, &[6.0, 4.0]);
     });
     for ranks in 1..=9 {
@@ -153,7 +154,7 @@ fn many_different_calls_and_a_sender_far_ahead() {
         for call in 0..20_000 {
             check_sum(
                 world,
-                Way { algorithm: "auto", root: Some(0), in_place: false },
+                Way { algorithm: "auto", root: Some(0), in_place: false, form: Form::Blocking },
                 call % 7000,
             );
         }
@@ -182,7 +183,7 @@ struct Case {
 impl Case {
     fn check<T: Element>(
         self,
-        operator: impl Operator<T> + Copy,
+        operator: impl Operator<T> + Copy + 'static,
         from_bits: fn(u64) -> T,
         combine: impl Fn(T, T) -> T,
         finish: impl Fn(T) -> T,

@@ -1,63 +1,100 @@
 //! Control: what ranks tell each other when a call does not go to plan.
 //!
-//! [`State`] decides, and has neither I/O nor a clock. [`Controller`] connects it to a lane.
+//! [`State`] decides, and has neither I/O nor a clock. [`Controller`] connects it to the [`Post`].
 
 mod history;
+mod post;
 mod state;
 
+pub(crate) use post::Post;
 pub(crate) use state::Stall;
 
-use crate::signature::Signature;
+use crate::engine::World;
 use crate::{Departure, Error};
-use raben_transport::Lane;
+use post::Letter;
+use raben_transport::{Company, LaneId};
 use state::{Message, State};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 pub(crate) struct Controller {
     pub state: State,
-    lane: Box<dyn Lane>,
+    pub world: Arc<World>,
+    /// The communicator goes by the name of its lane.
+    lane: LaneId,
+    members: Arc<[usize]>,
+    /// Whether something that peers must hear has yet to leave.
+    unsent: bool,
 }
 
 impl Controller {
-    pub fn new(lane: Box<dyn Lane>, rank: usize, size: usize, delivery_lag: Duration) -> Self {
-        Self { state: State::new(rank, size, delivery_lag), lane }
+    pub fn new(
+        world: &Arc<World>,
+        lane: LaneId,
+        name: &Arc<str>,
+        members: &Arc<[usize]>,
+        rank: usize,
+    ) -> Self {
+        world.post.open_box(lane);
+        let state =
+            State::new(Arc::clone(name), rank, members.len(), world.transport.delivery_lag());
+        Self { state, world: Arc::clone(world), lane, members: Arc::clone(members), unsent: false }
     }
 
-    /// Takes in what peers have said. Whether they are still there is for the data lane to find.
-    pub fn read(&mut self) {
-        for rank in self.lane.senders().unwrap_or_default() {
-            while let Ok(Some(_)) = self.lane.receive(rank, 0) {
-                match postcard::from_bytes(self.lane.payload(rank)) {
-                    Ok(message) => self.state.receive(rank, message),
-                    Err(_) => self.state.suffer(raben_transport::Error::Malformed { rank }.into()),
-                }
-                self.lane.release(rank);
+    /// Takes in what peers have said. Returns whether other communicators have something to read.
+    pub fn read(&mut self) -> bool {
+        let (letters, for_others) = self.world.post.collect(self.lane);
+        for Letter { from, signed, message } in letters {
+            let rank = signed as usize;
+            match message {
+                _ if self.members.get(rank) != Some(&from) => {}
+                Some(message) => self.state.receive(rank, message),
+                None => self.state.suffer(raben_transport::Error::Malformed { rank }.into()),
             }
         }
+        for_others
+    }
+
+    /// Like `read`, after a look at who is gone.
+    pub fn listen(&mut self, stall: &mut Stall) -> bool {
+        stall.gone.clear();
+        stall.gone.extend((0..self.members.len()).filter(|&rank| self.is_gone(rank)));
+        self.read()
     }
 
     /// Sends what there is room for, and returns whether the lane has finished with it.
     pub fn write(&mut self) -> bool {
-        // Notes must not use up the room that bad news may need, at a peer that never looks.
-        let laggards = self.lane.laggards();
-        self.state.outbox.retain(|(rank, message)| {
-            let held_back = matches!(message, Message::Note(_)) && laggards.contains(rank);
-            held_back
-                || postcard::to_stdvec(message)
-                    .is_ok_and(|bytes| self.lane.send(&[*rank], [0, 0], &bytes) == Ok(false))
-        });
-        self.lane.flush() == Ok(true)
+        let mut outbox = std::mem::take(&mut self.state.outbox);
+        outbox.retain(|&(to, _)| !self.is_gone(to));
+        let flushed = self.world.post.send(self.lane, self.state.rank, &self.members, &mut outbox);
+        self.unsent = !flushed || outbox.iter().any(|(_, sent)| !matches!(sent, Message::Note(_)));
+        self.state.outbox = outbox;
+        flushed
+    }
+
+    #[inline]
+    pub fn has_more_to_say(&self) -> bool {
+        self.unsent && !self.world.is_closed()
+    }
+
+    pub fn company(&self, awaited: impl Iterator<Item = usize>) -> Company {
+        self.world.transport.company(&mut awaited.map(|rank| self.members[rank]))
     }
 
     /// Fails the call, or says when to judge it again if nothing happens before.
     pub fn judge(&mut self, stall: &mut Stall, now: Instant) -> Result<Option<Instant>, Error> {
         let verdict = self.state.judge(stall, now);
         self.write();
+        if let (Err(Error::RankLost { rank, .. }), Some(launcher)) =
+            (&verdict, self.world.launcher.get())
+        {
+            self.members.get(*rank).into_iter().for_each(|&culprit| launcher.blame(culprit));
+        }
         verdict
     }
 
-    pub fn refuse(&mut self, signature: Signature) -> Result<(), Error> {
-        self.state.refuse(&signature)?;
+    pub fn refuse(&mut self) -> Result<(), Error> {
+        self.state.refuse()?;
         self.read();
         self.write();
         Ok(())
@@ -69,10 +106,13 @@ impl Controller {
         error
     }
 
-    pub fn leave(&mut self, partners: impl Iterator<Item = usize>) {
-        if std::thread::panicking() {
-            self.state.give_up_after_this_call(Departure::Panicked);
-        }
-        self.state.leave(partners);
+    pub fn leave(&mut self, told: impl Iterator<Item = usize>) {
+        self.state.leave(told);
+        self.read();
+        self.world.post.close_box(self.lane);
+    }
+
+    fn is_gone(&self, rank: usize) -> bool {
+        self.world.transport.is_gone(self.members[rank])
     }
 }

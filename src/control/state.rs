@@ -11,6 +11,7 @@ use crate::signature::Signature;
 use crate::{Departure, Error};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long a rank waits for a peer before it compares notes.
@@ -49,7 +50,8 @@ pub(crate) struct Stall {
 }
 
 pub(crate) struct State {
-    rank: usize,
+    communicator: Arc<str>,
+    pub(super) rank: usize,
     size: usize,
     delivery_lag: Duration,
     history: History,
@@ -73,20 +75,25 @@ struct Dispute {
 }
 
 impl Stall {
-    pub fn new(since: Instant) -> Self {
-        Self {
-            awaited: Vec::new(),
-            gone: Vec::new(),
-            since,
-            noted: BTreeSet::new(),
-            missed_since: None,
-        }
+    pub fn new(since: Instant, ranks: usize) -> Self {
+        let [awaited, gone] = [(); 2].map(|()| Vec::with_capacity(ranks));
+        Self { awaited, gone, since, noted: BTreeSet::new(), missed_since: None }
+    }
+
+    pub fn restart(&mut self, now: Instant) {
+        (self.since, self.noted, self.missed_since) = (now, BTreeSet::new(), None);
     }
 }
 
 impl State {
-    pub(super) fn new(rank: usize, size: usize, delivery_lag: Duration) -> Self {
+    pub(super) fn new(
+        communicator: Arc<str>,
+        rank: usize,
+        size: usize,
+        delivery_lag: Duration,
+    ) -> Self {
         Self {
+            communicator,
             rank,
             size,
             delivery_lag,
@@ -99,10 +106,6 @@ impl State {
             failure: None,
             outbox: Vec::new(),
         }
-    }
-
-    pub fn size(&self) -> usize {
-        self.size
     }
 
     pub fn sequence(&self) -> u64 {
@@ -129,8 +132,8 @@ impl State {
         self.trouble.get_or_insert(error);
     }
 
-    pub(super) fn refuse(&mut self, signature: &Signature) -> Result<(), Error> {
-        let sequence = self.begin(signature)?;
+    pub(super) fn refuse(&mut self) -> Result<(), Error> {
+        let sequence = self.begin(&Signature::refused())?;
         self.post(0..self.size, &Message::Note(self.claim(sequence)));
         Ok(())
     }
@@ -210,9 +213,10 @@ impl State {
         self.announce(self.sequence(), Error::RankLost { rank: self.rank, how })
     }
 
-    pub(super) fn give_up_after_this_call(&mut self, how: Departure) {
+    /// Like `give_up`, for all but the first so many calls.
+    pub fn give_up_after(&mut self, calls: u64, how: Departure) {
         if self.failure.is_none() {
-            self.announce(self.sequence() + 1, Error::RankLost { rank: self.rank, how });
+            self.announce(calls + 1, Error::RankLost { rank: self.rank, how });
         }
     }
 
@@ -247,7 +251,9 @@ impl State {
             return Ok(deadline);
         }
         let calls = (0..self.size).map(|rank| dispute.calls.remove(&rank).flatten()).collect();
-        Err(self.failure.insert((sequence, Error::Disagreement { sequence, calls })).1.clone())
+        let error =
+            Error::Disagreement { communicator: self.communicator.to_string(), sequence, calls };
+        Err(self.failure.insert((sequence, error)).1.clone())
     }
 
     fn compare_notes(&mut self) {

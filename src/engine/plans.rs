@@ -4,12 +4,13 @@ use crate::Error;
 use crate::signature::Signature;
 use foldhash::HashMap;
 use raben_algorithms::{Plan, Planner};
+use std::sync::Arc;
 
 /// The cache is emptied when its plans name this many operands and receivers: a megabyte or two.
 const BUDGET: usize = 16 << 10;
 
 /// A plan, and all else about a call that can be worked out ahead.
-pub(super) struct Prepared {
+pub(crate) struct Prepared {
     pub signature: Signature,
     pub plan: Plan,
     pub fingerprint: u64,
@@ -21,9 +22,8 @@ pub(super) struct Prepared {
 pub(super) struct Plans {
     planner: Planner,
     rank: usize,
-    prepared: Vec<Prepared>,
-    indices: HashMap<Signature, usize>,
-    latest: usize,
+    cache: HashMap<Signature, Arc<Prepared>>,
+    selected: Option<Arc<Prepared>>,
     weight: usize,
     /// Whether each rank is one that a plan has had this rank talk to.
     pub partners: Vec<bool>,
@@ -31,28 +31,40 @@ pub(super) struct Plans {
 
 impl Plans {
     pub fn new(planner: Planner, rank: usize, size: usize) -> Self {
-        let (indices, partners) = (HashMap::default(), vec![false; size]);
-        Self { planner, rank, prepared: Vec::new(), indices, latest: 0, weight: 0, partners }
+        let (cache, partners) = (HashMap::default(), vec![false; size]);
+        Self { planner, rank, cache, selected: None, weight: 0, partners }
+    }
+
+    /// Finds the plan of the call that is beginning, which may have brought one.
+    #[inline]
+    pub fn select(
+        &mut self,
+        signature: &Signature,
+        brought: Option<&Arc<Prepared>>,
+    ) -> Result<&Prepared, Error> {
+        let fits = |prepared: &&Arc<Prepared>| prepared.signature == *signature;
+        let selected = match self.selected.take().filter(|selected| fits(&selected)) {
+            Some(selected) => selected,
+            None => brought.filter(fits).cloned().map_or_else(|| self.find(signature), Ok)?,
+        };
+        Ok(self.selected.insert(selected))
     }
 
     #[inline]
-    pub fn get(&mut self, signature: &Signature) -> Result<&Prepared, Error> {
-        if self.prepared.get(self.latest).is_none_or(|latest| latest.signature != *signature) {
-            self.latest = match self.indices.get(signature) {
-                Some(&index) => index,
-                None => self.prepare(*signature)?,
-            };
-        }
-        Ok(&self.prepared[self.latest])
+    pub fn selected(&self) -> Option<&Prepared> {
+        self.selected.as_deref()
+    }
+
+    pub fn find(&mut self, signature: &Signature) -> Result<Arc<Prepared>, Error> {
+        self.cache.get(signature).cloned().map_or_else(|| self.prepare(*signature), Ok)
     }
 
     #[cold]
-    fn prepare(&mut self, signature: Signature) -> Result<usize, Error> {
+    fn prepare(&mut self, signature: Signature) -> Result<Arc<Prepared>, Error> {
         let plan = self.planner.plan(&signature.call(), self.rank);
         let plan = plan.map_err(|refusal| Error::Unsupported { reason: refusal.to_string() })?;
         if self.weight > BUDGET {
-            self.prepared.clear();
-            self.indices.clear();
+            self.cache.clear();
             self.weight = 0;
         }
         self.weight += 1;
@@ -63,14 +75,14 @@ impl Plans {
             self.weight += step.operands.len() + step.send.len();
         }
         let reduction = signature.reduction.get();
-        self.prepared.push(Prepared {
+        let prepared = Arc::new(Prepared {
             signature,
             plan,
             fingerprint: signature.fingerprint(),
             element_size: reduction.element_size,
             finish: reduction.finishes.then_some(self.partners.len()),
         });
-        self.indices.insert(signature, self.prepared.len() - 1);
-        Ok(self.prepared.len() - 1)
+        self.cache.insert(signature, Arc::clone(&prepared));
+        Ok(prepared)
     }
 }

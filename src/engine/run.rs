@@ -9,11 +9,11 @@ use raben_transport::{Header, Lane};
 use std::ops::Range;
 
 /// A call's buffers and operator.
-pub(crate) struct Data<'a> {
-    pub input: Source<'a>,
+pub struct Data<'a> {
+    pub(crate) input: Source<'a>,
     /// Empty on a rank that gets no result.
-    pub output: Sink<'a>,
-    pub kernel: &'a dyn Kernel,
+    pub(crate) output: Sink<'a>,
+    pub(crate) kernel: &'a dyn Kernel,
 }
 
 /// Working memory that one call after another uses. It grows with segments, not with vectors.
@@ -45,6 +45,8 @@ pub(super) struct Run {
     pub spins: u32,
     /// Grows with every sign of progress.
     pub moves: u64,
+    /// Whether it has met something that it cannot get past, and awaits control's verdict.
+    pub halted: bool,
 }
 
 impl Workspace {
@@ -59,7 +61,7 @@ impl Run {
         Self { header: [sequence, call.fingerprint], ..Self::default() }
     }
 
-    /// Returns whether every step is done.
+    /// Makes up to so many passes. Returns whether every step is done.
     #[inline]
     pub fn advance(
         &mut self,
@@ -67,12 +69,13 @@ impl Run {
         data: &mut Data,
         lane: &mut dyn Lane,
         workspace: &mut Workspace,
+        passes: usize,
     ) -> Result<bool, Halt> {
         let Workspace { level, segments, partial_results } = workspace;
         let (plan, size) = (&call.plan, call.element_size);
         let mut combiner = Combiner { kernel: data.kernel, level: *level, size, partial_results };
 
-        while self.pass < plan.passes() {
+        for _ in 0..passes.min(plan.passes() - self.pass) {
             if !std::mem::replace(&mut self.pass_begun, true)
                 && let Some(entering) = plan.segment(self.pass, 0)
             {
@@ -94,8 +97,9 @@ impl Run {
                 stage_out(call, data, segments, leaving);
             }
             (self.pass, self.pass_begun, self.stage) = (self.pass + 1, false, 0);
+            self.moves += 1;
         }
-        Ok(true)
+        Ok(self.pass == plan.passes())
     }
 
     /// The step that the call is held up at, and those of its operands that may be missing.
@@ -177,7 +181,7 @@ fn segment<'a>(
     let (scratch, staging) = working_memory(call, memory, index, staged);
     let input = match data.input {
         Source::Plain(input) => Some(&input[bytes.clone()]),
-        Source::InPlace => None,
+        Source::InPlace | Source::Packed(_) => None,
     };
     let output = match &mut data.output {
         Sink::Plain(output) => output.get_mut(bytes).unwrap_or_default(),
@@ -190,7 +194,7 @@ fn segment<'a>(
 fn stage_in(call: &Prepared, data: &mut Data, memory: &mut Vec<u8>, index: usize) {
     if let (Source::InPlace, Sink::Packed(packed)) = (&data.input, &data.output) {
         let (_, staging) = working_memory(call, memory, index, true);
-        packed.pack(index * call.plan.segment_len, &mut staging[..bytes_of(call, index).len()]);
+        packed.copy_out(index * call.plan.segment_len, &mut staging[..bytes_of(call, index).len()]);
     }
 }
 
@@ -202,7 +206,7 @@ fn stage_out(call: &Prepared, data: &mut Data, memory: &mut Vec<u8>, index: usiz
     }
     if let Sink::Packed(packed) = &mut data.output {
         let (_, staging) = working_memory(call, memory, index, true);
-        packed.unpack(index * call.plan.segment_len, &staging[..bytes_of(call, index).len()]);
+        packed.copy_in(index * call.plan.segment_len, &staging[..bytes_of(call, index).len()]);
     }
 }
 

@@ -1,11 +1,17 @@
 //! What the integration tests share: every way to run a reduction, and a reference for it.
 
-#![allow(dead_code, reason = "each test program uses a part")]
+#![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
 #[cfg(feature = "cli")]
 pub mod job;
+pub mod sim;
+
+mod form;
+
+pub use form::{Form, Guarded, block_on};
 
 use raben::algorithms::{Algorithm, Collective};
+use raben::call::{Allreduce, Reduce};
 use raben::op::Operator;
 use raben::{Communicator, Element, Error, Settings, TransportChoice};
 use std::sync::mpsc;
@@ -62,10 +68,11 @@ pub struct Way {
     /// `None` for an allreduce.
     pub root: Option<usize>,
     pub in_place: bool,
+    pub form: Form,
 }
 
 impl Way {
-    /// Every algorithm and root, in place and not.
+    /// Every algorithm and root, in place and not. The call forms take turns.
     pub fn all(ranks: usize) -> Vec<Self> {
         let roots = std::iter::once(None).chain((0..ranks).map(Some));
         let for_root = |root: Option<usize>| {
@@ -73,10 +80,12 @@ impl Way {
                 if root.is_some() { Collective::Reduce } else { Collective::Allreduce };
             let names = Algorithm::of(collective).map(|algorithm| algorithm.name).chain(["auto"]);
             names.flat_map(move |algorithm| {
-                [false, true].map(|in_place| Self { algorithm, root, in_place })
+                [false, true].map(|in_place| (algorithm, root, in_place))
             })
         };
-        roots.flat_map(for_root).collect()
+        let forms = Form::ALL.into_iter().cycle().skip(ranks);
+        let way = |((algorithm, root, in_place), form)| Self { algorithm, root, in_place, form };
+        roots.flat_map(for_root).zip(forms).map(way).collect()
     }
 
     /// All but the ring, which does not follow the reduction tree.
@@ -89,7 +98,7 @@ impl Way {
         self,
         world: &mut Communicator,
         input: &[T],
-        operator: impl Operator<T>,
+        operator: impl Operator<T> + 'static,
         expected: &[T],
     ) {
         if let Some(result) = self.run(world, input, operator) {
@@ -106,34 +115,27 @@ impl Way {
         self,
         world: &mut Communicator,
         input: &[T],
-        operator: impl Operator<T>,
+        operator: impl Operator<T> + 'static,
     ) -> Option<Vec<T>> {
-        // Guard elements on both sides. Out of place, the output starts as a wrong answer.
-        let guard = input.last().copied().unwrap_or(T::zeroed());
-        let mut before = vec![guard; input.len() + 2];
-        let inside = 1..=input.len();
-        if self.in_place {
-            before[inside.clone()].copy_from_slice(input);
-        }
-        let mut after = before.clone();
-        let output = &mut after[inside.clone()];
+        // Out of place, the output starts as a wrong answer.
+        let before = if self.in_place { input.to_vec() } else { vec![T::zeroed(); input.len()] };
+        let (own, output, form) = (input.to_vec(), Guarded::new(&before), self.form);
 
         world.force_algorithm(self.algorithm).unwrap();
-        let outcome = match (self.root, self.in_place) {
-            (None, true) => world.allreduce(output, operator),
-            (None, false) => world.allreduce_into(input, output, operator),
-            (Some(root), true) => world.reduce(output, operator, root),
-            (Some(root), false) => world.reduce_into(input, output, operator, root),
+        let output = match (self.root, self.in_place) {
+            (None, true) => form.run(world, Allreduce::in_place(output, operator)),
+            (None, false) => form.run(world, Allreduce::new(own, output, operator)).map(|b| b.1),
+            (Some(root), true) => form.run(world, Reduce::in_place(output, operator, root)),
+            (Some(root), false) => {
+                form.run(world, Reduce::new(own, output, operator, root)).map(|b| b.1)
+            }
         };
-        assert_eq!(outcome, Ok(()), "{self:?}");
+        let output = output.unwrap_or_else(|error| panic!("{self:?}: {error}")).into_inner();
         world.force_algorithm("auto").unwrap();
 
-        let result = self.root.is_none_or(|root| root == world.rank()).then(|| output.to_vec());
-        if let Some(result) = &result {
-            before[inside].copy_from_slice(result);
-        }
-        assert!(bytes(&after) == bytes(&before), "{self:?} wrote where it must not");
-        result
+        let gets_result = self.root.is_none_or(|root| root == world.rank());
+        assert!(gets_result || bytes(&output) == bytes(&before), "{self:?} wrote off the root");
+        gets_result.then_some(output)
     }
 }
 

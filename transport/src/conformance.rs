@@ -1,7 +1,7 @@
 //! One suite of tests for every implementation of [`Transport`].
 
 use crate::{Error, Fill, Header, Lane, LaneId, MAX_MESSAGE, PER_PEER, Transport, WINDOW, sleep};
-use std::sync::Barrier;
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 /// A wait that takes this long has missed its wake-up.
@@ -13,22 +13,26 @@ const LENGTHS: [usize; 11] = [0, 1, 31, 32, 33, 480, 481, 4096, 4097, 100_000, M
 /// # Panics
 /// If they break the contract of [`Transport`] or [`Lane`].
 pub fn run(connect: impl Fn(usize) -> Vec<Box<dyn Transport>>) {
-    let cases: [(usize, fn(Rank)); 8] = [
+    let cases: [(usize, fn(Rank)); 10] = [
         (2, messages_arrive_whole_and_in_order),
         (4, one_message_reaches_many),
         (2, a_reply_is_made_from_what_arrived),
         (5, the_promised_room_is_there),
         (2, a_full_lane_holds_up_no_other),
         (3, senders_are_listed),
+        (4, members_go_by_their_places),
+        (1, a_rank_can_wake_itself),
         (2, a_sleeper_is_woken),
         (2, last_words_outlive_their_sender),
     ];
     for (size, case) in cases {
-        let (together, transports) = (&Barrier::new(size), connect(size));
+        let (together, transports) =
+            (&Barrier { size, arrivals: Mutex::new(0), changed: Condvar::new() }, connect(size));
         assert_eq!(transports.len(), size, "every rank has a transport");
         std::thread::scope(|scope| {
             for (rank, transport) in transports.into_iter().enumerate() {
-                let lane = transport.open(LaneId(0)).expect("a lane opens");
+                let lane =
+                    transport.open(LaneId(0), &Vec::from_iter(0..size)).expect("a lane opens");
                 scope.spawn(move || case(Rank { rank, size, transport, lane, together }));
             }
         });
@@ -77,10 +81,8 @@ fn a_reply_is_made_from_what_arrived(mut me: Rank) {
 fn the_promised_room_is_there(mut me: Rank) {
     for len in LENGTHS.into_iter().chain(LENGTHS) {
         let messages = (WINDOW / len.next_power_of_two()).min(PER_PEER * (me.size - 1));
-        for peer in me.others().into_iter().cycle().take(messages) {
-            let accepted = me.lane.send(&[peer], header(me.rank, len), &pattern(me.rank, len));
-            assert_eq!(accepted, Ok(true), "no room for {messages} messages of {len} bytes");
-        }
+        // News of room may be on its way, but no rank takes anything until all have sent.
+        me.others().into_iter().cycle().take(messages).for_each(|peer| me.send(&[peer], len));
         me.together.wait();
         me.others().into_iter().cycle().take(messages).for_each(|peer| me.take(peer, len));
         me.until(|lane| Ok(lane.flush()?.then_some(())));
@@ -90,13 +92,15 @@ fn the_promised_room_is_there(mut me: Rank) {
 
 fn a_full_lane_holds_up_no_other(mut me: Rank) {
     let (peer, payload) = (1 - me.rank, pattern(0, MAX_MESSAGE));
-    let mut clogged = me.transport.open(LaneId(7)).expect("a second lane opens");
+    let mut clogged = me.transport.open(LaneId(7), &[0, 1]).expect("a second lane opens");
     let mut sent = 0;
     while clogged.send(&[peer], [0, 0], &payload).expect("the peer is there") {
         sent += MAX_MESSAGE;
         assert!(sent < 64 * WINDOW, "a lane must not buffer without bound");
     }
-    assert_eq!(clogged.laggards(), [peer]);
+    let mut laggards = Vec::new();
+    clogged.laggards(&mut laggards);
+    assert_eq!(laggards, [peer]);
     me.send(&[peer], MAX_MESSAGE);
     me.take(peer, MAX_MESSAGE);
     me.finish();
@@ -105,7 +109,8 @@ fn a_full_lane_holds_up_no_other(mut me: Rank) {
 fn senders_are_listed(mut me: Rank) {
     match me.rank {
         0 => {
-            me.until(|lane| Ok(lane.senders()?.contains(&2).then_some(())));
+            let mut found = Vec::new();
+            me.until(|lane| lane.senders(&mut found).map(|()| found.contains(&2).then_some(())));
             assert_eq!(me.lane.receive(1, 0), Ok(None));
             me.take(2, 10);
         }
@@ -113,6 +118,23 @@ fn senders_are_listed(mut me: Rank) {
         _ => me.send(&[0], 10),
     }
     me.finish();
+}
+
+fn members_go_by_their_places(mut me: Rank) {
+    let members = [3, 0, 2];
+    if let Some(place) = members.iter().position(|&member| member == me.rank) {
+        me.lane = me.transport.open(LaneId(5), &members).expect("a second lane opens");
+        (me.rank, me.size) = (place, members.len());
+        return one_message_reaches_many(me);
+    }
+    me.finish();
+}
+
+fn a_rank_can_wake_itself(me: Rank) {
+    let start = Instant::now();
+    me.transport.wake();
+    sleep(me.transport.descriptor(), Some(DEADLINE)).expect("the descriptor can be slept on");
+    assert!(start.elapsed() < DEADLINE, "a rank waited in vain");
 }
 
 /// First by a message, and then by room for its own.
@@ -150,6 +172,25 @@ struct Rank<'a> {
     transport: Box<dyn Transport>,
     lane: Box<dyn Lane>,
     together: &'a Barrier,
+}
+
+/// Has a deadline, so that one rank's failure ends the others too.
+struct Barrier {
+    size: usize,
+    arrivals: Mutex<usize>,
+    changed: Condvar,
+}
+
+impl Barrier {
+    fn wait(&self) {
+        let mut arrivals = self.arrivals.lock().expect("no rank has failed");
+        *arrivals += 1;
+        let all = arrivals.next_multiple_of(self.size);
+        self.changed.notify_all();
+        let waited =
+            self.changed.wait_timeout_while(arrivals, DEADLINE, |arrivals| *arrivals < all);
+        assert!(waited.is_ok_and(|(_, waited)| !waited.timed_out()), "a rank never came");
+    }
 }
 
 impl Rank<'_> {

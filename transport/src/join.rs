@@ -1,8 +1,9 @@
 //! From a rendezvous to a working transport, in three rounds that all ranks pass or fail together.
 
 use crate::error::{Error, cannot};
+use crate::host::Host;
 use crate::host::doorbell::Doorbells;
-use crate::host::{Host, hardware::Hardware};
+use crate::host::hardware::{Hardware, USUAL_CACHE};
 use crate::rendezvous::{Rendezvous, unique_name};
 use crate::shm::Shm;
 use crate::tcp::{self, Switchboard, Tcp};
@@ -41,6 +42,13 @@ pub struct Joined {
     pub crowding: usize,
 }
 
+impl Joined {
+    /// For ranks that have not compared their hardware, and so assume the same.
+    pub fn unmeasured(transport: Box<dyn Transport>) -> Self {
+        Self { transport, cache: USUAL_CACHE, crowding: 1 }
+    }
+}
+
 /// What a rank tells the others about itself.
 #[derive(Serialize, Deserialize)]
 struct Card {
@@ -57,7 +65,12 @@ struct Card {
 
 /// Connects the ranks that meet at `rendezvous`, which must be on one host.
 pub fn join(rendezvous: &mut dyn Rendezvous, kind: Kind) -> Result<Joined, Error> {
-    let rank = rendezvous.rank();
+    let (rank, size) = (rendezvous.rank(), rendezvous.size());
+    if rank >= size || size > MAX_RANKS {
+        let cause =
+            format!("the size is {size}: it must be above the rank, and at most {MAX_RANKS}");
+        return Err(Error::Join { rank, cause });
+    }
     let ((mut doorbells, listener), cards) = round(rendezvous, || {
         let (doorbell, mut secret) = (unique_name()?, Secret::default());
         getrandom::fill(&mut secret).map_err(cannot("draw a secret"))?;
@@ -108,8 +121,9 @@ fn round<Kept, Told: Serialize + DeserializeOwned>(
     let report = (VERSION, outcome.as_ref().map(|(_, told)| told));
     let report = postcard::to_stdvec(&report).map_err(cannot("encode a report"))?;
     let reports = rendezvous.allgather(&report)?;
-    if reports.len() != rendezvous.size() || reports.is_empty() {
-        return Err(cannot("meet the other ranks")("the allgather returned the wrong count"));
+    if reports.len() != rendezvous.size() || reports.get(rendezvous.rank()) != Some(&report) {
+        let cause = "the allgather must return one part for each rank, in rank order";
+        return Err(cannot("meet the other ranks")(cause));
     }
     let read = |(rank, report): (usize, &Vec<u8>)| {
         let malformed = |_| Error::Malformed { rank };

@@ -24,10 +24,10 @@ pub trait Inbox {
     fn payload(&self, from: usize) -> &[u8];
 }
 
-/// One rank's end of ordered messages to and from every other rank.
+/// One member's end of ordered messages to and from every other member.
 ///
-/// No method blocks. Messages that are left unread on one lane never hold up another. A peer is
-/// any rank of the job but this one, and payloads keep within [`MAX_MESSAGE`].
+/// No method blocks. Messages that are left unread on one lane never hold up another. Here and in
+/// errors a peer goes by its place among the members. Payloads keep within [`MAX_MESSAGE`].
 pub trait Lane: Inbox + Send {
     /// Sends each of `to` the `len` bytes that `fill` writes. If there is no room, it returns
     /// `false` without calling `fill`, and sends to none.
@@ -63,12 +63,12 @@ pub trait Lane: Inbox + Send {
     /// whether all of it would now arrive even if this process ended. Call it before any wait.
     fn flush(&mut self) -> Result<bool, Error>;
 
-    /// The peers that may have sent something, so that a reader need not poll them all.
-    fn senders(&mut self) -> Result<Vec<usize>, Error>;
+    /// Adds the peers that may have sent something, so that a reader need not poll them all.
+    fn senders(&mut self, found: &mut Vec<usize>) -> Result<(), Error>;
 
-    /// The peers that a refused send or an unfinished flush may be waiting for. Each of them has
-    /// yet to take something from this rank.
-    fn laggards(&self) -> Vec<usize>;
+    /// Adds the peers that a refused send or an unfinished flush may be waiting for. Each of them
+    /// has yet to take something from this rank.
+    fn laggards(&self, found: &mut Vec<usize>);
 }
 
 pub(crate) fn reply_with_copy(

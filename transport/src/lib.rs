@@ -3,6 +3,8 @@
 //! Ranks meet through a [`Rendezvous`](rendezvous::Rendezvous) and [`join`] gives each a
 //! [`Transport`], on which they open [`Lane`]s. Nothing on a lane blocks: the caller polls, and
 //! sleeps on the transport's descriptor when it has had enough of that.
+//!
+//! To bring a transport of your own, implement [`wire::Wire`].
 
 pub mod conformance;
 mod error;
@@ -14,6 +16,7 @@ pub mod rendezvous;
 mod shm;
 mod tcp;
 mod transport;
+pub mod wire;
 
 pub use error::Error;
 pub use join::{Joined, Kind, MAX_RANKS, join};

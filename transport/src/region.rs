@@ -3,11 +3,13 @@
 #![allow(unsafe_code)]
 
 use crate::error::{Error, cannot};
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::AcqRel;
 
 pub(crate) use std::sync::atomic::{AtomicU32, fence};
 
@@ -28,6 +30,14 @@ pub(crate) fn create_file() -> Result<OwnedFd, Error> {
 pub(crate) struct Region {
     base: NonNull<u8>,
     len: usize,
+    lease: Option<Lease>,
+}
+
+/// What the last of a region's users needs to give its memory back.
+struct Lease {
+    file: Arc<OwnedFd>,
+    offset: u64,
+    users: usize,
 }
 
 // SAFETY: a mapping belongs to no thread.
@@ -37,8 +47,14 @@ unsafe impl Sync for Region {}
 
 impl Region {
     pub fn map(file: impl AsFd, offset: u64, len: usize) -> Result<Self, Error> {
+        // Past the limit, the kernel would send a signal and not an error.
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        let end = offset.saturating_add(len as u64);
+        if end > limit.unwrap_or(u64::MAX).min(i64::MAX as u64) {
+            return Err(cannot("grow shared memory")("it has reached the limit on a file's size"));
+        }
         // The seal refuses this if another rank has already made the file longer.
-        match rustix::fs::ftruncate(&file, offset + len as u64) {
+        match rustix::fs::ftruncate(&file, end) {
             Ok(()) | Err(rustix::io::Errno::PERM) => {}
             Err(cause) => return Err(cannot("grow shared memory")(cause)),
         }
@@ -49,7 +65,15 @@ impl Region {
         };
         let base = base.map_err(cannot("map shared memory"))?;
         let base = NonNull::new(base.cast()).ok_or_else(|| cannot("map shared memory")("null"))?;
-        Ok(Self { base, len })
+        Ok(Self { base, len, lease: None })
+    }
+
+    /// Like `map`, for memory that goes back to the system once `users` have each dropped it.
+    /// Its last word counts them.
+    pub fn lease(file: Arc<OwnedFd>, offset: u64, len: usize, users: usize) -> Result<Self, Error> {
+        let mut region = Self::map(&file, offset, len)?;
+        region.lease = Some(Lease { file, offset, users });
+        Ok(region)
     }
 
     #[inline]
@@ -98,6 +122,12 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
+        if let Some(Lease { file, offset, users }) = &self.lease
+            && self.word(self.len - 4).fetch_add(1, AcqRel) as usize == users - 1
+        {
+            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let _ = rustix::fs::fallocate(file, flags, *offset, self.len as u64);
+        }
         // SAFETY: this is the whole mapping, and every borrow of it has ended.
         let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), self.len) };
     }

@@ -3,17 +3,19 @@
 use crate::error::cannot;
 use crate::{Error, Lane};
 use rustix::event::{PollFd, PollFlags, poll};
+use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// Names a lane. Ranks that open the same one can talk on it.
+/// Names a lane. A job uses each name once, and should keep the numbers small.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct LaneId(pub u32);
+pub struct LaneId(pub u64);
 
 /// One rank's connection to its job. Peers see it as gone once it and its lanes are dropped.
 pub trait Transport: Send + Sync {
-    /// Opens this rank's end of a lane, once. Peers may already have sent on it.
-    fn open(&self, lane: LaneId) -> Result<Box<dyn Lane>, Error>;
+    /// Opens this rank's end of a lane between `members`, which are ranks of the job and include
+    /// this one. Each of them does so once, with the same list. Peers may already have sent on it.
+    fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error>;
 
     /// The descriptor to sleep on. It is always the same one.
     fn descriptor(&self) -> BorrowedFd<'_>;
@@ -25,8 +27,19 @@ pub trait Transport: Send + Sync {
     /// Ends a sleep: clears the descriptor, and takes note of peers that have gone.
     fn disarm(&self);
 
-    /// Whether a peer has dropped its transport, or its process has ended.
+    /// Makes the descriptor readable, armed or not.
+    fn wake(&self);
+
+    /// Lets peers see this rank as gone, as dropping the transport would.
+    fn leave(&self);
+
+    /// Whether a peer has left, or its process has ended.
     fn is_gone(&self, rank: usize) -> bool;
+
+    /// The clock that time limits are read on.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
 
     /// How long messages may still trickle in from a peer that is gone.
     fn delivery_lag(&self) -> Duration {
@@ -41,7 +54,7 @@ pub trait Transport: Send + Sync {
 }
 
 /// The ranks of the job that share a core with a waiting one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Company {
     /// None, so spinning costs the job nothing.
     Alone,
@@ -57,5 +70,26 @@ pub fn sleep(descriptor: BorrowedFd, timeout: Option<Duration>) -> Result<(), Er
     match poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], timeout.as_ref()) {
         Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
         Err(cause) => Err(cannot("sleep")(cause)),
+    }
+}
+
+/// The place of `rank` among a lane's members.
+pub(crate) fn place(rank: usize, members: &[usize]) -> Result<usize, Error> {
+    let place = members.iter().position(|&member| member == rank);
+    place.ok_or_else(|| cannot("open a lane")("this rank is not one of its members"))
+}
+
+/// The lanes that were closed last. What a mistaken peer still sends on them is not kept.
+#[derive(Default)]
+pub(crate) struct Closed(VecDeque<LaneId>);
+
+impl Closed {
+    pub fn insert(&mut self, lane: LaneId) {
+        self.0.truncate(1023);
+        self.0.push_front(lane);
+    }
+
+    pub fn contains(&self, lane: LaneId) -> bool {
+        self.0.contains(&lane)
     }
 }

@@ -1,16 +1,23 @@
 //! `raben bench`: starts ranks that time one collective, and prints a table.
 
+mod form;
 mod measure;
 mod size;
+mod workload;
 
 use crate::run;
 use anyhow::{Result, bail};
-use measure::Case;
+use clap::ValueEnum;
+use form::{Form, Holder};
+use measure::{Case, Variant};
 use raben::Communicator;
 use raben::algorithms::{self, Algorithm};
+use raben::call::{Allreduce, Call, Reduce};
+use raben::op::Sum;
 use size::Size;
 use std::io::Write;
 use std::process::ExitCode;
+use workload::Workload;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,6 +28,9 @@ pub struct Arguments {
     /// The algorithm: its name, auto, or all to compare them
     #[arg(long, value_name = "NAME", default_value = "auto")]
     algorithm: String,
+    /// The call forms: blocking, started, scoped, planned, awaited, or all
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "blocking")]
+    form: Vec<String>,
     /// The vectors' sizes in bytes, such as 8,4K,1M
     #[arg(long, value_delimiter = ',', default_value = "8,256,4K,64K,1M,16M")]
     sizes: Vec<Size>,
@@ -36,9 +46,9 @@ enum Collective {
 }
 
 pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
-    let algorithms = algorithms(arguments)?;
+    let (algorithms, forms) = (algorithms(arguments)?, forms(&arguments.form)?);
     if arguments.as_rank {
-        return time_all(arguments, &algorithms).map(|()| ExitCode::SUCCESS);
+        return time_all(arguments, &algorithms, &forms).map(|()| ExitCode::SUCCESS);
     }
     size::check_memory(&arguments.sizes, arguments.job.size())?;
     let mut command = vec![std::env::current_exe()?.into()];
@@ -71,25 +81,84 @@ fn algorithms(arguments: &Arguments) -> Result<Vec<&'static str>> {
     }
 }
 
-fn time_all(arguments: &Arguments, algorithms: &[&str]) -> Result<()> {
+fn forms(names: &[String]) -> Result<Vec<Form>> {
+    if names == ["all"] {
+        return Ok(Form::value_variants().into());
+    }
+    let form = |name: &String| {
+        Form::from_str(name, true).or_else(|_| {
+            let all: Vec<_> = Form::value_variants().iter().map(name_of).collect();
+            bail!("`{name}` is not a call form: expected all, {}", all.join(", "))
+        })
+    };
+    names.iter().map(form).collect()
+}
+
+fn name_of(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+fn time_all(arguments: &Arguments, algorithms: &[&'static str], forms: &[Form]) -> Result<()> {
     let mut world = Communicator::from_env()?;
-    let (ranks, prints) = (world.size(), world.rank() == 0);
-    let print = |first: &str, cells: &mut dyn Iterator<Item = String>| {
-        let cells =
-            cells.zip(algorithms).map(|(cell, name)| format!("  {cell:>0$}", name.len().max(10)));
+    let (rank, ranks) = (world.rank(), world.size());
+    let with_forms = |&algorithm| forms.iter().map(move |&form| Variant { algorithm, form });
+    let variants: Vec<_> = algorithms.iter().flat_map(with_forms).collect();
+    let heading = |variant: &Variant| match (algorithms, forms) {
+        (_, [Form::Blocking]) => variant.algorithm.into(),
+        ([_], _) => name_of(&variant.form),
+        _ => format!("{}/{}", variant.algorithm, name_of(&variant.form)),
+    };
+    let with_overlap = forms != [Form::Blocking];
+    let headings: Vec<_> =
+        variants.iter().map(heading).chain(with_overlap.then(|| "overlap".into())).collect();
+    let print = |first: &str, cells: &[String]| {
+        let cells = cells
+            .iter()
+            .zip(&headings)
+            .map(|(cell, name)| format!("  {cell:>0$}", name.len().max(10)));
         let row = format!("{first:>10}{}", cells.collect::<String>());
-        if prints { writeln!(std::io::stdout(), "{row}") } else { Ok(()) }
+        if rank == 0 { writeln!(std::io::stdout(), "{row}") } else { Ok(()) }
     };
 
-    let title =
-        format!("f32 Sum on {ranks} ranks: median microseconds a call, every result checked");
-    print(&title, &mut std::iter::empty())?;
-    print("bytes", &mut algorithms.iter().map(|name| name.to_string()))?;
+    print(
+        &format!("f32 Sum on {ranks} ranks: median microseconds a call, every result checked"),
+        &[],
+    )?;
+    print("bytes", &headings)?;
     for size in &arguments.sizes {
-        let mut case = Case::new(&mut world, arguments.collective, size.elements());
-        let medians = case.medians(algorithms)?;
-        let mut cells = medians.iter().map(|seconds| format!("{:.2}", seconds * 1e6));
-        print(&(size.elements() * size_of::<f32>()).to_string(), &mut cells)?;
+        let workload = Workload::new(arguments.collective, size.elements(), rank, ranks);
+        let row = Row { world: &mut world, workload, variants: &variants, with_overlap };
+        let cells = match arguments.collective {
+            Collective::Allreduce => row.cells(&|_| Allreduce::new(vec![], vec![], Sum)),
+            Collective::Reduce => row.cells(&|root| Reduce::new(vec![], vec![], Sum, root)),
+        };
+        print(&(size.elements() * size_of::<f32>()).to_string(), &cells?)?;
     }
     Ok(world.close()?)
+}
+
+struct Row<'a> {
+    world: &'a mut Communicator,
+    workload: Workload,
+    variants: &'a [Variant],
+    with_overlap: bool,
+}
+
+impl Row<'_> {
+    fn cells<C: Call<Buffers: Holder> + 'static>(
+        self,
+        make: &dyn Fn(usize) -> C,
+    ) -> Result<Vec<String>> {
+        let mut case = Case { world: self.world, workload: self.workload, make };
+        let medians = case.medians(self.variants)?;
+        let mut cells: Vec<_> =
+            medians.iter().map(|seconds| format!("{:.2}", seconds * 1e6)).collect();
+        if self.with_overlap {
+            cells.push(format!(
+                "{:.0}%",
+                100.0 * case.overlap(self.variants[0].algorithm, medians[0])?
+            ));
+        }
+        Ok(cells)
+    }
 }

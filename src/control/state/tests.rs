@@ -21,9 +21,9 @@ impl Job {
     fn new(calls: &[&[usize]]) -> Self {
         let now = Instant::now();
         let rank = |(rank, lengths): (usize, &&[usize])| {
-            let mut state = State::new(rank, calls.len(), LAG);
+            let mut state = State::new("world".into(), rank, calls.len(), LAG);
             lengths.iter().for_each(|&len| assert!(state.begin(&allreduce(len)).is_ok()));
-            (state, Stall::new(now))
+            (state, Stall::new(now, calls.len()))
         };
         Self { ranks: calls.iter().enumerate().map(rank).collect(), now }
     }

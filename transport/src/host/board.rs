@@ -42,9 +42,13 @@ impl Board {
         fence(SeqCst);
         for rank in ranks {
             if self.asleep(rank).load(Relaxed) != 0 && self.asleep(rank).swap(0, Relaxed) != 0 {
-                self.doorbells.ring(rank);
+                self.ring(rank);
             }
         }
+    }
+
+    pub fn ring(&self, rank: usize) {
+        self.doorbells.ring(rank);
     }
 
     pub fn mark_gone(&self, rank: usize) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 /// Assumed where the kernel does not describe its caches.
-const USUAL_CACHE: usize = 1 << 20;
+pub(crate) const USUAL_CACHE: usize = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Hardware {

@@ -15,7 +15,7 @@ use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 use spread::Spreader;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 /// Marks events that only need to end a sleep. Any other token is a rank whose process has ended.
@@ -26,7 +26,7 @@ pub(crate) struct Host {
     pub rank: usize,
     pub size: usize,
     pub board: Board,
-    file: OwnedFd,
+    file: Arc<OwnedFd>,
     process: Pid,
     /// Kept open so that `poll` goes on watching the peers' processes.
     _processes: Vec<OwnedFd>,
@@ -65,14 +65,23 @@ impl Host {
         let size = processes.len();
         let board = Board::new(Region::map(&file, 0, Board::len(size))?, size, doorbells);
         let spreader = Spreader::new(&board, rank, home);
-        let poll = Mutex::new((poll, Events::with_capacity(64)));
+        let (file, poll) = (Arc::new(file), Mutex::new((poll, Events::with_capacity(64))));
         Ok(Self { rank, size, board, file, process, _processes: watched, poll, registry, spreader })
     }
 
-    /// Maps the `index`th of the equal regions that follow the board.
-    pub fn map(&self, index: u32, len: usize) -> Result<Region, Error> {
-        let [board, stride] = [Board::len(self.size), len].map(|n| n.next_multiple_of(PAGE) as u64);
-        Region::map(&self.file, board + u64::from(index) * stride, len)
+    /// Maps `len` bytes for so many `users`, in the `index`th of the plots that follow the board.
+    /// No `len` is above `most`.
+    pub fn lease(
+        &self,
+        index: u64,
+        most: usize,
+        len: usize,
+        users: usize,
+    ) -> Result<Region, Error> {
+        let [board, plot, len] =
+            [Board::len(self.size), most + 4, len + 4].map(|n| n.next_multiple_of(PAGE));
+        let offset = index.saturating_mul(plot as u64).saturating_add(board as u64);
+        Region::lease(Arc::clone(&self.file), offset, len, users)
     }
 
     /// Makes data or room on `socket` end a sleep, for as long as it is open.
@@ -100,6 +109,18 @@ impl Host {
         }
     }
 
+    pub fn wake(&self) {
+        self.board.ring(self.rank);
+    }
+
+    pub fn leave(&self) {
+        // A forked child holds a copy, and does not speak for the rank.
+        if getpid() == self.process && !self.board.is_gone(self.rank) {
+            self.board.mark_gone(self.rank);
+            self.board.wake(0..self.size);
+        }
+    }
+
     pub fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
         self.spreader.company(&self.board, awaited)
     }
@@ -107,10 +128,6 @@ impl Host {
 
 impl Drop for Host {
     fn drop(&mut self) {
-        // A forked child holds a copy, and does not speak for the rank.
-        if getpid() == self.process {
-            self.board.mark_gone(self.rank);
-            self.board.wake(0..self.size);
-        }
+        self.leave();
     }
 }

@@ -1,8 +1,10 @@
 //! How ranks first find each other: an allgather that somebody else provides.
 
 pub mod launcher;
+mod supplied;
 mod threads;
 
+pub use supplied::{Store, allgather, store};
 pub use threads::Seat;
 
 use crate::error::{Error, cannot};

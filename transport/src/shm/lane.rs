@@ -32,6 +32,8 @@ struct Envelope {
 
 pub(crate) struct ShmLane {
     host: Arc<Host>,
+    /// This rank's place among the members.
+    me: usize,
     region: Region,
     layout: Layout,
     peers: Vec<Peer>,
@@ -41,6 +43,7 @@ pub(crate) struct ShmLane {
 }
 
 struct Peer {
+    on_host: usize,
     pair: Pair,
     arrived: Option<Arrived>,
     kept: Kept,
@@ -58,16 +61,24 @@ struct Arrived {
 }
 
 impl ShmLane {
-    pub(super) fn new(host: Arc<Host>, region: Region, layout: Layout) -> Self {
-        let peer = |peer| Peer {
-            pair: Pair::new(&layout, host.rank, peer),
+    pub(super) fn new(
+        host: Arc<Host>,
+        region: Region,
+        layout: Layout,
+        me: usize,
+        members: &[usize],
+    ) -> Self {
+        let peer = |(peer, &on_host)| Peer {
+            on_host,
+            pair: Pair::new(&layout, me, peer),
             arrived: None,
             kept: Kept::default(),
             introduced: false,
             to_wake: false,
         };
-        let (peers, pool) = ((0..host.size).map(peer).collect(), Pool::new(host.rank, &layout));
-        Self { to_wake: Vec::with_capacity(host.size), host, region, layout, peers, pool }
+        let (peers, pool) =
+            (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
+        Self { to_wake: Vec::with_capacity(members.len()), host, me, region, layout, peers, pool }
     }
 
     #[inline(always)]
@@ -119,7 +130,7 @@ impl ShmLane {
 
         if !peer.introduced {
             peer.introduced = true;
-            let me = self.host.rank;
+            let me = self.me;
             self.region.word(self.layout.senders(me, rank)).fetch_or(1 << (me % 32), Relaxed);
         }
         self.will_wake(rank);
@@ -146,7 +157,7 @@ impl ShmLane {
     fn slot_of(&self, envelope: &Envelope, from: usize) -> Option<Slot> {
         let (len, index) = (envelope.len as usize, envelope.slot_index);
         let class = (len <= MAX_MESSAGE).then(|| class_of(len))?;
-        let home = if envelope.slot_returns == 0 { from } else { self.host.rank } as u32;
+        let home = if envelope.slot_returns == 0 { from } else { self.me } as u32;
         (usize::from(index) < self.layout.classes[usize::from(class)].count).then_some(Slot {
             home,
             class,
@@ -249,20 +260,23 @@ impl Lane for ShmLane {
     /// The fence that waking needs would stall a send until its cache line arrived. By now it has.
     fn flush(&mut self) -> Result<bool, Error> {
         if !self.to_wake.is_empty() {
-            let peers =
-                self.to_wake.iter().copied().inspect(|&rank| self.peers[rank].to_wake = false);
-            self.host.board.wake(peers);
+            self.host.board.wake(self.to_wake.iter().map(|&rank| {
+                self.peers[rank].to_wake = false;
+                self.peers[rank].on_host
+            }));
             self.to_wake.clear();
         }
         Ok(true)
     }
 
-    fn senders(&mut self) -> Result<Vec<usize>, Error> {
-        let bits = |peer| self.region.word(self.layout.senders(peer, self.host.rank)).load(Relaxed);
-        Ok((0..self.host.size).filter(|&peer| bits(peer) >> (peer % 32) & 1 == 1).collect())
+    fn senders(&mut self, found: &mut Vec<usize>) -> Result<(), Error> {
+        let bits = |peer| self.region.word(self.layout.senders(peer, self.me)).load(Relaxed);
+        found.extend((0..self.peers.len()).filter(|&peer| bits(peer) >> (peer % 32) & 1 == 1));
+        Ok(())
     }
 
-    fn laggards(&self) -> Vec<usize> {
-        (0..self.host.size).filter(|&rank| self.peers[rank].pair.peer_lags(&self.region)).collect()
+    fn laggards(&self, found: &mut Vec<usize>) {
+        let lags = |&peer: &usize| self.peers[peer].pair.peer_lags(&self.region);
+        found.extend((0..self.peers.len()).filter(lags));
     }
 }

@@ -9,6 +9,7 @@ mod pair;
 mod slots;
 
 use crate::host::Host;
+use crate::transport::place;
 use crate::{Company, Error, Lane, LaneId, PER_PEER, Transport, WINDOW};
 use lane::ShmLane;
 use layout::Layout;
@@ -18,10 +19,12 @@ use std::sync::Arc;
 pub(crate) struct Shm(pub Arc<Host>);
 
 impl Transport for Shm {
-    fn open(&self, lane: LaneId) -> Result<Box<dyn Lane>, Error> {
-        let layout = Layout::new(self.0.size, PER_PEER, WINDOW);
-        let region = self.0.map(lane.0, layout.len())?;
-        Ok(Box::new(ShmLane::new(Arc::clone(&self.0), region, layout)))
+    fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error> {
+        let [widest, layout] =
+            [self.0.size, members.len()].map(|n| Layout::new(n, PER_PEER, WINDOW));
+        let me = place(self.0.rank, members)?;
+        let region = self.0.lease(lane.0, widest.len(), layout.len(), members.len())?;
+        Ok(Box::new(ShmLane::new(Arc::clone(&self.0), region, layout, me, members)))
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -34,6 +37,14 @@ impl Transport for Shm {
 
     fn disarm(&self) {
         self.0.disarm();
+    }
+
+    fn wake(&self) {
+        self.0.wake();
+    }
+
+    fn leave(&self) {
+        self.0.leave();
     }
 
     fn is_gone(&self, rank: usize) -> bool {

@@ -3,12 +3,14 @@
 use super::Switchboard;
 use super::connection::Broken;
 use super::link::Link;
+use crate::transport::place;
 use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
 use std::sync::Arc;
 
 pub(super) struct TcpLane {
     switchboard: Arc<Switchboard>,
     id: LaneId,
+    members: Vec<usize>,
     links: Vec<Link>,
     /// The peers for which bytes wait outside the kernel.
     backlogged: Vec<usize>,
@@ -16,9 +18,9 @@ pub(super) struct TcpLane {
 }
 
 impl TcpLane {
-    pub fn new(switchboard: Arc<Switchboard>, id: LaneId) -> Self {
-        let links = (0..switchboard.host.size).map(|_| Link::default()).collect();
-        Self { switchboard, id, links, backlogged: Vec::new(), outgoing: Vec::new() }
+    pub fn new(switchboard: Arc<Switchboard>, id: LaneId, members: &[usize]) -> Self {
+        let (links, members) = (members.iter().map(|_| Link::default()).collect(), members.into());
+        Self { switchboard, id, members, links, backlogged: Vec::new(), outgoing: Vec::new() }
     }
 
     fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
@@ -37,8 +39,9 @@ impl TcpLane {
                 self.answer_calls()?;
             }
             if !self.links[rank].is_connected() {
-                let connection = self.switchboard.dial(rank, self.id)?;
-                self.links[rank].attach(connection, self.switchboard.host.rank < rank);
+                let connection = self.switchboard.dial(self.members[rank], self.id)?;
+                let lower = self.switchboard.host.rank < self.members[rank];
+                self.links[rank].attach(connection.ok_or(Error::Lost { rank })?, lower);
             }
             self.links[rank].write(header, payload).map_err(|broken| blame(rank, broken))?;
             if self.links[rank].is_backlogged() && !self.backlogged.contains(&rank) {
@@ -50,7 +53,9 @@ impl TcpLane {
 
     fn answer_calls(&mut self) -> Result<(), Error> {
         for (rank, connection) in self.switchboard.answer(self.id)? {
-            self.links[rank].attach(connection, rank < self.switchboard.host.rank);
+            if let Ok(peer) = place(rank, &self.members) {
+                self.links[peer].attach(connection, rank < self.switchboard.host.rank);
+            }
         }
         Ok(())
     }
@@ -110,13 +115,20 @@ impl Lane for TcpLane {
         failure.map_or(Ok(self.backlogged.is_empty()), Err)
     }
 
-    fn senders(&mut self) -> Result<Vec<usize>, Error> {
+    fn senders(&mut self, found: &mut Vec<usize>) -> Result<(), Error> {
         self.answer_calls()?;
-        Ok((0..self.links.len()).filter(|&rank| self.links[rank].is_connected()).collect())
+        found.extend((0..self.links.len()).filter(|&rank| self.links[rank].is_connected()));
+        Ok(())
     }
 
-    fn laggards(&self) -> Vec<usize> {
-        self.backlogged.clone()
+    fn laggards(&self, found: &mut Vec<usize>) {
+        found.extend(&self.backlogged);
+    }
+}
+
+impl Drop for TcpLane {
+    fn drop(&mut self) {
+        self.switchboard.close(self.id);
     }
 }
 

@@ -19,8 +19,8 @@ use std::time::Duration;
 pub(crate) struct Tcp(pub Arc<Switchboard>);
 
 impl Transport for Tcp {
-    fn open(&self, lane: LaneId) -> Result<Box<dyn Lane>, Error> {
-        Ok(Box::new(TcpLane::new(Arc::clone(&self.0), lane)))
+    fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error> {
+        Ok(Box::new(TcpLane::new(Arc::clone(&self.0), lane, members)))
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -33,6 +33,14 @@ impl Transport for Tcp {
 
     fn disarm(&self) {
         self.0.host.disarm();
+    }
+
+    fn wake(&self) {
+        self.0.host.wake();
+    }
+
+    fn leave(&self) {
+        self.0.host.leave();
     }
 
     fn is_gone(&self, rank: usize) -> bool {

@@ -5,6 +5,7 @@ use crate::LaneId;
 use crate::error::{Error, cannot};
 use crate::host::Host;
 use crate::join::Secret;
+use crate::transport::Closed;
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
@@ -22,8 +23,8 @@ const STRANGERS: usize = 64;
 #[repr(C)]
 struct Greeting {
     secret: Secret,
-    rank: u32,
-    lane: u32,
+    rank: u64,
+    lane: u64,
 }
 
 pub(crate) struct Switchboard {
@@ -39,6 +40,7 @@ struct Callers {
     /// With as much of the greeting as has come.
     unknown: VecDeque<(Socket, Vec<u8>)>,
     known: Vec<(Greeting, Socket)>,
+    closed: Closed,
 }
 
 /// Listens on loopback only.
@@ -65,8 +67,8 @@ impl Switchboard {
         Ok(Self { host, listener, addresses, secret, callers: Mutex::default() })
     }
 
-    /// Does not wait for the peer, nor even for its kernel.
-    pub(super) fn dial(&self, rank: usize, lane: LaneId) -> Result<Connection, Error> {
+    /// Does not wait for the peer, nor even for its kernel. `None` if the peer is gone.
+    pub(super) fn dial(&self, rank: usize, lane: LaneId) -> Result<Option<Connection>, Error> {
         let dial = || {
             let address = self.addresses[rank];
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -77,14 +79,19 @@ impl Switchboard {
             }
         };
         // Once a rank is gone, its port may be anyone's.
-        let refused = || Err(ErrorKind::ConnectionRefused.into());
-        let socket = if self.host.board.is_gone(rank) { refused() } else { dial() };
-        let socket = socket.map_err(|cause| match cause.kind() {
-            ErrorKind::ConnectionRefused => Error::Lost { rank },
-            _ => cannot(&format!("connect to rank {rank}"))(cause),
-        })?;
-        let greeting = Greeting { secret: self.secret, rank: self.host.rank as u32, lane: lane.0 };
-        Ok(Connection::new(socket, Some(bytemuck::bytes_of(&greeting))))
+        let socket = match (!self.host.board.is_gone(rank)).then(dial) {
+            None => return Ok(None),
+            Some(Err(cause)) if cause.kind() == ErrorKind::ConnectionRefused => return Ok(None),
+            Some(socket) => socket.map_err(cannot(&format!("connect to rank {rank}")))?,
+        };
+        let greeting = Greeting { secret: self.secret, rank: self.host.rank as u64, lane: lane.0 };
+        Ok(Some(Connection::new(socket, Some(bytemuck::bytes_of(&greeting)))))
+    }
+
+    pub(super) fn close(&self, lane: LaneId) {
+        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        callers.known.retain(|(greeting, _)| greeting.lane != lane.0);
+        callers.closed.insert(lane);
     }
 
     /// The connections for `lane` that have come in, with the ranks that dialled them.
@@ -131,7 +138,9 @@ impl Switchboard {
             return callers.unknown.push_back((socket, greeting));
         };
         let rank = whole.rank as usize;
-        if whole.secret == self.secret && rank < self.host.size && rank != self.host.rank {
+        let is_peer =
+            whole.secret == self.secret && rank < self.host.size && rank != self.host.rank;
+        if is_peer && !callers.closed.contains(LaneId(whole.lane)) {
             callers.known.push((whole, socket));
         }
     }

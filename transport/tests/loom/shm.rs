@@ -32,7 +32,13 @@ impl Rank {
         let rank = |(rank, doorbells): (usize, Doorbells)| {
             let board = Board::new(board.clone(), size, doorbells.clone());
             let host = Arc::new(Host { rank, size, board });
-            let lane = ShmLane::new(Arc::clone(&host), region.clone(), layout());
+            let lane = ShmLane::new(
+                Arc::clone(&host),
+                region.clone(),
+                layout(),
+                rank,
+                &Vec::from_iter(0..size),
+            );
             Self { rank, lane, host, doorbells }
         };
         Doorbells::all(size).into_iter().enumerate().map(rank).collect()

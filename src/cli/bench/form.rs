@@ -1,0 +1,85 @@
+//! Makes a call in any of its forms.
+
+use super::workload::Vectors;
+use anyhow::Result;
+use raben::call::Call;
+use raben::{Communicator, Plan};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::mem::swap;
+use tokio::runtime::{Builder, Runtime};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Form {
+    /// The call returns when it is done
+    Blocking,
+    /// Started, and waited for at once
+    Started,
+    /// Started in a scope, and waited for at once
+    Scoped,
+    /// A persistent plan
+    Planned,
+    /// Awaited on a single-threaded tokio runtime
+    Awaited,
+}
+
+/// A call's buffers, which the bench's vectors are lent to for each call.
+pub trait Holder {
+    fn swap(&mut self, vectors: &mut Vectors);
+}
+
+impl Holder for Vectors {
+    fn swap(&mut self, vectors: &mut Vectors) {
+        swap(self, vectors);
+    }
+}
+
+pub struct Caller<'a, C> {
+    form: Form,
+    make: &'a dyn Fn(usize) -> C,
+    /// By root.
+    plans: HashMap<usize, Plan<C>, foldhash::fast::RandomState>,
+    runtime: Runtime,
+}
+
+impl<'a, C: Call<Buffers: Holder> + 'static> Caller<'a, C> {
+    pub fn new(form: Form, make: &'a dyn Fn(usize) -> C) -> Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { form, make, plans: HashMap::default(), runtime })
+    }
+
+    #[inline]
+    pub fn call(
+        &mut self,
+        world: &mut Communicator,
+        root: usize,
+        vectors: &mut Vectors,
+    ) -> Result<()> {
+        let mut call = || {
+            let mut call = (self.make)(root);
+            call.buffers().swap(vectors);
+            call
+        };
+        let mut buffers = match self.form {
+            Form::Blocking => world.run(call())?,
+            Form::Started => world.start(call()).wait()?,
+            Form::Scoped => world.scope(|scope| scope.start(call()).wait())?,
+            Form::Awaited => self.runtime.block_on(world.start(call()))?,
+            Form::Planned => {
+                let plan = match self.plans.entry(root) {
+                    Entry::Vacant(entry) => entry.insert(world.plan(call())?),
+                    Entry::Occupied(entry) => {
+                        let plan = entry.into_mut();
+                        plan.buffers()?.swap(vectors);
+                        plan
+                    }
+                };
+                plan.start().and_then(|()| plan.wait())?;
+                plan.buffers()?.swap(vectors);
+                return Ok(());
+            }
+        };
+        buffers.swap(vectors);
+        Ok(())
+    }
+}

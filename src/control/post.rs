@@ -1,0 +1,81 @@
+//! The one control lane, on which all of a rank's communicators send and are sent messages.
+
+use super::state::Message;
+use crate::progress::sync::{Mutex, lock};
+use raben_transport::{Lane, LaneId};
+use std::collections::HashMap;
+
+pub(crate) struct Post(Mutex<Office>);
+
+struct Office {
+    lane: Box<dyn Lane>,
+    boxes: HashMap<LaneId, Vec<Letter>>,
+    peers: Vec<usize>,
+}
+
+pub(super) struct Letter {
+    /// The sender's rank in the world.
+    pub from: usize,
+    /// The rank that it gives as its own in the communicator.
+    pub signed: u64,
+    /// `None` if it could not be read.
+    pub message: Option<Message>,
+}
+
+impl Post {
+    pub fn new(lane: Box<dyn Lane>) -> Self {
+        Self(Mutex::new(Office { lane, boxes: HashMap::new(), peers: Vec::new() }))
+    }
+
+    pub(super) fn open_box(&self, name: LaneId) {
+        lock(&self.0).boxes.insert(name, Vec::new());
+    }
+
+    pub(super) fn close_box(&self, name: LaneId) {
+        lock(&self.0).boxes.remove(&name);
+    }
+
+    /// One communicator's letters, and whether any have just come for another. Whether peers are
+    /// still there is for the data lanes to find.
+    pub(super) fn collect(&self, name: LaneId) -> (Vec<Letter>, bool) {
+        let Office { lane, boxes, peers } = &mut *lock(&self.0);
+        let mut for_others = false;
+        peers.clear();
+        let _ = lane.senders(peers);
+        for &from in &*peers {
+            while let Ok(Some([addressee, signed])) = lane.receive(from, 0) {
+                if let Some(letters) = boxes.get_mut(&LaneId(addressee)) {
+                    // Whatever a rank says makes its notes moot, which keeps an unread box small.
+                    letters
+                        .retain(|l| l.from != from || !matches!(l.message, Some(Message::Note(_))));
+                    let message = postcard::from_bytes(lane.payload(from)).ok();
+                    letters.push(Letter { from, signed, message });
+                    for_others |= addressee != name.0;
+                }
+                lane.release(from);
+            }
+        }
+        let _ = lane.flush();
+        (boxes.get_mut(&name).map(std::mem::take).unwrap_or_default(), for_others)
+    }
+
+    /// Sends what there is room for, and returns whether the lane has finished with it.
+    pub(super) fn send(
+        &self,
+        name: LaneId,
+        rank: usize,
+        members: &[usize],
+        outbox: &mut Vec<(usize, Message)>,
+    ) -> bool {
+        let Office { lane, peers: laggards, .. } = &mut *lock(&self.0);
+        laggards.clear();
+        lane.laggards(laggards);
+        outbox.retain(|(to, message)| {
+            // Notes must not use up the room that bad news may need, at a peer that never looks.
+            let held_back = matches!(message, Message::Note(_)) && laggards.contains(&members[*to]);
+            let send = |bytes: Vec<u8>| lane.send(&[members[*to]], [name.0, rank as u64], &bytes);
+            held_back || postcard::to_stdvec(message).map(send) == Ok(Ok(false))
+        });
+        lane.flush() != Ok(false)
+    }
+}

@@ -1,0 +1,172 @@
+//! Takes one call at a time through the interpreter, and turns to control when it gets stuck.
+
+use super::plans::{Plans, Prepared};
+use super::run::{Halt, Run, Workspace};
+use super::{Data, World};
+use crate::control::{Controller, Stall};
+use crate::progress::{Look, Status};
+use crate::signature::Signature;
+use crate::{Departure, Error};
+use raben_algorithms::{Operand, Placement, Planner};
+use raben_transport::{Lane, LaneId};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+/// Most waits on a core of one's own end within this many polls.
+const SPINS: u32 = 128;
+
+pub(super) struct Driver {
+    pub rank: usize,
+    pub plans: Plans,
+    pub control: Controller,
+    lane: Box<dyn Lane>,
+    workspace: Workspace,
+    /// Polls of a missing message between two looks at the clock and at who needs the core.
+    spins: u32,
+    stall: Stall,
+    /// The call that the stall is in, and how far it had got.
+    stalled_at: (u64, u64),
+}
+
+impl Driver {
+    pub fn new(
+        world: &Arc<World>,
+        lane: LaneId,
+        name: &Arc<str>,
+        members: &Arc<[usize]>,
+        rank: usize,
+    ) -> Result<Self, Error> {
+        let planner = Planner::new(Placement::one_host(members.len()), world.machine);
+        Ok(Self {
+            rank,
+            plans: Plans::new(planner, rank, members.len()),
+            lane: world.transport.open(lane, members)?,
+            control: Controller::new(world, lane, name, members, rank),
+            workspace: Workspace::new(),
+            spins: if world.machine.crowding > 1 { 0 } else { SPINS },
+            stall: Stall::new(world.transport.now(), members.len()),
+            stalled_at: (0, 0),
+        })
+    }
+
+    #[inline]
+    pub fn begin(
+        &mut self,
+        signature: &Signature,
+        prepared: Option<&Arc<Prepared>>,
+    ) -> Result<Run, Error> {
+        match self.plans.select(signature, prepared) {
+            Ok(call) => Ok(Run::new(self.control.state.begin(signature)?, call)),
+            Err(refusal) => Err(self.refuse(refusal)),
+        }
+    }
+
+    /// Counts a call that this rank will not make, so that peers that do make it find out.
+    #[cold]
+    pub fn refuse(&mut self, refusal: Error) -> Error {
+        self.control.refuse().err().unwrap_or(refusal)
+    }
+
+    /// Advances the call that was begun last, by up to so many passes.
+    #[inline]
+    pub fn drive(
+        &mut self,
+        run: &mut Run,
+        data: &mut Data,
+        look: Look,
+        passes: usize,
+    ) -> ControlFlow<Result<(), Error>, Status> {
+        let attempt = AssertUnwindSafe(|| self.attempt(run, data, look, passes));
+        catch_unwind(attempt)
+            .unwrap_or_else(|_| Break(Err(self.control.give_up(Departure::Panicked))))
+    }
+
+    pub fn look_for_strays(&mut self) {
+        let mut senders = Vec::new();
+        let _ = self.lane.senders(&mut senders);
+        for peer in senders {
+            if let Ok(Some([sequence, _])) = self.lane.receive(peer, 0)
+                && sequence <= self.control.state.sequence()
+            {
+                self.control.state.dispute(sequence);
+            }
+        }
+    }
+
+    #[inline]
+    fn attempt(
+        &mut self,
+        run: &mut Run,
+        data: &mut Data,
+        look: Look,
+        passes: usize,
+    ) -> ControlFlow<Result<(), Error>, Status> {
+        // Bad news is taken in before the last look for data, so none of it is premature.
+        let news = look == Look::Thorough && self.control.listen(&mut self.stall);
+        let Some(call) = self.plans.selected() else { return Break(Ok(())) };
+        let moves = run.moves;
+        if !run.halted {
+            run.spins = if look == Look::Quick { self.spins } else { 0 };
+            let done = run.advance(call, data, &mut *self.lane, &mut self.workspace, passes);
+            match done.and_then(|done| Ok(self.lane.flush()? && done)) {
+                Ok(true) if !news => return Break(Ok(())),
+                Ok(_) => {}
+                Err(halt) => {
+                    run.halted = true;
+                    match halt {
+                        Halt::Mismatch(sequence) => self.control.state.dispute(sequence),
+                        Halt::Transport(error) => self.control.state.suffer((*error).into()),
+                    }
+                }
+            }
+        }
+        match look {
+            _ if run.moves != moves || news => Continue(Status::MOVED),
+            Look::Glance => Continue(Status::STILL),
+            Look::Quick => {
+                let company = self.control.company(awaited(run, call));
+                Continue(Status { company, ..Status::STILL })
+            }
+            Look::Thorough => self.judge(run).map_or_else(|error| Break(Err(error)), Continue),
+        }
+    }
+
+    #[cold]
+    fn judge(&mut self, run: &Run) -> Result<Status, Error> {
+        let now = self.control.world.transport.now();
+        let position = (self.control.state.sequence(), run.moves);
+        if std::mem::replace(&mut self.stalled_at, position) != position {
+            self.stall.restart(now);
+        }
+        let waiting_for = &mut self.stall.awaited;
+        waiting_for.clear();
+        match self.plans.selected().filter(|_| !run.halted).map(|call| (call, run.pending(call))) {
+            None => {}
+            Some((call, Some((_, [_, ..])))) => {
+                // The first is not polled again: taking in its message now would lose the wake-up.
+                let mut senders = awaited(run, call);
+                waiting_for.extend(senders.next());
+                let is_missing = |&rank: &usize| !matches!(self.lane.receive(rank, 0), Ok(Some(_)));
+                waiting_for.extend(senders.filter(is_missing));
+            }
+            Some(_) => self.lane.laggards(waiting_for),
+        }
+        let due = self.control.judge(&mut self.stall, now)?;
+        Ok(Status { due: due.map(|due| due.saturating_duration_since(now)), ..Status::STILL })
+    }
+}
+
+/// The ranks that a call seems to be waiting for: for their messages, or else for room.
+fn awaited(run: &Run, call: &Prepared) -> impl Iterator<Item = usize> {
+    let (missing, receivers) = match run.pending(call) {
+        Some((step, [])) => (&[][..], &step.send[..]),
+        Some((_, missing)) => (missing, &[][..]),
+        None => Default::default(),
+    };
+    let senders = missing.iter().filter_map(|operand| match *operand {
+        Operand::Peer(rank) => Some(rank),
+        Operand::Local(_) => None,
+    });
+    senders.chain(receivers.iter().copied())
+}

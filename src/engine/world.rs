@@ -1,0 +1,100 @@
+//! What all of a rank's communicators share.
+
+use crate::Error;
+use crate::control::Post;
+use crate::progress::Bell;
+use raben_algorithms::Machine;
+use raben_transport::rendezvous::launcher::Client;
+use raben_transport::{LaneId, Transport};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// How long a rank that is leaving waits for its goodbyes to go out.
+const LINGER: Duration = Duration::from_millis(100);
+
+pub(crate) struct World {
+    pub rank: usize,
+    pub size: usize,
+    pub machine: Machine,
+    pub post: Post,
+    pub transport: Box<dyn Transport>,
+    pub launcher: OnceLock<Client>,
+    /// The communicators that have not been dropped, or have calls left.
+    open: AtomicUsize,
+    lanes_named: AtomicU64,
+    /// A forked child holds a copy of everything, and must not speak for the rank.
+    process: u32,
+}
+
+impl World {
+    pub const CONTROL_LANE: LaneId = LaneId(0);
+    pub const FIRST_LANE: LaneId = LaneId(1);
+
+    pub fn new(
+        transport: Box<dyn Transport>,
+        rank: usize,
+        size: usize,
+        machine: Machine,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            rank,
+            size,
+            machine,
+            post: Post::new(transport.open(Self::CONTROL_LANE, &Vec::from_iter(0..size))?),
+            transport,
+            launcher: OnceLock::new(),
+            open: AtomicUsize::new(0),
+            lanes_named: AtomicU64::new(0),
+            process: std::process::id(),
+        })
+    }
+
+    /// A name that no other thread or rank will come up with.
+    pub fn name_a_lane(&self) -> LaneId {
+        let own = self.lanes_named.fetch_add(1, Relaxed) * self.size as u64 + self.rank as u64;
+        LaneId(Self::FIRST_LANE.0 + 1 + own)
+    }
+
+    pub fn is_forked(&self) -> bool {
+        std::process::id() != self.process
+    }
+
+    pub(super) fn open_one(&self) {
+        self.open.fetch_add(1, Relaxed);
+    }
+
+    /// Returns whether that was the last communicator.
+    pub(super) fn close_one(&self) -> bool {
+        self.open.fetch_sub(1, Relaxed) == 1
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.open.load(Relaxed) == 0
+    }
+
+    /// Leaves the job once `said_goodbye`, or soon anyway.
+    pub(super) fn leave(&self, mut said_goodbye: impl FnMut() -> bool) {
+        let deadline = Instant::now() + LINGER;
+        while !said_goodbye() && Instant::now() < deadline {
+            std::thread::sleep(LINGER / 1000);
+        }
+        self.transport.leave();
+    }
+}
+
+impl Bell for World {
+    fn arm(&self) {
+        self.transport.arm();
+    }
+
+    fn sleep(&self, timeout: Option<Duration>) {
+        // A sleep that fails has only ended early.
+        let _ = raben_transport::sleep(self.transport.descriptor(), timeout);
+        self.transport.disarm();
+    }
+
+    fn wake(&self) {
+        self.transport.wake();
+    }
+}

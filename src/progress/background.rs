@@ -1,0 +1,158 @@
+//! The thread that works for callers who are away.
+//!
+//! Waking a thread costs more than a short call does. So while calls are being started it naps,
+//! and after each nap takes up the desks that no caller has visited. Only heavy work wakes it
+//! early. When calls stop it parks, and uses no CPU.
+
+use super::desk::Desk;
+use super::hub::Hub;
+use super::pace::{Naps, Shift, Wait};
+use super::sync::{AtomicBool, Builder, Condvar, JoinHandle, Mutex, fence, lock, wait_if};
+use super::work::{Look, Status, Work};
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+pub(super) struct Background {
+    enabled: AtomicBool,
+    /// Also set until the thread has started.
+    parked: AtomicBool,
+    alerted: AtomicBool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    urgent: bool,
+    dismissed: bool,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Background {
+    pub fn new(enabled: bool) -> Self {
+        Self {
+            enabled: AtomicBool::new(enabled),
+            parked: AtomicBool::new(true),
+            alerted: AtomicBool::new(false),
+            state: Mutex::new(State::default()),
+            changed: Condvar::new(),
+        }
+    }
+
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        self.enabled.load(Relaxed)
+    }
+
+    pub fn dismiss(&self) {
+        lock(&self.state).dismissed = true;
+        self.changed.notify_one();
+    }
+}
+
+impl<W: Work> Hub<W> {
+    /// Waits for the thread to end, if the last desk has gone.
+    pub fn join_if_over(&self) {
+        let mut state = lock(&self.background.state);
+        let dismissed = state.dismissed;
+        let thread = state.thread.take_if(|_| dismissed);
+        drop(state);
+        let _ = thread.map(JoinHandle::join);
+    }
+
+    /// The caller has left work on a desk, and passed a fence since.
+    #[inline]
+    pub(super) fn alert(self: &Arc<Self>, urgent: bool) {
+        let background = &self.background;
+        if !background.alerted.load(Relaxed) {
+            background.alerted.store(true, Relaxed);
+        }
+        if (urgent || background.parked.load(Relaxed)) && background.is_enabled() {
+            self.rouse(urgent);
+        }
+    }
+
+    #[cold]
+    fn rouse(self: &Arc<Self>, urgent: bool) {
+        let (background, mut state) = (&self.background, lock(&self.background.state));
+        background.parked.store(false, Relaxed);
+        state.urgent |= urgent;
+        if state.thread.is_none() && !state.dismissed {
+            let hub = Arc::clone(self);
+            state.thread =
+                Builder::new().name("raben progress".into()).spawn(move || hub.run()).ok();
+            // With no thread to be had, waits and futures do the work.
+            background.enabled.store(state.thread.is_some(), Relaxed);
+        }
+        drop(state);
+        background.changed.notify_one();
+    }
+
+    fn run(&self) {
+        let Background { parked, alerted, state, changed, .. } = &self.background;
+        let (mut naps, mut has_more) = (Naps::default(), false);
+        loop {
+            let nap = Some(naps.next());
+            wait_if(state, changed, nap, |state| !(has_more || state.urgent || state.dismissed));
+            {
+                let mut state = lock(state);
+                if state.dismissed {
+                    return;
+                }
+                state.urgent = false;
+            }
+
+            let needed;
+            (needed, has_more) = self.serve();
+            self.desks().iter().for_each(|desk| desk.forget_visits());
+            if naps.record(needed, alerted.swap(false, Relaxed)) {
+                parked.store(true, Relaxed);
+                // SeqCst: pairs with the fence before `alert`. Either this thread sees the work,
+                // or the caller sees that it has parked.
+                fence(SeqCst);
+                if self.is_idle() {
+                    wait_if(state, changed, None, |state| parked.load(Relaxed) && !state.dismissed);
+                }
+                parked.store(false, Relaxed);
+            }
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.desks().iter().all(|desk| desk.backlog() == 0)
+    }
+
+    /// Returns whether it finished what callers had left, and whether it has more to do at once.
+    fn serve(&self) -> (bool, bool) {
+        let (mut wait, shift, mut moved) = (Wait::default(), Shift::begin(), false);
+        while !self.sleepers.have_event_loop() {
+            let mut callers = false;
+            let away = |desk: &Desk<W>| {
+                callers |= desk.is_visited();
+                !desk.is_visited()
+            };
+            let Some(status) = self.sweep(Look::Quick, away) else {
+                return (moved && !callers, false);
+            };
+            if status.moved {
+                (wait, moved) = (Wait::default(), true);
+                if callers && shift.is_over() {
+                    return (false, true);
+                }
+            } else if !wait.pause_in_background(status.company) {
+                // While callers are about, sleeping on the bell would make their peers ring it.
+                let limit = callers.then_some(Duration::ZERO);
+                let _ = self.sleep(&mut wait, limit, &mut |_| {
+                    if self.is_idle() { Break(()) } else { Continue(Status::STILL) }
+                });
+                self.sleepers.rouse_event_loop();
+                if callers {
+                    break;
+                }
+            }
+        }
+        (false, false)
+    }
+}

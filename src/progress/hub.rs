@@ -1,0 +1,236 @@
+//! A rank's desks, and the loop in which a thread waits while it advances them.
+
+use super::background::Background;
+use super::desk::Desk;
+use super::pace::Wait;
+use super::sleepers::Sleepers;
+use super::sync::{Mutex, MutexGuard, lock};
+use super::work::{Bell, Look, Status, Work};
+use raben_transport::Company;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) struct Hub<W: Work> {
+    /// Replaced and never changed, so that a sweep holds no lock.
+    desks: Mutex<Arc<[Arc<Desk<W>>]>>,
+    pub(super) sleepers: Sleepers,
+    pub(super) background: Background,
+}
+
+/// What came of one turn of a wait.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Turn {
+    Moved,
+    Paused,
+    /// It is time to sleep.
+    Tired,
+}
+
+impl<W: Work> Hub<W> {
+    pub fn new(bell: Arc<dyn Bell>, background_thread: bool) -> Arc<Self> {
+        let (sleepers, background) = (Sleepers::new(bell), Background::new(background_thread));
+        Arc::new(Self { desks: Mutex::new(Arc::new([])), sleepers, background })
+    }
+
+    pub fn add(&self, work: W) -> Arc<Desk<W>> {
+        let (desk, mut desks) = (Arc::new(Desk::new(work)), lock(&self.desks));
+        *desks = desks.iter().cloned().chain([Arc::clone(&desk)]).collect();
+        desk
+    }
+
+    /// Sets a job going, and never waits for the desk.
+    #[inline]
+    pub fn submit(self: &Arc<Self>, desk: &Desk<W>, job: W::Job) {
+        if let Some(mut work) = desk.try_take() {
+            desk.empty_tray(&mut work);
+            work.accept(job);
+            work.advance(Look::Glance);
+            self.leave(desk, work, true);
+        } else {
+            desk.put_in_tray(job);
+            if self.sleepers.any() {
+                self.sleepers.wake_all();
+            }
+        }
+        self.hand_over(desk, false);
+    }
+
+    /// Advances a desk, unless another thread is at it.
+    #[inline]
+    pub fn look(&self, desk: &Desk<W>, look: Look) -> Status {
+        let work = if look == Look::Thorough { desk.take_or_book() } else { desk.try_take() };
+        let Some(mut work) = work else {
+            return Status { company: Company::Awaited, ..Status::STILL };
+        };
+        let took_in = desk.empty_tray(&mut work);
+        let mut status = work.advance(look);
+        status.moved |= took_in;
+        self.leave(desk, work, status.moved);
+        status
+    }
+
+    /// Keeps a desk for a whole wait, so that `attempt` can work on what only the caller can reach.
+    #[inline]
+    pub fn occupy<T>(
+        self: &Arc<Self>,
+        desk: &Desk<W>,
+        mut attempt: impl FnMut(&mut W, Look) -> ControlFlow<T, Status>,
+    ) -> T {
+        desk.visit();
+        let mut work = desk.take();
+        let mut has_jobs = desk.backlog() > 0;
+        let outcome = self.wait(|look| {
+            has_jobs |= desk.empty_tray(&mut work);
+            let outcome = attempt(&mut work, look);
+            if has_jobs && matches!(outcome, Continue(Status { moved: true, .. })) {
+                self.sleepers.wake_all();
+            }
+            outcome
+        });
+        self.leave(desk, work, has_jobs);
+        self.hand_over(desk, false);
+        outcome
+    }
+
+    /// Repeats `attempt` until it breaks. It is tried again within the time that it says is due.
+    #[inline]
+    pub fn wait<T>(&self, mut attempt: impl FnMut(Look) -> ControlFlow<T, Status>) -> T {
+        let (mut wait, mut slept) = (Wait::default(), false);
+        let outcome = loop {
+            match self.turn(&mut wait, &mut attempt) {
+                Break(outcome) => break outcome,
+                Continue(Turn::Moved | Turn::Paused) => {}
+                Continue(Turn::Tired) => {
+                    slept = true;
+                    if let Break(outcome) = self.sleep(&mut wait, None, &mut attempt) {
+                        break outcome;
+                    }
+                }
+            }
+        };
+        if slept {
+            self.sleepers.rouse_event_loop();
+        }
+        outcome
+    }
+
+    /// One attempt, and a pause if it comes to nothing. Never sleeps.
+    #[inline]
+    pub fn turn<T>(
+        &self,
+        wait: &mut Wait,
+        attempt: &mut impl FnMut(Look) -> ControlFlow<T, Status>,
+    ) -> ControlFlow<T, Turn> {
+        let mut status = attempt(Look::Quick)?;
+        if !status.moved && wait.has_time_to_spare() {
+            status.moved = self.sweep(Look::Quick, |_| true).is_some_and(|others| others.moved);
+        }
+        Continue(match status.moved {
+            true => {
+                *wait = Wait::default();
+                Turn::Moved
+            }
+            false if wait.pause(status.company) => Turn::Paused,
+            false => Turn::Tired,
+        })
+    }
+
+    /// Takes a thorough look at everything, and sleeps for up to `limit` if nothing moves.
+    #[cold]
+    pub fn sleep<T>(
+        &self,
+        wait: &mut Wait,
+        limit: Option<Duration>,
+        attempt: &mut dyn FnMut(Look) -> ControlFlow<T, Status>,
+    ) -> ControlFlow<T> {
+        wait.before_sleep(limit);
+        let ticket = self.sleepers.ticket();
+        let own = attempt(Look::Thorough)?;
+        let status = own.and(self.sweep(Look::Thorough, |_| true).unwrap_or(Status::STILL));
+        if status.moved {
+            *wait = Wait::default();
+        } else {
+            ticket.sleep(status.due.into_iter().chain(limit).min());
+        }
+        Continue(())
+    }
+
+    /// Whether work goes on while no caller waits for it.
+    pub fn is_attended(&self) -> bool {
+        self.background.is_enabled() || self.sleepers.have_event_loop()
+    }
+
+    pub fn has_background_thread(&self) -> bool {
+        self.background.is_enabled()
+    }
+
+    /// Makes sure that what the caller leaves on a desk gets done.
+    #[inline]
+    pub fn hand_over(self: &Arc<Self>, desk: &Desk<W>, urgent: bool) {
+        if desk.backlog() == 0 {
+            return;
+        }
+        if self.sleepers.have_event_loop() {
+            return self.sleepers.wake_all();
+        }
+        let urgent = urgent || desk.is_heavy();
+        if urgent {
+            desk.forget_visits();
+        }
+        self.alert(urgent);
+    }
+
+    pub fn attach_event_loop(&self) {
+        self.sleepers.count_event_loop(true);
+    }
+
+    pub fn detach_event_loop(self: &Arc<Self>) {
+        self.sleepers.count_event_loop(false);
+        self.desks().iter().for_each(|desk| self.hand_over(desk, true));
+    }
+
+    /// An event loop's turn. Returns how long it may sleep on the bell.
+    pub fn poll(&self) -> Option<Duration> {
+        self.sleepers.listen();
+        let status = self.sweep(Look::Thorough, |_| true)?;
+        if status.moved { Some(Duration::ZERO) } else { status.due }
+    }
+
+    pub(super) fn desks(&self) -> Arc<[Arc<Desk<W>>]> {
+        Arc::clone(&lock(&self.desks))
+    }
+
+    /// Looks at the chosen desks that have work, if any do.
+    pub(super) fn sweep(
+        &self,
+        look: Look,
+        mut chosen: impl FnMut(&Desk<W>) -> bool,
+    ) -> Option<Status> {
+        let desks = self.desks();
+        let due = desks.iter().filter(|desk| chosen(desk) && desk.backlog() > 0);
+        due.map(|desk| self.look(desk, look)).reduce(Status::and)
+    }
+
+    #[inline]
+    fn leave(&self, desk: &Desk<W>, work: MutexGuard<W>, moved: bool) {
+        let load = desk.leave(work);
+        if self.sleepers.any() && (desk.settle_debt() || moved) {
+            self.sleepers.wake_all();
+        }
+        if load.over {
+            self.remove(desk);
+        }
+    }
+
+    #[cold]
+    fn remove(&self, desk: &Desk<W>) {
+        let mut desks = lock(&self.desks);
+        let others = desks.iter().filter(|other| !std::ptr::eq(&***other, desk)).cloned().collect();
+        let (_before, is_last) = (std::mem::replace(&mut *desks, others), desks.is_empty());
+        drop(desks);
+        if is_last {
+            self.background.dismiss();
+        }
+    }
+}

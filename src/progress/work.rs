@@ -1,0 +1,69 @@
+//! What the hub needs of the work that it schedules, and of the transport that it sleeps on.
+
+use raben_transport::Company;
+use std::time::Duration;
+
+pub(crate) trait Work: Send + 'static {
+    type Job: Send;
+
+    fn accept(&mut self, job: Self::Job);
+
+    /// Does a bounded amount, and never blocks.
+    fn advance(&mut self, look: Look) -> Status;
+
+    fn load(&self) -> Load;
+}
+
+pub(crate) trait Bell: Send + Sync {
+    /// Makes anything that comes from now on end the next sleep.
+    fn arm(&self);
+
+    /// Sleeps, and then disarms.
+    fn sleep(&self, timeout: Option<Duration>);
+
+    /// Ends the current sleep, or else the next.
+    fn wake(&self);
+}
+
+/// How hard to try.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Look {
+    /// Only set things going: the caller has other things to do.
+    Glance,
+    /// Spin a little for what is missing.
+    Quick,
+    /// The last before a sleep, which also attends to bad news.
+    Thorough,
+}
+
+/// What came of a look.
+#[derive(Clone, Copy)]
+pub(crate) struct Status {
+    pub moved: bool,
+    pub company: Company,
+    /// How soon to look again if nothing comes.
+    pub due: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    pub jobs: usize,
+    /// Whether they will take much longer than waking a thread does.
+    pub heavy: bool,
+    /// Whether there will never be more to do.
+    pub over: bool,
+}
+
+impl Status {
+    pub const STILL: Self = Self { moved: false, company: Company::Alone, due: None };
+    pub const MOVED: Self = Self { moved: true, ..Self::STILL };
+
+    #[inline]
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            moved: self.moved | other.moved,
+            company: self.company.max(other.company),
+            due: self.due.into_iter().chain(other.due).min(),
+        }
+    }
+}

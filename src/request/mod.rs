@@ -1,0 +1,158 @@
+//! Calls that go on while their caller does other things.
+
+mod completion;
+mod plan;
+mod scope;
+mod task;
+mod watch;
+
+pub use plan::Plan;
+pub use scope::Scope;
+
+use crate::Error;
+use crate::call::Call;
+use crate::engine::{Channel, Job, Place, Submission};
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use task::Task;
+use watch::{Watch, wait_on};
+
+/// A call that has been started. It is also a future, on any executor.
+///
+/// Dropping or forgetting it lets the call run on. So under `select!` or a timeout, await
+/// `&mut request`, and the request is still there afterwards.
+#[must_use = "the call runs anyway, but its result would be lost"]
+pub struct Request<C> {
+    task: Arc<Task<C>>,
+    watch: Watch,
+}
+
+/// A request's error, and its buffers.
+#[derive(thiserror::Error)]
+#[error("{error}")]
+pub struct Failed<Buffers> {
+    /// Why the call failed.
+    pub error: Error,
+    /// `None` only if an earlier `await` succeeded, and took them.
+    pub buffers: Option<Buffers>,
+}
+
+impl<C: Call> Request<C> {
+    /// Advances the call a little, and returns whether it has ended. Never waits.
+    pub fn test(&mut self) -> bool {
+        self.watch.test(&self.task.completion)
+    }
+
+    /// Waits for at most `timeout`, and returns whether the call has ended. If not, it goes on.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
+        wait_on([&self.watch.channel].into_iter(), Some(timeout), || self.is_done())
+    }
+
+    /// Waits for the call, and gives back its buffers.
+    #[inline]
+    pub fn wait(self) -> Result<C::Buffers, Error> {
+        self.watch.wait(&self.task.completion);
+        self.claim()
+    }
+
+    /// Like [`wait`](Self::wait), and gives back the buffers on failure too.
+    pub fn finish(self) -> Result<C::Buffers, Failed<C::Buffers>> {
+        self.watch.wait(&self.task.completion);
+        self.claim().map_err(|error| Failed {
+            error,
+            buffers: self.task.slot().call.take().map(C::into_buffers),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn start(channel: &Arc<Channel>, place: Place, call: C) -> Self
+    where
+        C: 'static,
+    {
+        Self::start_as(channel, place, call, false, |task| task)
+    }
+
+    #[inline]
+    fn start_as(
+        channel: &Arc<Channel>,
+        place: Place,
+        call: C,
+        scoped: bool,
+        erase: impl FnOnce(Arc<Task<C>>) -> Arc<dyn Job>,
+    ) -> Self {
+        let signature = call.signature(place).map_err(Box::new);
+        let task = Arc::new(Task::new(Some(call)));
+        channel.submit(Submission {
+            job: erase(Arc::clone(&task)),
+            signature,
+            prepared: None,
+            scoped,
+        });
+        Self { task, watch: Watch::new(channel) }
+    }
+
+    fn is_done(&self) -> bool {
+        self.task.completion.is_done()
+    }
+
+    /// A failure leaves the buffers where they are.
+    #[inline]
+    fn claim(&self) -> Result<C::Buffers, Error> {
+        let mut slot = self.task.slot();
+        slot.claim()?;
+        slot.call.take().map(C::into_buffers).ok_or(Error::Claimed)
+    }
+}
+
+/// Waits for all of the requests, and gives back their buffers in order, or the first failure.
+pub fn wait_all<C: Call>(
+    requests: impl IntoIterator<Item = Request<C>>,
+) -> Result<Vec<C::Buffers>, Error> {
+    let (requests, mut ended): (Vec<_>, _) = (requests.into_iter().collect(), 0);
+    wait_on(requests.iter().map(|request| &request.watch.channel), None, || {
+        ended += requests[ended..].iter().take_while(|request| request.is_done()).count();
+        ended == requests.len()
+    });
+    requests.into_iter().map(Request::wait).collect()
+}
+
+/// Waits until one of the requests has ended, and returns its index, or `None` if there are none.
+/// Take that request out and [`wait`](Request::wait) on it for the result.
+pub fn wait_any<C: Call>(requests: &[Request<C>]) -> Option<usize> {
+    let ended = || requests.iter().position(Request::is_done);
+    ended().or_else(|| {
+        wait_on(requests.iter().map(|request| &request.watch.channel), None, || ended().is_some());
+        ended()
+    })
+}
+
+impl<C: Call> Future for Request<C> {
+    type Output = Result<C::Buffers, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let request = self.get_mut();
+        ready!(request.watch.poll(&request.task.completion, context));
+        Poll::Ready(request.claim())
+    }
+}
+
+impl<C> fmt::Debug for Request<C> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Request").field("done", &self.task.completion.is_done()).finish()
+    }
+}
+
+impl<Buffers> fmt::Debug for Failed<Buffers> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Failed").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<Buffers> From<Failed<Buffers>> for Error {
+    fn from(failed: Failed<Buffers>) -> Self {
+        failed.error
+    }
+}

@@ -1,0 +1,113 @@
+//! Several communicators, and several threads.
+
+mod common;
+
+use common::{Deadline, Form, TRANSPORTS, on, on_both};
+use raben::call::Allreduce;
+use raben::op::Sum;
+use raben::transport::rendezvous::Seat;
+use raben::{Departure, Error, Settings, wait_all};
+use std::sync::Barrier;
+
+#[test]
+fn eight_threads_each_use_a_communicator_at_once() {
+    on_both(2, |world| {
+        let own: Vec<_> = (0..8).map(|_| world.duplicate().unwrap()).collect();
+        std::thread::scope(|scope| {
+            for (thread, mut own) in own.into_iter().enumerate() {
+                scope.spawn(move || {
+                    for (round, form) in (0..100).zip(Form::ALL.into_iter().cycle()) {
+                        let call =
+                            || Allreduce::in_place(vec![thread + round; 1 + round * round], Sum);
+                        let started = own.start(call());
+                        let sums = [form.run(&mut own, call()).unwrap(), started.wait().unwrap()];
+                        assert!(sums.iter().flatten().all(|&sum| sum == 2 * (thread + round)));
+                        if round % 10 == 0 {
+                            own = own.duplicate().unwrap();
+                        }
+                    }
+                });
+            }
+        });
+    });
+}
+
+#[test]
+fn threads_can_wait_for_one_communicators_requests() {
+    on_both(2, |world| {
+        std::thread::scope(|scope| {
+            for n in 0..50 {
+                let request = world.start(Allreduce::in_place(vec![n; 100_000], Sum));
+                scope.spawn(move || assert_eq!(request.wait().unwrap()[99_999], 2 * n));
+                world.barrier().unwrap();
+            }
+        });
+    });
+}
+
+#[test]
+fn waiting_on_one_communicator_advances_the_others() {
+    for transport in TRANSPORTS {
+        let (_deadline, settings) = (Deadline::start(), Settings::default().transport(transport));
+        let sums = settings.progress_thread(false).threads(2, |mut world| {
+            let mut both = [world.duplicate()?, world];
+            let (rank, call) = (both[0].rank(), |n| Allreduce::in_place(vec![n; 1 << 20], Sum));
+            let started = both[rank].start(call(rank + 1));
+            let blocking = both[1 - rank].run(call(2 - rank))?;
+            Ok([started.wait()?[0], blocking[0]])
+        });
+        assert_eq!(sums, Ok(vec![[2, 4], [4, 2]]));
+    }
+}
+
+#[test]
+fn wait_all_advances_requests_of_different_worlds() {
+    let _deadline = Deadline::start();
+    std::thread::scope(|scope| {
+        for (rank, seats) in Seat::table(2).into_iter().zip(Seat::table(2)).enumerate() {
+            scope.spawn(move || {
+                let join = |mut seat| Settings::default().progress_thread(false).join(&mut seat);
+                let mut worlds = [seats.0, seats.1].map(|seat| join(seat).unwrap());
+                worlds.rotate_left(rank);
+                let start = |world: &mut raben::Communicator| {
+                    world.start(Allreduce::in_place(vec![1; 1 << 20], Sum))
+                };
+                assert!(
+                    wait_all(worlds.iter_mut().map(start)).unwrap().concat() == vec![2; 2 << 20]
+                );
+            });
+        }
+    });
+}
+
+#[test]
+fn a_disagreement_names_its_communicator_and_spares_the_others() {
+    on_both(2, |world| {
+        let (_, mut second) = (world.duplicate(), world.duplicate().unwrap());
+        let error = second.allreduce(&mut vec![0; world.rank()], Sum).unwrap_err().to_string();
+        assert!(error.starts_with("ranks disagree about collective 1 on `world.2`:"), "{error}");
+        assert_eq!(world.run(Allreduce::in_place([1], Sum)), Ok([2]));
+    });
+}
+
+#[test]
+fn a_rank_that_drops_communicators_and_stays_away_is_named_on_each() {
+    for transport in TRANSPORTS {
+        let told = Barrier::new(3);
+        let outcome = on(transport, 3, |mut world| {
+            // More goodbyes than the control lane has room for.
+            let mut many = (0..40).map(|_| world.duplicate()).collect::<Result<Vec<_>, _>>()?;
+            if world.rank() == 1 {
+                many.clear();
+            }
+            told.wait();
+            for one in many.iter_mut().rev() {
+                let left = Error::RankLost { rank: 1, how: Departure::Left { calls: 0 } };
+                assert_eq!(one.barrier(), Err(left));
+            }
+            told.wait();
+            world.close()
+        });
+        assert_eq!(outcome.err(), None);
+    }
+}

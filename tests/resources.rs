@@ -1,0 +1,113 @@
+//! Memory, descriptors, threads and CPU time. They belong to the process, so the cases take turns.
+
+mod common;
+
+use common::{TRANSPORTS, on, on_both};
+use raben::TransportChoice::Shm;
+use raben::call::{Allreduce, Reduce};
+use raben::op::Sum;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+const MIB: u64 = 1 << 20;
+
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+fn entries(directory: &str) -> impl Iterator<Item = std::path::PathBuf> {
+    std::fs::read_dir(directory).unwrap().flatten().map(|entry| entry.path())
+}
+
+fn field(file: impl AsRef<std::path::Path>, key: &str) -> Option<String> {
+    let text = std::fs::read_to_string(file).ok()?;
+    text.lines()
+        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next().map(String::from))
+}
+
+/// Private memory, and shared memory whether it is mapped or not.
+fn memory() -> u64 {
+    let private: u64 = field("/proc/self/status", "RssAnon:").unwrap().parse().unwrap();
+    let is_ours = |fd: &std::path::PathBuf| {
+        fd.read_link().is_ok_and(|to| to.to_string_lossy().contains("memfd:raben"))
+    };
+    let shared = entries("/proc/self/fd").filter(is_ours).filter_map(|fd| fd.metadata().ok());
+    private * 1024 + shared.map(|file| file.blocks() * 512).max().unwrap_or(0)
+}
+
+/// How often each progress thread has been given a core.
+fn progress_threads() -> Vec<String> {
+    let statuses = entries("/proc/self/task").map(|task| task.join("status"));
+    let ours = statuses.filter(|status| field(status, "Name:").as_deref() == Some("raben"));
+    ours.filter_map(|status| field(status, "voluntary_ctxt_switches:")).collect()
+}
+
+#[test]
+fn duplicating_and_dropping_leaves_nothing_behind() {
+    let _alone = alone();
+    for (transport, used_every) in TRANSPORTS.into_iter().zip([1, 100]) {
+        let outcome = on(transport, 2, |mut world| {
+            let mut cycles = |count| {
+                for cycle in 0..count {
+                    let mut copy = world.duplicate()?;
+                    if cycle % used_every == 0 {
+                        assert_eq!(copy.run(Allreduce::in_place([1_u8; 600], Sum))?, [2; 600]);
+                    }
+                }
+                world.barrier()?;
+                let now = (memory(), entries("/proc/self/fd").count());
+                world.barrier().map(|()| now)
+            };
+            Ok((cycles(1000)?, cycles(100_000)?))
+        });
+        let (before, after) = outcome.unwrap()[0];
+        assert!(after.0 < before.0 + 4 * MIB && after.1 <= before.1 + 4, "{before:?} to {after:?}");
+    }
+}
+
+#[test]
+fn a_million_reduces_wait_for_a_late_root_in_bounded_memory() {
+    let _alone = alone();
+    let before = memory();
+    let outcome = on(Shm, 2, |mut world| {
+        if world.rank() == 1 {
+            (0..1_000_000_u64).for_each(|n| drop(world.start(Reduce::in_place([n], Sum, 0))));
+            return world.close();
+        }
+        std::thread::sleep(Duration::from_secs(2));
+        assert!(memory() < before + 24 * MIB, "{before} to {}", memory());
+        for n in 0..1_000_000_u64 {
+            assert_eq!(world.run(Reduce::in_place([n], Sum, 0))?, [2 * n]);
+        }
+        world.close()
+    });
+    assert_eq!(outcome.err(), None);
+}
+
+#[test]
+fn the_progress_thread_comes_when_needed_then_parks_then_goes() {
+    let _alone = alone();
+    let await_none = || while !progress_threads().is_empty() {};
+    on_both(2, |world| {
+        await_none();
+        world.barrier().unwrap();
+        if world.rank() == 1 {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        world.start(Allreduce::in_place(vec![1; 1 << 20], Sum)).wait().unwrap();
+
+        let start = Instant::now();
+        let is_parked = || {
+            let before = progress_threads();
+            std::thread::sleep(Duration::from_millis(200));
+            !before.is_empty() && before == progress_threads()
+        };
+        while !is_parked() {
+            assert!(start.elapsed() < Duration::from_secs(60), "it never parks");
+        }
+    });
+    let _deadline = common::Deadline::start();
+    await_none();
+}

@@ -1,0 +1,119 @@
+//! A transport of your own: implement [`Wire`], and [`over`] adds lanes, flow control and sleep.
+
+mod lane;
+mod switch;
+
+use crate::error::{Error, cannot};
+use crate::{Lane, LaneId, Transport};
+use lane::WireLane;
+use rustix::event::{EventfdFlags, eventfd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
+use switch::Switch;
+
+/// The most bytes in one packet.
+pub const MAX_PACKET: usize = crate::MAX_MESSAGE + size_of::<switch::Label>();
+
+/// One rank's reliable, ordered packets to and from every other rank.
+///
+/// No method may block. Dropping a wire must let its peers see that it is gone.
+pub trait Wire: Send + 'static {
+    /// Queues a packet, or drops it if the peer is gone. The queue needs no bound, since a rank
+    /// sends only what its peer has made room for.
+    fn send(&mut self, to: usize, packet: Vec<u8>);
+
+    /// The next packet from any peer, with that peer's rank. After its last comes `None`, once
+    /// the peer is gone.
+    fn poll_receive(&mut self, context: &mut Context) -> Poll<(usize, Option<Vec<u8>>)>;
+
+    /// Ready once the packets queued for a peer would reach it even if this process ended, or the
+    /// peer is gone.
+    fn poll_flush(&mut self, to: usize, context: &mut Context) -> Poll<()>;
+
+    /// The clock that time limits are read on. A simulation can supply its own.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+}
+
+/// The transport that `wire` gives one of `size` ranks.
+pub fn over(wire: impl Wire, size: usize) -> Result<Box<dyn Transport>, Error> {
+    let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+    let counter = counter.map_err(cannot("create a doorbell"))?;
+    let bell = Arc::new(Bell { counter, armed: AtomicBool::new(false) });
+    let switch = Switch::new(Box::new(wire), size, Waker::from(Arc::clone(&bell)));
+    Ok(Box::new(Wired { switch: Shared(Arc::new(Mutex::new(switch))), bell }))
+}
+
+struct Wired {
+    switch: Shared,
+    bell: Arc<Bell>,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Switch>>);
+
+/// Turns the wire's wake-ups into a readable descriptor, while somebody sleeps on it.
+struct Bell {
+    counter: OwnedFd,
+    armed: AtomicBool,
+}
+
+impl Transport for Wired {
+    fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error> {
+        Ok(Box::new(WireLane::new(self.switch.clone(), lane, members)))
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.bell.counter.as_fd()
+    }
+
+    fn arm(&self) {
+        self.bell.armed.store(true, SeqCst);
+        self.switch.lock().sort();
+    }
+
+    fn disarm(&self) {
+        self.bell.armed.store(false, SeqCst);
+        let _ = rustix::io::read(&self.bell.counter, &mut [0; 8]);
+    }
+
+    fn wake(&self) {
+        self.bell.ring();
+    }
+
+    fn leave(&self) {
+        self.switch.lock().hang_up();
+    }
+
+    fn is_gone(&self, rank: usize) -> bool {
+        self.switch.lock().is_gone(rank)
+    }
+
+    fn now(&self) -> Instant {
+        self.switch.lock().now()
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Switch> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Bell {
+    fn ring(&self) {
+        let _ = rustix::io::write(&self.counter, &1_u64.to_ne_bytes());
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        if self.armed.swap(false, SeqCst) {
+            self.ring();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Sorts a wire's packets by lane.
+//!
+//! A sender needs credit from the receiver for each message. So every packet can be taken off the
+//! wire at once, and one that nobody wants yet stands in nobody's way.
+
+use super::Wire;
+use crate::transport::Closed;
+use crate::{Header, LaneId, PER_PEER};
+use bytemuck::{Pod, Zeroable};
+use std::collections::{BTreeMap, VecDeque};
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+/// Credit comes back [`PER_PEER`] at a time, so twice that always leaves the promised room.
+const CREDIT: usize = 2 * PER_PEER;
+
+/// What a packet starts with, in the hosts' own byte order.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Label {
+    pub lane: u64,
+    /// A packet that returns credit carries no message.
+    pub credit: u64,
+    pub header: Header,
+}
+
+pub(super) struct Switch {
+    /// `None` once this rank has left.
+    wire: Option<Box<dyn Wire>>,
+    waker: Waker,
+    gone: Vec<bool>,
+    /// By lane and peer.
+    links: BTreeMap<(u64, usize), Link>,
+    closed: Closed,
+}
+
+#[derive(Default)]
+pub(super) struct Link {
+    pub packets: VecDeque<Vec<u8>>,
+    /// The messages sent whose credit has not come back.
+    pub outstanding: usize,
+    /// The messages released whose credit has not gone back.
+    pub released: usize,
+    pub malformed: bool,
+}
+
+impl Link {
+    pub fn has_credit(&self) -> bool {
+        self.outstanding < CREDIT
+    }
+}
+
+impl Label {
+    pub fn of(packet: &[u8]) -> Option<Self> {
+        packet.get(..size_of::<Self>()).map(bytemuck::pod_read_unaligned)
+    }
+}
+
+impl Switch {
+    pub fn new(wire: Box<dyn Wire>, size: usize, waker: Waker) -> Self {
+        let (gone, links) = (vec![false; size], BTreeMap::new());
+        Self { wire: Some(wire), waker, gone, links, closed: Closed::default() }
+    }
+
+    /// Takes in everything that has come.
+    pub fn sort(&mut self) {
+        while let Some(wire) = &mut self.wire
+            && let Poll::Ready((from, packet)) =
+                wire.poll_receive(&mut Context::from_waker(&self.waker))
+        {
+            // What this thread takes may be what another is asleep for.
+            self.waker.wake_by_ref();
+            match packet.and_then(|packet| Some((Label::of(&packet)?, packet))) {
+                Some((label, packet)) => self.file(from, &label, packet),
+                None => self.gone.get_mut(from).into_iter().for_each(|gone| *gone = true),
+            }
+        }
+    }
+
+    pub fn link(&mut self, lane: LaneId, peer: usize) -> &mut Link {
+        self.links.entry((lane.0, peer)).or_default()
+    }
+
+    /// The peers that the lane has had to do with.
+    pub fn peers(&self, lane: LaneId) -> impl Iterator<Item = usize> {
+        self.links.range((lane.0, 0)..=(lane.0, usize::MAX)).map(|((_, peer), _)| *peer)
+    }
+
+    pub fn send(&mut self, to: usize, packet: Vec<u8>) {
+        if let Some(wire) = &mut self.wire {
+            wire.send(to, packet);
+        }
+    }
+
+    pub fn is_flushed(&mut self, to: usize) -> bool {
+        let context = &mut Context::from_waker(&self.waker);
+        self.wire.as_mut().is_none_or(|wire| wire.poll_flush(to, context).is_ready())
+    }
+
+    pub fn is_gone(&self, rank: usize) -> bool {
+        self.gone[rank]
+    }
+
+    pub fn now(&self) -> Instant {
+        self.wire.as_ref().map_or_else(Instant::now, |wire| wire.now())
+    }
+
+    pub fn close(&mut self, lane: LaneId) {
+        self.links.extract_if((lane.0, 0)..=(lane.0, usize::MAX), |_, _| true).for_each(drop);
+        self.closed.insert(lane);
+    }
+
+    pub fn hang_up(&mut self) {
+        self.wire = None;
+    }
+
+    fn file(&mut self, from: usize, label: &Label, packet: Vec<u8>) {
+        let is_new = !self.links.contains_key(&(label.lane, from));
+        if is_new && (label.credit > 0 || self.closed.contains(LaneId(label.lane))) {
+            return;
+        }
+        let link = self.link(LaneId(label.lane), from);
+        if label.credit > 0 {
+            link.outstanding = link.outstanding.saturating_sub(label.credit as usize);
+        } else if link.packets.len() < CREDIT && packet.len() <= super::MAX_PACKET {
+            link.packets.push_back(packet);
+        } else {
+            link.malformed = true;
+        }
+    }
+}
