@@ -52,6 +52,7 @@ impl Signature {
         Self { kind: Kind::Refused, len: 0, root: 0, reduction, algorithm: None }
     }
 
+    #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.len.saturating_mul(self.reduction.get().element_size)
     }
@@ -113,6 +114,7 @@ impl ReductionId {
         })
     }
 
+    #[inline]
     pub fn get(self) -> Reduction {
         self.0()
     }

@@ -155,3 +155,15 @@ fn the_bench_has_a_row_for_each_size_and_a_column_for_each_algorithm() {
         );
     }
 }
+
+#[test]
+fn the_bench_times_every_call_form_and_reports_overlap() {
+    let job = finish(&mut raben("bench reduce -n 2 --form all --sizes 4K"));
+    let rows: Vec<Vec<_>> =
+        job.stdout.lines().skip(1).map(|row| row.split_whitespace().collect()).collect();
+    assert_eq!(
+        rows[0],
+        ["bytes", "blocking", "started", "scoped", "planned", "awaited", "overlap"]
+    );
+    assert!(job.status == Some(0) && rows[1].len() == 7 && rows[1][6].ends_with('%'), "{job:?}");
+}

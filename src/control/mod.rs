@@ -93,17 +93,15 @@ impl Controller {
         verdict
     }
 
-    pub fn refuse(&mut self) -> Result<(), Error> {
-        self.state.refuse()?;
+    pub fn refuse(&mut self) {
+        self.state.refuse();
         self.read();
         self.write();
-        Ok(())
     }
 
-    pub fn give_up(&mut self, how: Departure) -> Error {
-        let error = self.state.give_up(how);
+    pub fn give_up(&mut self, how: Departure) {
+        self.state.give_up(how);
         self.write();
-        error
     }
 
     pub fn leave(&mut self, told: impl Iterator<Item = usize>) {

@@ -112,14 +112,22 @@ impl State {
         self.history.calls
     }
 
-    /// Returns the new call's sequence number, or the failure that ended all calls.
+    /// Returns the new call's sequence number, unless a failure has ended all calls.
     #[inline]
-    pub fn begin(&mut self, signature: &Signature) -> Result<u64, Error> {
-        if let Some((_, error)) = &self.failure {
-            return Err(error.clone());
-        }
-        self.history.push(signature);
-        Ok(self.history.calls)
+    pub fn begin(&mut self, signature: &Signature) -> Option<u64> {
+        self.failure.is_none().then(|| {
+            self.history.push(signature);
+            self.history.calls
+        })
+    }
+
+    #[cfg(test)]
+    pub fn skip_to(&mut self, calls: u64) {
+        self.history.calls = calls;
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.as_ref().map(|(_, error)| error.clone())
     }
 
     /// A peer's message from the call with this number is not what the current call expects.
@@ -132,10 +140,10 @@ impl State {
         self.trouble.get_or_insert(error);
     }
 
-    pub(super) fn refuse(&mut self) -> Result<(), Error> {
-        let sequence = self.begin(&Signature::refused())?;
-        self.post(0..self.size, &Message::Note(self.claim(sequence)));
-        Ok(())
+    pub(super) fn refuse(&mut self) {
+        if let Some(sequence) = self.begin(&Signature::refused()) {
+            self.post(0..self.size, &Message::Note(self.claim(sequence)));
+        }
     }
 
     pub(super) fn receive(&mut self, from: usize, message: Message) {

@@ -1,10 +1,10 @@
 //! A communicator's way into the engine, which its requests share.
 
-use super::driver::Driver;
+use super::driver::{Driver, Ended};
 use super::worker::{Parting, Task};
 use super::{Data, Job, Operation, Place, Prepared, Submission, Worker, World};
 use crate::Error;
-use crate::progress::{Desk, Hub, Look, Status, Work};
+use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::Signature;
 use raben_transport::LaneId;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -47,27 +47,45 @@ impl Channel {
     }
 
     fn run(&self, signature: &Signature, data: &mut Data) -> Result<(), Error> {
-        let mut run = None;
-        self.hub.occupy(&self.desk, |worker, look| {
-            let run = match &mut run {
-                Some(run) => run,
-                None if worker.has_calls() => return Continue(worker.advance(look)),
-                None => match worker.driver.begin(signature, None) {
-                    Ok(begun) => run.insert(begun),
-                    Err(error) => return Break(Err(error)),
-                },
-            };
-            worker.driver.drive(run, data, look, usize::MAX)
-        })
+        let mut seat = self.take_turn();
+        let driver = &mut seat.work().driver;
+        if !driver.begin(signature, None) {
+            return Err(driver.failure());
+        }
+        let ended = match driver.drive(data, Look::Quick, usize::MAX) {
+            Break(ended) => ended,
+            Continue(_) => seat.wait(|worker, look| worker.driver.drive(data, look, usize::MAX)),
+        };
+        if ended == Ended::Badly {
+            return Err(seat.work().driver.failure());
+        }
+        Ok(())
     }
 
-    /// Counts a call that this rank will not make, so that peers that do make it find out.
     #[cold]
     fn refuse(&self, refusal: Error) -> Error {
-        self.hub.occupy(&self.desk, |worker, look| match worker.has_calls() {
-            true => Continue(worker.advance(look)),
-            false => Break(worker.driver.refuse(refusal.clone())),
-        })
+        let mut seat = self.take_turn();
+        seat.work().driver.refuse(refusal);
+        seat.work().driver.failure()
+    }
+
+    /// Waits for the calls that were started before.
+    #[inline(always)]
+    fn take_turn(&self) -> Seat<'_, Worker> {
+        self.take_seat_after(Worker::has_calls)
+    }
+
+    #[inline(always)]
+    fn take_seat_after(&self, is_busy: fn(&Worker) -> bool) -> Seat<'_, Worker> {
+        let mut seat = self.hub.occupy(&self.desk);
+        if is_busy(seat.work()) {
+            seat.wait(
+                |worker, look| {
+                    if is_busy(worker) { Continue(worker.advance(look)) } else { Break(()) }
+                },
+            );
+        }
+        seat
     }
 
     #[inline]
@@ -100,24 +118,21 @@ impl Channel {
 
     /// Waits until the engine holds nothing of a scope's, but for the failed calls that it returns.
     pub fn drain_scope(&self) -> Vec<Arc<dyn Job>> {
-        self.hub.occupy(&self.desk, |worker, look| match worker.end_scope() {
-            Some(failed) => Break(failed),
-            None => Continue(worker.advance(look)),
-        })
+        std::mem::take(&mut self.take_seat_after(Worker::has_scoped_calls).work().failed_in_scope)
     }
 
     pub fn prepare(&self, signature: &Signature) -> Result<Arc<Prepared>, Error> {
-        self.with_driver(|driver| driver.plans.find(signature))
+        self.hub.occupy(&self.desk).work().driver.plans.find(signature)
     }
 
     /// Makes the next call fail if a message from an earlier one lies unread.
     pub fn look_for_strays(&self) {
-        self.with_driver(Driver::look_for_strays);
+        self.take_turn().work().driver.look_for_strays();
     }
 
     /// Takes in what control has sent, so that goodbyes do not pile up at their senders.
     pub fn listen(&self) {
-        self.with_driver(|driver| driver.control.read());
+        self.take_turn().work().driver.control.read();
     }
 
     /// Takes no more calls. Those under way run on, if anything will run them.
@@ -131,8 +146,22 @@ impl Channel {
         self.hub.submit(&self.desk, Task::Leave(parting));
         self.hub.join_if_over();
     }
+}
 
-    fn with_driver<T>(&self, mut action: impl FnMut(&mut Driver) -> T) -> T {
-        self.hub.occupy(&self.desk, |worker, _| Break(action(&mut worker.driver)))
+#[cfg(test)]
+mod tests {
+    use crate::call::Allreduce;
+    use crate::op::Sum;
+
+    /// Sequence numbers have 64 bits, so these are the only limits that a job can reach.
+    #[test]
+    fn calls_are_counted_past_16_and_32_bits() {
+        for calls in [u16::MAX.into(), i32::MAX as u64, u32::MAX.into()] {
+            let sums = crate::threads(3, |mut world| {
+                world.channel.take_turn().work().driver.control.state.skip_to(calls - 2);
+                crate::wait_all((0..5).map(|n| world.start(Allreduce::in_place([n], Sum))))
+            });
+            assert_eq!(sums, Ok(vec![vec![[0], [3], [6], [9], [12]]; 3]));
+        }
     }
 }

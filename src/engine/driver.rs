@@ -20,6 +20,9 @@ pub(super) struct Driver {
     pub rank: usize,
     pub plans: Plans,
     pub control: Controller,
+    /// The call that was begun last, and why it was refused if it was.
+    run: Run,
+    refusal: Option<Error>,
     lane: Box<dyn Lane>,
     workspace: Workspace,
     /// Polls of a missing message between two looks at the clock and at who needs the core.
@@ -27,6 +30,13 @@ pub(super) struct Driver {
     stall: Stall,
     /// The call that the stall is in, and how far it had got.
     stalled_at: (u64, u64),
+}
+
+/// How a call ended. The error is asked for apart, which keeps the usual way in registers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ended {
+    Well,
+    Badly,
 }
 
 impl Driver {
@@ -43,6 +53,8 @@ impl Driver {
             plans: Plans::new(planner, rank, members.len()),
             lane: world.transport.open(lane, members)?,
             control: Controller::new(world, lane, name, members, rank),
+            run: Run::default(),
+            refusal: None,
             workspace: Workspace::new(),
             spins: if world.machine.crowding > 1 { 0 } else { SPINS },
             stall: Stall::new(world.transport.now(), members.len()),
@@ -50,36 +62,49 @@ impl Driver {
         })
     }
 
+    /// Returns `false` if the call has already failed.
     #[inline]
-    pub fn begin(
-        &mut self,
-        signature: &Signature,
-        prepared: Option<&Arc<Prepared>>,
-    ) -> Result<Run, Error> {
-        match self.plans.select(signature, prepared) {
-            Ok(call) => Ok(Run::new(self.control.state.begin(signature)?, call)),
-            Err(refusal) => Err(self.refuse(refusal)),
+    pub fn begin(&mut self, signature: &Signature, prepared: Option<&Arc<Prepared>>) -> bool {
+        if !self.plans.has_selected(signature)
+            && let Err(refusal) = self.plans.select(signature, prepared)
+        {
+            self.refuse(refusal);
+            return false;
         }
+        let begun = self.plans.selected().zip(self.control.state.begin(signature));
+        begun.map(|(call, sequence)| self.run = Run::new(sequence, call)).is_some()
     }
 
     /// Counts a call that this rank will not make, so that peers that do make it find out.
     #[cold]
-    pub fn refuse(&mut self, refusal: Error) -> Error {
-        self.control.refuse().err().unwrap_or(refusal)
+    pub fn refuse(&mut self, refusal: Error) -> Ended {
+        self.control.refuse();
+        self.refusal = Some(refusal);
+        Ended::Badly
+    }
+
+    #[cold]
+    pub fn panicked(&mut self) -> Ended {
+        self.control.give_up(Departure::Panicked);
+        Ended::Badly
+    }
+
+    /// Why the latest call ended badly.
+    #[cold]
+    pub fn failure(&mut self) -> Error {
+        let refusal = self.refusal.take();
+        self.control.state.failure().or(refusal).unwrap_or(Error::Closed)
     }
 
     /// Advances the call that was begun last, by up to so many passes.
-    #[inline]
     pub fn drive(
         &mut self,
-        run: &mut Run,
         data: &mut Data,
         look: Look,
         passes: usize,
-    ) -> ControlFlow<Result<(), Error>, Status> {
-        let attempt = AssertUnwindSafe(|| self.attempt(run, data, look, passes));
-        catch_unwind(attempt)
-            .unwrap_or_else(|_| Break(Err(self.control.give_up(Departure::Panicked))))
+    ) -> ControlFlow<Ended, Status> {
+        let attempt = AssertUnwindSafe(|| self.attempt(data, look, passes));
+        catch_unwind(attempt).unwrap_or_else(|_| Break(self.panicked()))
     }
 
     pub fn look_for_strays(&mut self) {
@@ -97,20 +122,19 @@ impl Driver {
     #[inline]
     fn attempt(
         &mut self,
-        run: &mut Run,
         data: &mut Data,
         look: Look,
         passes: usize,
-    ) -> ControlFlow<Result<(), Error>, Status> {
+    ) -> ControlFlow<Ended, Status> {
         // Bad news is taken in before the last look for data, so none of it is premature.
         let news = look == Look::Thorough && self.control.listen(&mut self.stall);
-        let Some(call) = self.plans.selected() else { return Break(Ok(())) };
-        let moves = run.moves;
+        let Some(call) = self.plans.selected() else { return Break(Ended::Badly) };
+        let (moves, run) = (self.run.moves, &mut self.run);
         if !run.halted {
             run.spins = if look == Look::Quick { self.spins } else { 0 };
             let done = run.advance(call, data, &mut *self.lane, &mut self.workspace, passes);
             match done.and_then(|done| Ok(self.lane.flush()? && done)) {
-                Ok(true) if !news => return Break(Ok(())),
+                Ok(true) if !news => return Break(Ended::Well),
                 Ok(_) => {}
                 Err(halt) => {
                     run.halted = true;
@@ -124,16 +148,14 @@ impl Driver {
         match look {
             _ if run.moves != moves || news => Continue(Status::MOVED),
             Look::Glance => Continue(Status::STILL),
-            Look::Quick => {
-                let company = self.control.company(awaited(run, call));
-                Continue(Status { company, ..Status::STILL })
-            }
-            Look::Thorough => self.judge(run).map_or_else(|error| Break(Err(error)), Continue),
+            Look::Quick => Continue(Status::still(self.control.company(awaited(run, call)))),
+            Look::Thorough => self.judge().map_or(Break(Ended::Badly), Continue),
         }
     }
 
     #[cold]
-    fn judge(&mut self, run: &Run) -> Result<Status, Error> {
+    fn judge(&mut self) -> Result<Status, Error> {
+        let run = &self.run;
         let now = self.control.world.transport.now();
         let position = (self.control.state.sequence(), run.moves);
         if std::mem::replace(&mut self.stalled_at, position) != position {
@@ -153,7 +175,7 @@ impl Driver {
             Some(_) => self.lane.laggards(waiting_for),
         }
         let due = self.control.judge(&mut self.stall, now)?;
-        Ok(Status { due: due.map(|due| due.saturating_duration_since(now)), ..Status::STILL })
+        Ok(Status::due_in(due.map(|due| due.saturating_duration_since(now))))
     }
 }
 

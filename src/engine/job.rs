@@ -26,7 +26,7 @@ pub trait Operation: Send {
 pub(crate) trait Job: Send + Sync {
     fn with(&self, action: &mut dyn FnMut(&mut dyn Operation));
 
-    fn finish(&self, outcome: Result<(), Error>);
+    fn finish(&self, failure: Option<Box<Error>>);
 
     /// Why it failed, unless its caller has been told.
     fn unclaimed_failure(&self) -> Option<Error>;
@@ -35,6 +35,7 @@ pub(crate) trait Job: Send + Sync {
 pub(crate) struct Submission {
     pub job: Arc<dyn Job>,
     pub signature: Result<Signature, Box<Error>>,
+    pub bytes: usize,
     /// A persistent call brings its plan, which the cache may have let go.
     pub prepared: Option<Arc<Prepared>>,
     /// Whether it borrows from a scope.
@@ -42,7 +43,9 @@ pub(crate) struct Submission {
 }
 
 impl Submission {
-    pub fn bytes(&self) -> usize {
-        self.signature.as_ref().map_or(0, Signature::bytes)
+    #[inline(always)]
+    pub fn new(job: Arc<dyn Job>, signature: Result<Signature, Error>) -> Self {
+        let bytes = signature.as_ref().map_or(0, Signature::bytes);
+        Self { job, signature: signature.map_err(Box::new), bytes, prepared: None, scoped: false }
     }
 }

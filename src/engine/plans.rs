@@ -35,19 +35,20 @@ impl Plans {
         Self { planner, rank, cache, selected: None, weight: 0, partners }
     }
 
-    /// Finds the plan of the call that is beginning, which may have brought one.
     #[inline]
+    pub fn has_selected(&self, signature: &Signature) -> bool {
+        self.selected().is_some_and(|selected| selected.signature == *signature)
+    }
+
+    /// Finds the plan of the call that is beginning, which may have brought one.
     pub fn select(
         &mut self,
         signature: &Signature,
         brought: Option<&Arc<Prepared>>,
-    ) -> Result<&Prepared, Error> {
-        let fits = |prepared: &&Arc<Prepared>| prepared.signature == *signature;
-        let selected = match self.selected.take().filter(|selected| fits(&selected)) {
-            Some(selected) => selected,
-            None => brought.filter(fits).cloned().map_or_else(|| self.find(signature), Ok)?,
-        };
-        Ok(self.selected.insert(selected))
+    ) -> Result<(), Error> {
+        let brought = brought.filter(|brought| brought.signature == *signature).cloned();
+        self.selected = Some(brought.map_or_else(|| self.find(signature), Ok)?);
+        Ok(())
     }
 
     #[inline]

@@ -1,7 +1,6 @@
 //! A communicator's started calls, which run one at a time in the order that they were started.
 
-use super::driver::Driver;
-use super::run::Run;
+use super::driver::{Driver, Ended};
 use super::{Job, Submission};
 use crate::progress::{Load, Look, Status, Work};
 use crate::{Departure, Error};
@@ -18,12 +17,11 @@ const HEAVY: f64 = 100_000.0;
 pub(crate) struct Worker {
     pub(super) driver: Driver,
     queue: VecDeque<Submission>,
-    /// The first call's place, once it has begun.
-    run: Option<Run>,
+    first_has_begun: bool,
     queued_bytes: usize,
     heavy_bytes: usize,
     scoped: usize,
-    failed_in_scope: Vec<Arc<dyn Job>>,
+    pub(super) failed_in_scope: Vec<Arc<dyn Job>>,
     life: Life,
 }
 
@@ -55,7 +53,7 @@ impl Worker {
             heavy_bytes: (HEAVY / driver.control.world.machine.network.per_byte_taken) as usize,
             driver,
             queue: VecDeque::new(),
-            run: None,
+            first_has_begun: false,
             queued_bytes: 0,
             scoped: 0,
             failed_in_scope: Vec::new(),
@@ -68,54 +66,57 @@ impl Worker {
         !self.queue.is_empty()
     }
 
-    /// The scope's failed calls, once it has no others.
-    pub(super) fn end_scope(&mut self) -> Option<Vec<Arc<dyn Job>>> {
-        (self.scoped == 0).then(|| std::mem::take(&mut self.failed_in_scope))
+    #[inline]
+    pub(super) fn has_scoped_calls(&self) -> bool {
+        self.scoped > 0
     }
 
-    fn advance_first(&mut self, look: Look) -> ControlFlow<Result<(), Error>, Status> {
-        let Self { driver, run, queue, .. } = self;
+    #[inline]
+    fn advance_first(&mut self, look: Look) -> ControlFlow<Ended, Status> {
+        let Self { driver, queue, first_has_begun, .. } = self;
         let Some(first) = queue.front() else { return Continue(Status::STILL) };
-        let run = match (run, &first.signature) {
-            (Some(run), _) => run,
-            (None, Err(refusal)) => return Break(Err(driver.refuse(Error::clone(refusal)))),
-            (run, Ok(signature)) => match driver.begin(signature, first.prepared.as_ref()) {
-                Ok(begun) => run.insert(begun),
-                Err(error) => return Break(Err(error)),
-            },
-        };
+        if !std::mem::replace(first_has_begun, true) {
+            match &first.signature {
+                Ok(signature) if driver.begin(signature, first.prepared.as_ref()) => {}
+                Ok(_) => return Break(Ended::Badly),
+                Err(refusal) => return Break(driver.refuse(Error::clone(refusal))),
+            }
+        }
         let (passes, mut outcome) = (if look == Look::Glance { 1 } else { BATCH }, None);
         // Reaching the data may run a user's code.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             first.job.with(&mut |call| {
-                outcome = Some(driver.drive(run, &mut call.data(driver.rank), look, passes));
+                outcome = Some(driver.drive(&mut call.data(driver.rank), look, passes))
             });
         }));
-        outcome.unwrap_or_else(|| Break(Err(driver.control.give_up(Departure::Panicked))))
+        outcome.unwrap_or_else(|| Break(driver.panicked()))
     }
 
-    fn finish_first(&mut self, outcome: Result<(), Error>) {
-        self.run = None;
+    #[inline]
+    fn finish_first(&mut self, failure: Option<Box<Error>>) {
+        self.first_has_begun = false;
         if let Some(first) = self.queue.pop_front() {
-            self.queued_bytes = self.queued_bytes.wrapping_sub(first.bytes());
-            self.finish(first, outcome);
+            self.queued_bytes = self.queued_bytes.wrapping_sub(first.bytes);
+            self.finish(first, failure);
         }
     }
 
-    fn finish(&mut self, call: Submission, outcome: Result<(), Error>) {
+    #[inline]
+    fn finish(&mut self, call: Submission, failure: Option<Box<Error>>) {
         self.scoped -= usize::from(call.scoped);
-        if call.scoped && outcome.is_err() {
+        if call.scoped && failure.is_some() {
             self.failed_in_scope.push(Arc::clone(&call.job));
         }
         // The waker, and the call's destructor if nobody wants it, are a user's code.
-        let _ = catch_unwind(AssertUnwindSafe(move || call.job.finish(outcome)));
+        let job = call.job;
+        let _ = catch_unwind(AssertUnwindSafe(move || job.finish(failure)));
     }
 
     #[cold]
     fn part(&mut self, parting: Parting) {
         self.life = Life::Leaving(parting);
         if parting == Parting::Panic || parting == Parting::Now && self.has_calls() {
-            let calls = self.driver.control.state.sequence() - u64::from(self.run.is_some());
+            let calls = self.driver.control.state.sequence() - u64::from(self.first_has_begun);
             let how = if parting == Parting::Panic {
                 Departure::Panicked
             } else {
@@ -123,7 +124,7 @@ impl Worker {
             };
             self.driver.control.state.give_up_after(calls, how);
             while self.has_calls() {
-                self.finish_first(Err(Error::Closed));
+                self.finish_first(Some(Box::new(Error::Closed)));
             }
         }
     }
@@ -144,7 +145,7 @@ impl Worker {
             }
         }
         control.write();
-        Status { moved: self.load().jobs != before, ..Status::STILL }
+        if self.load().jobs == before { Status::STILL } else { Status::MOVED }
     }
 }
 
@@ -157,9 +158,9 @@ impl Work for Worker {
             Task::Call(call) => {
                 self.scoped += usize::from(call.scoped);
                 if self.life != Life::Open {
-                    return self.finish(call, Err(Error::Closed));
+                    return self.finish(call, Some(Box::new(Error::Closed)));
                 }
-                self.queued_bytes = self.queued_bytes.wrapping_add(call.bytes());
+                self.queued_bytes = self.queued_bytes.wrapping_add(call.bytes);
                 self.queue.push_back(call);
             }
             Task::Leave(parting) => self.part(parting),
@@ -170,7 +171,11 @@ impl Work for Worker {
         let mut status = Status::STILL;
         for _ in 0..BATCH {
             match self.advance_first(look) {
-                Break(outcome) => self.finish_first(outcome),
+                Break(Ended::Well) => self.finish_first(None),
+                Break(Ended::Badly) => {
+                    let failure = self.driver.failure();
+                    self.finish_first(Some(Box::new(failure)));
+                }
                 Continue(last) => {
                     status = status.and(last);
                     break;

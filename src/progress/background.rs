@@ -7,7 +7,9 @@
 use super::desk::Desk;
 use super::hub::Hub;
 use super::pace::{Naps, Shift, Wait};
-use super::sync::{AtomicBool, Builder, Condvar, JoinHandle, Mutex, fence, lock, wait_if};
+use super::sync::{
+    AtomicBool, Builder, Condvar, JoinHandle, Mutex, fence, lock, wait_if, yield_now,
+};
 use super::work::{Look, Status, Work};
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
@@ -19,6 +21,7 @@ pub(super) struct Background {
     /// Also set until the thread has started.
     parked: AtomicBool,
     alerted: AtomicBool,
+    rousing: AtomicBool,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -36,6 +39,7 @@ impl Background {
             enabled: AtomicBool::new(enabled),
             parked: AtomicBool::new(true),
             alerted: AtomicBool::new(false),
+            rousing: AtomicBool::new(false),
             state: Mutex::new(State::default()),
             changed: Condvar::new(),
         }
@@ -77,6 +81,7 @@ impl<W: Work> Hub<W> {
     #[cold]
     fn rouse(self: &Arc<Self>, urgent: bool) {
         let (background, mut state) = (&self.background, lock(&self.background.state));
+        background.rousing.store(true, Relaxed);
         background.parked.store(false, Relaxed);
         state.urgent |= urgent;
         if state.thread.is_none() && !state.dismissed {
@@ -88,14 +93,19 @@ impl<W: Work> Hub<W> {
         }
         drop(state);
         background.changed.notify_one();
+        background.rousing.store(false, Relaxed);
     }
 
     fn run(&self) {
-        let Background { parked, alerted, state, changed, .. } = &self.background;
+        let Background { parked, alerted, rousing, state, changed, .. } = &self.background;
         let (mut naps, mut has_more) = (Naps::default(), false);
         loop {
             let nap = Some(naps.next());
             wait_if(state, changed, nap, |state| !(has_more || state.urgent || state.dismissed));
+            // With no core idle, this thread has just taken that of the caller who woke it.
+            while rousing.load(Relaxed) {
+                yield_now();
+            }
             {
                 let mut state = lock(state);
                 if state.dismissed {

@@ -35,7 +35,7 @@ impl<W: Work> Desk<W> {
     /// The unfinished jobs. It may count one twice, but never misses one.
     #[inline]
     pub fn backlog(&self) -> usize {
-        // Acquire: pairs with the release in `empty_tray`, which counts the jobs first.
+        // Acquire: pairs with the release in `accept_all`, which counts the jobs first.
         self.in_tray.load(Acquire) + self.jobs.load(Relaxed)
     }
 
@@ -104,12 +104,17 @@ impl<W: Work> Desk<W> {
     pub(super) fn empty_tray(&self, work: &mut W) -> bool {
         let waiting = self.in_tray.load(Relaxed) > 0;
         if waiting {
-            let mut tray = lock(&self.tray);
-            tray.drain(..).for_each(|job| work.accept(job));
-            self.record(work);
-            self.in_tray.store(0, Release);
+            self.accept_all(work);
         }
         waiting
+    }
+
+    #[cold]
+    fn accept_all(&self, work: &mut W) {
+        let mut tray = lock(&self.tray);
+        tray.drain(..).for_each(|job| work.accept(job));
+        self.record(work);
+        self.in_tray.store(0, Release);
     }
 
     #[inline]

@@ -61,36 +61,13 @@ impl<W: Work> Hub<W> {
     pub fn look(&self, desk: &Desk<W>, look: Look) -> Status {
         let work = if look == Look::Thorough { desk.take_or_book() } else { desk.try_take() };
         let Some(mut work) = work else {
-            return Status { company: Company::Awaited, ..Status::STILL };
+            return Status::still(Company::Awaited);
         };
         let took_in = desk.empty_tray(&mut work);
         let mut status = work.advance(look);
         status.moved |= took_in;
         self.leave(desk, work, status.moved);
         status
-    }
-
-    /// Keeps a desk for a whole wait, so that `attempt` can work on what only the caller can reach.
-    #[inline]
-    pub fn occupy<T>(
-        self: &Arc<Self>,
-        desk: &Desk<W>,
-        mut attempt: impl FnMut(&mut W, Look) -> ControlFlow<T, Status>,
-    ) -> T {
-        desk.visit();
-        let mut work = desk.take();
-        let mut has_jobs = desk.backlog() > 0;
-        let outcome = self.wait(|look| {
-            has_jobs |= desk.empty_tray(&mut work);
-            let outcome = attempt(&mut work, look);
-            if has_jobs && matches!(outcome, Continue(Status { moved: true, .. })) {
-                self.sleepers.wake_all();
-            }
-            outcome
-        });
-        self.leave(desk, work, has_jobs);
-        self.hand_over(desk, false);
-        outcome
     }
 
     /// Repeats `attempt` until it breaks. It is tried again within the time that it says is due.
@@ -151,7 +128,7 @@ impl<W: Work> Hub<W> {
         if status.moved {
             *wait = Wait::default();
         } else {
-            ticket.sleep(status.due.into_iter().chain(limit).min());
+            ticket.sleep(status.due().into_iter().chain(limit).min());
         }
         Continue(())
     }
@@ -194,7 +171,7 @@ impl<W: Work> Hub<W> {
     pub fn poll(&self) -> Option<Duration> {
         self.sleepers.listen();
         let status = self.sweep(Look::Thorough, |_| true)?;
-        if status.moved { Some(Duration::ZERO) } else { status.due }
+        if status.moved { Some(Duration::ZERO) } else { status.due() }
     }
 
     pub(super) fn desks(&self) -> Arc<[Arc<Desk<W>>]> {
@@ -213,7 +190,7 @@ impl<W: Work> Hub<W> {
     }
 
     #[inline]
-    fn leave(&self, desk: &Desk<W>, work: MutexGuard<W>, moved: bool) {
+    pub(super) fn leave(&self, desk: &Desk<W>, work: MutexGuard<W>, moved: bool) {
         let load = desk.leave(work);
         if self.sleepers.any() && (desk.settle_debt() || moved) {
             self.sleepers.wake_all();

@@ -36,13 +36,13 @@ pub(crate) enum Look {
     Thorough,
 }
 
-/// What came of a look.
+/// What came of a look. It fits in a register, since it passes through every layer of a call.
 #[derive(Clone, Copy)]
 pub(crate) struct Status {
     pub moved: bool,
     pub company: Company,
-    /// How soon to look again if nothing comes.
-    pub due: Option<Duration>,
+    /// The microseconds within which to look again if nothing comes.
+    due: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -55,15 +55,29 @@ pub(crate) struct Load {
 }
 
 impl Status {
-    pub const STILL: Self = Self { moved: false, company: Company::Alone, due: None };
+    pub const STILL: Self = Self::still(Company::Alone);
     pub const MOVED: Self = Self { moved: true, ..Self::STILL };
+
+    #[inline]
+    pub const fn still(company: Company) -> Self {
+        Self { moved: false, company, due: u32::MAX }
+    }
+
+    pub fn due_in(time: Option<Duration>) -> Self {
+        let micros = |time: Duration| time.as_nanos().div_ceil(1000).min(1 << 31) as u32;
+        Self { due: time.map_or(u32::MAX, micros), ..Self::STILL }
+    }
+
+    pub fn due(self) -> Option<Duration> {
+        (self.due != u32::MAX).then(|| Duration::from_micros(self.due.into()))
+    }
 
     #[inline]
     pub fn and(self, other: Self) -> Self {
         Self {
             moved: self.moved | other.moved,
             company: self.company.max(other.company),
-            due: self.due.into_iter().chain(other.due).min(),
+            due: self.due.min(other.due),
         }
     }
 }

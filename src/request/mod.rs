@@ -83,14 +83,10 @@ impl<C: Call> Request<C> {
         scoped: bool,
         erase: impl FnOnce(Arc<Task<C>>) -> Arc<dyn Job>,
     ) -> Self {
-        let signature = call.signature(place).map_err(Box::new);
+        let signature = call.signature(place);
         let task = Arc::new(Task::new(Some(call)));
-        channel.submit(Submission {
-            job: erase(Arc::clone(&task)),
-            signature,
-            prepared: None,
-            scoped,
-        });
+        channel
+            .submit(Submission { scoped, ..Submission::new(erase(Arc::clone(&task)), signature) });
         Self { task, watch: Watch::new(channel) }
     }
 

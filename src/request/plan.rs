@@ -43,12 +43,12 @@ impl<C: Call + 'static> Plan<C> {
     /// Starts a run. The one before must have been waited for.
     pub fn start(&mut self) -> Result<(), Error> {
         let call = self.idle.take().ok_or(Error::Running)?;
-        let signature = call.signature(self.place).map_err(Box::new);
+        let signature = call.signature(self.place);
         *self.task.slot() = Slot { call: Some(call), failure: None, claimed: false };
         self.task.completion.reset();
         self.watch.reset();
         let (job, prepared) = (Arc::clone(&self.task), Some(Arc::clone(&self.prepared)));
-        self.watch.channel.submit(Submission { job, signature, prepared, scoped: false });
+        self.watch.channel.submit(Submission { prepared, ..Submission::new(job, signature) });
         Ok(())
     }
 

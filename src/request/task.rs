@@ -46,9 +46,9 @@ impl<C: Call> Job for Task<C> {
         }
     }
 
-    fn finish(&self, outcome: Result<(), Error>) {
-        if let Err(error) = outcome {
-            self.slot().failure = Some(Box::new(error));
+    fn finish(&self, failure: Option<Box<Error>>) {
+        if failure.is_some() {
+            self.slot().failure = failure;
         }
         self.completion.complete();
     }

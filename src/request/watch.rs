@@ -102,7 +102,7 @@ pub(super) fn wait_on<'a>(
             }
             match until.map(|until| until.saturating_duration_since(Instant::now())) {
                 Some(Duration::ZERO) => Break(()),
-                due => Continue(status.and(Status { due, ..Status::STILL })),
+                due => Continue(status.and(Status::due_in(due))),
             }
         });
         if done() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {

@@ -142,10 +142,7 @@ fn model(thread: bool, messages: usize, preemptions: usize, caller: fn(&Arc<Rank
         let peer = loom::thread::spawn(move || (0..messages).for_each(|_| line.deliver()));
         caller(&rank);
         peer.join().unwrap();
-        rank.hub.occupy(&rank.desk, |calls, _| {
-            calls.accept(None);
-            Break(())
-        });
+        rank.hub.occupy(&rank.desk).work().accept(None);
         rank.hub.join_if_over();
     });
 }

@@ -6,6 +6,8 @@ mod background;
 pub mod desk;
 #[path = "../../src/progress/hub.rs"]
 pub mod hub;
+#[path = "../../src/progress/seat.rs"]
+mod seat;
 #[path = "../../src/progress/sleepers.rs"]
 mod sleepers;
 #[path = "../../src/progress/work.rs"]
@@ -14,7 +16,7 @@ pub mod work;
 pub mod sync {
     pub use loom::sync::atomic::{AtomicBool, AtomicUsize, fence};
     pub use loom::sync::{Condvar, Mutex, MutexGuard};
-    pub use loom::thread::{Builder, JoinHandle};
+    pub use loom::thread::{Builder, JoinHandle, yield_now};
     use std::time::Duration;
 
     pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -22,7 +22,7 @@ impl Job {
         let now = Instant::now();
         let rank = |(rank, lengths): (usize, &&[usize])| {
             let mut state = State::new("world".into(), rank, calls.len(), LAG);
-            lengths.iter().for_each(|&len| assert!(state.begin(&allreduce(len)).is_ok()));
+            lengths.iter().for_each(|&len| assert!(state.begin(&allreduce(len)).is_some()));
             (state, Stall::new(now, calls.len()))
         };
         Self { ranks: calls.iter().enumerate().map(rank).collect(), now }
@@ -68,7 +68,7 @@ fn notes_find_a_disagreement_that_no_header_shows() {
   rank 3:    allreduce(f32 x 1000, Sum)";
     assert_eq!(job.judge(3, 2).unwrap_err(), expected);
     assert_eq!(job.judge(0, 3).unwrap_err(), expected);
-    assert_eq!(job.ranks[0].0.begin(&allreduce(1)).unwrap_err().to_string(), expected);
+    assert_eq!(job.ranks[0].0.begin(&allreduce(1)), None);
 }
 
 #[test]
