@@ -43,7 +43,8 @@ fn combine(node: &Node, operands: &[Values]) -> Values {
 
 fn results() -> Vec<Values> {
     let rabenseifner = Algorithm::find(Collective::Allreduce, "rabenseifner").expect("it is there");
-    let shape = Shape { placement: &Placement::one_host(RANKS), len: LEN, root: 0 };
+    let placement = Placement::one_host(RANKS);
+    let shape = Shape::new(&placement, LEN);
     let mut senders = vec![Vec::new(); RANKS];
     let mut inbox = || {
         let link = |from: &mut Vec<_>| {

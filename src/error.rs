@@ -5,8 +5,9 @@ use std::fmt::{self, Write};
 
 /// Why a call failed.
 ///
-/// The first seven kinds refuse a call before it touches a buffer, and if all ranks are refused the
-/// communicator goes on working. After any other, every later call returns the same error.
+/// The kinds before `Disagreement` refuse a call before it touches a buffer, and if all ranks are
+/// refused the communicator goes on working. After a collective fails in any other way, every later
+/// call returns the same error.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -25,6 +26,24 @@ pub enum Error {
         input: usize,
         /// The elements in the output.
         output: usize,
+    },
+    /// Counts, displacements, strides, a graph or a peer do not fit the call.
+    #[error("{problem}")]
+    InvalidArgument {
+        /// What is wrong.
+        problem: String,
+    },
+    /// A receive does not fit the message that it matched. The message stays for another to take.
+    #[error("rank {from} sent {sent} with tag {tag}, and the buffer is {buffer}")]
+    UnexpectedMessage {
+        /// The sender.
+        from: usize,
+        /// The tag.
+        tag: u32,
+        /// What the message holds.
+        sent: String,
+        /// What the buffer can take.
+        buffer: String,
     },
     /// A setting has a value that it cannot take.
     #[error("`{value}` is not a valid {setting}: expected {expected}")]
@@ -92,6 +111,13 @@ pub enum Departure {
         /// That reason.
         cause: String,
     },
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn argument(problem: impl fmt::Display) -> Self {
+        Self::InvalidArgument { problem: problem.to_string() }
+    }
 }
 
 impl From<raben_transport::Error> for Error {

@@ -45,8 +45,10 @@ impl Bytes<'_> {
     #[inline]
     pub fn copy_to(self, cells: &[Cell<u8>]) {
         assert!(cells.len() == self.len);
-        // SAFETY: both have `len` bytes, cells may be written, and `copy` allows overlap.
-        unsafe { ptr::copy(self.start, cells.as_ptr().cast_mut().cast(), self.len) }
+        if self.start != cells.as_ptr().cast() {
+            // SAFETY: both have `len` bytes, cells may be written, and `copy` allows overlap.
+            unsafe { ptr::copy(self.start, cells.as_ptr().cast_mut().cast(), self.len) }
+        }
     }
 }
 

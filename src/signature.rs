@@ -2,27 +2,32 @@
 
 use crate::element::Element;
 use crate::op::{BitOr, Operator};
-use raben_algorithms::{Call, Collective};
+use raben_algorithms::{Call, Collective, Neighbours, Unit};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
 /// Everything about a call but its data. Ranks compare the way that it is displayed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Signature {
-    pub(crate) kind: Kind,
+    pub(crate) collective: Collective,
+    pub(crate) purpose: Purpose,
+    /// The elements in the vector or in each block. Where blocks differ, a power of two that bounds
+    /// them if all ranks know it, and otherwise zero.
     pub(crate) len: usize,
+    /// The root, or the graph's number.
     pub(crate) root: usize,
     pub(crate) reduction: ReductionId,
     /// The name of the forced algorithm.
     pub(crate) algorithm: Option<AlgorithmId>,
 }
 
+/// Whether the caller asked for the collective itself, or for something that is made of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    Allreduce,
-    Reduce,
-    Barrier,
+pub(crate) enum Purpose {
+    Itself,
     Duplicate,
+    Split,
+    Graph,
     Close,
     /// A call with bad arguments takes its place in the sequence, so that peers find out.
     Refused,
@@ -41,7 +46,7 @@ pub(crate) struct ReductionId(fn() -> Reduction);
 pub(crate) struct Reduction {
     element: &'static str,
     pub element_size: usize,
-    operator: &'static str,
+    operator: fn() -> String,
     commutes: bool,
     pub finishes: bool,
 }
@@ -49,44 +54,68 @@ pub(crate) struct Reduction {
 impl Signature {
     pub(crate) fn refused() -> Self {
         let reduction = ReductionId::of::<u8, BitOr>();
-        Self { kind: Kind::Refused, len: 0, root: 0, reduction, algorithm: None }
+        let (collective, purpose) = (Collective::Barrier, Purpose::Refused);
+        Self { collective, purpose, len: 0, root: 0, reduction, algorithm: None }
     }
 
-    #[inline]
-    pub(crate) fn bytes(&self) -> usize {
-        self.len.saturating_mul(self.reduction.get().element_size)
-    }
-
-    pub(crate) fn call(&self) -> Call<'static> {
-        let Reduction { element_size, commutes, .. } = self.reduction.get();
-        let collective = match self.kind {
-            Kind::Allreduce | Kind::Duplicate => Collective::Allreduce,
-            Kind::Reduce => Collective::Reduce,
-            Kind::Barrier | Kind::Close | Kind::Refused => Collective::Barrier,
-        };
+    pub(crate) fn call<'a>(&self, neighbours: Option<&'a Neighbours>) -> Call<'a> {
+        let (Self { collective, .. }, Reduction { element_size, commutes, .. }) =
+            (*self, self.reduction.get());
+        let len =
+            if collective.unit() == Unit::PrivateBlock { isize::MAX as usize } else { self.len };
+        let root = if collective.is_rooted() { self.root } else { 0 };
         let algorithm = self.algorithm.map(AlgorithmId::name);
-        Call { collective, len: self.len, element_size, root: self.root, commutes, algorithm }
+        Call { collective, len, element_size, root, commutes, algorithm, neighbours }
     }
 
-    /// The 64-bit FNV-1a hash of the display, which is the same in every build.
     pub(crate) fn fingerprint(&self) -> u64 {
-        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        self.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step)
+        fingerprint(self.to_string().bytes().map(u64::from))
     }
+}
+
+/// FNV-1a, which is the same in every build.
+pub(crate) fn fingerprint(words: impl Iterator<Item = u64>) -> u64 {
+    words.fold(0xcbf2_9ce4_8422_2325, |hash, word| (hash ^ word).wrapping_mul(0x100_0000_01b3))
+}
+
+/// A type's name, without the paths of the ones that this crate exports.
+pub(crate) fn short(name: &str) -> String {
+    let paths = ["half::binary16::", "half::bfloat::", "num_complex::", "raben::op::compound::"];
+    paths.iter().fold(name.into(), |name, path| name.replace(path, ""))
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Reduction { element, operator, .. }, len) = (self.reduction.get(), self.len);
-        let element = element.replace("half::binary16::", "").replace("half::bfloat::", "");
-        match self.kind {
-            Kind::Allreduce => write!(f, "allreduce({element} x {len}, {operator})")?,
-            Kind::Reduce => write!(f, "reduce({element} x {len}, {operator}, root {})", self.root)?,
-            Kind::Barrier => write!(f, "barrier()")?,
-            Kind::Duplicate => write!(f, "duplicate()")?,
-            Kind::Close => write!(f, "close()")?,
-            Kind::Refused => return write!(f, "a call with bad arguments"),
+        let (Self { collective, len, root, .. }, reduction) = (*self, self.reduction.get());
+        match self.purpose {
+            Purpose::Refused => return write!(f, "a call with bad arguments"),
+            Purpose::Itself if collective == Collective::Barrier => write!(f, "barrier(")?,
+            Purpose::Itself => {
+                write!(
+                    f,
+                    "{}({}",
+                    collective.to_string().replace('-', "_"),
+                    short(reduction.element)
+                )?;
+                match collective.unit() {
+                    Unit::Element | Unit::EqualBlock => write!(f, " x {len}")?,
+                    Unit::KnownBlock => write!(f, " x up to {len}")?,
+                    Unit::PrivateBlock => {}
+                }
+                if collective.reduces() {
+                    write!(f, ", {}", (reduction.operator)())?;
+                }
+                if collective.is_rooted() || collective.has_neighbours() {
+                    write!(
+                        f,
+                        ", {} {root}",
+                        if collective.is_rooted() { "root" } else { "graph" }
+                    )?;
+                }
+            }
+            purpose => write!(f, "{}(", format!("{purpose:?}").to_lowercase())?,
         }
+        write!(f, ")")?;
         self.algorithm.map_or(Ok(()), |algorithm| write!(f, " by {}", algorithm.name()))
     }
 }
@@ -108,7 +137,7 @@ impl ReductionId {
         Self(|| Reduction {
             element: std::any::type_name::<T>(),
             element_size: size_of::<T>(),
-            operator: O::NAME,
+            operator: O::name,
             commutes: O::COMMUTES,
             finishes: O::FINISHES,
         })

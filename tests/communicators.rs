@@ -6,7 +6,7 @@ use common::{Deadline, Form, TRANSPORTS, on, on_both};
 use raben::call::Allreduce;
 use raben::op::Sum;
 use raben::transport::rendezvous::Seat;
-use raben::{Departure, Error, Settings, wait_all};
+use raben::{Departure, Error, Grid, Settings, wait_all};
 use std::sync::Barrier;
 
 #[test]
@@ -110,4 +110,43 @@ fn a_rank_that_drops_communicators_and_stays_away_is_named_on_each() {
         });
         assert_eq!(outcome.err(), None);
     }
+}
+
+#[test]
+fn a_split_orders_each_colour_by_key_and_then_by_rank() {
+    on_both(7, |world| {
+        let rank = world.rank();
+        let mut part = world.split(rank % 2, [5, 0, -1, 0, 5, -3, 0][rank]).unwrap();
+        let members = [vec![2, 6, 0, 4], vec![5, 1, 3]][rank % 2].clone();
+        assert_eq!(part.allgatherv_vec(&[rank]).unwrap().0, members);
+
+        let mut pair = part.split(part.rank() / 2, 0).unwrap();
+        let sums = pair.run(Allreduce::in_place(vec![rank; 100_000], Sum)).unwrap();
+        assert_eq!(sums[99_999], [4, 6, 8, 3, 4, 6, 8][rank]);
+        let host = world.split_by_host().unwrap();
+        assert_eq!((host.rank(), host.size()), (rank, 7));
+    });
+}
+
+#[test]
+fn what_goes_down_a_grid_arrives_as_from_above() {
+    on_both(6, |world| {
+        // Where a dimension of 2 or 1 wraps, both neighbours are the same rank.
+        let grid = Grid::new(&[(3, false), (2, true), (1, true)]);
+        let (rank, graph) = (world.rank(), world.cartesian(&grid).unwrap());
+        let (sent, mut taken) = (std::array::from_fn::<_, 6, _>(|edge| rank * 10 + edge), [99; 6]);
+        world.neighbor_alltoall_into(&sent, &mut taken, &graph).unwrap();
+        let [below, above] =
+            [(rank >= 2).then(|| (rank - 2) * 10 + 1), (rank < 4).then(|| (rank + 2) * 10)];
+        let (mate, own) = ((rank ^ 1) * 10, rank * 10);
+        assert_eq!(
+            taken,
+            [below.unwrap_or(99), above.unwrap_or(99), mate + 3, mate + 2, own + 5, own + 4]
+        );
+    });
+    let lengths = |ranks, dimensions| Grid::balanced(ranks, &vec![false; dimensions]).lengths();
+    assert_eq!(
+        [lengths(12, 2), lengths(7, 2), lengths(72, 3), lengths(1, 1)],
+        [&[4, 3][..], &[7, 1], &[6, 4, 3], &[1]]
+    );
 }

@@ -167,3 +167,13 @@ fn the_bench_times_every_call_form_and_reports_overlap() {
     );
     assert!(job.status == Some(0) && rows[1].len() == 7 && rows[1][6].ends_with('%'), "{job:?}");
 }
+
+#[test]
+fn the_bench_takes_every_collective_by_name() {
+    let names = "barrier broadcast gather gatherv scatter scatterv allgather allgatherv alltoall alltoallv \
+                 reduce-scatter reduce-scatter-block scan exscan neighbor-allgather neighbor-alltoall sendrecv";
+    for name in names.split_whitespace() {
+        let job = finish(&mut raben(&format!("bench {name} -n 3 --sizes 1000")));
+        assert!(job.status == Some(0) && job.stdout.lines().count() == 3, "{job:?}");
+    }
+}

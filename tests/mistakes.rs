@@ -2,19 +2,9 @@
 
 mod common;
 
-use common::{TRANSPORTS, on, on_both};
+use common::{TRANSPORTS, errors, on, on_both};
 use raben::op::{self, Max, Sum};
 use raben::{Communicator, Departure, Error, Settings};
-
-/// Each rank's first error, from `calls` or else from closing.
-fn errors(
-    ranks: usize,
-    calls: impl Fn(&mut Communicator) -> Result<(), Error> + Sync,
-) -> Vec<String> {
-    let rank =
-        |mut world| Ok(calls(&mut world).and_then(|()| world.close()).unwrap_err().to_string());
-    TRANSPORTS.into_iter().flat_map(|transport| on(transport, ranks, rank).unwrap()).collect()
-}
 
 #[test]
 fn bad_arguments_are_refused_and_nothing_is_lost() {
@@ -31,8 +21,8 @@ fn bad_arguments_are_refused_and_nothing_is_lost() {
         );
         assert_eq!(
             error(world.force_algorithm("fastest")),
-            "`fastest` is not a valid algorithm: expected auto, binomial, direct, direct-scatter, \
-             pipelined-tree, rabenseifner, recursive-doubling, ring"
+            "`fastest` is not a valid algorithm: expected auto, binomial, bruck, direct, direct-scatter, \
+             pipelined-tree, rabenseifner, recursive-doubling, recursive-halving, ring"
         );
         world.force_algorithm("ring").unwrap();
         assert_eq!(

@@ -2,24 +2,15 @@
 
 mod common;
 
-use common::{Deadline, Form, TRANSPORTS, Way, block_on, on, on_both};
+use common::{Deadline, Form, TRANSPORTS, Way, block_on, everywhere, on, on_both};
 use raben::call::{Allreduce, Barrier, Reduce};
 use raben::op::{self, Sum};
-use raben::{Communicator, Departure, Error, Settings, wait_all, wait_any};
+use raben::{Departure, Error, Settings, wait_all, wait_any};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Barrier as Together;
 use std::time::Duration;
 
 const MOMENT: Duration = Duration::from_millis(20);
-
-/// Runs `rank` on both transports, with the progress thread and without.
-fn everywhere(ranks: usize, rank: impl Fn(Communicator) -> Result<(), Error> + Sync) {
-    for (transport, thread) in TRANSPORTS.into_iter().flat_map(|t| [(t, true), (t, false)]) {
-        let (_deadline, settings) = (Deadline::start(), Settings::default().transport(transport));
-        let outcome = settings.progress_thread(thread).threads(ranks, &rank);
-        assert_eq!(outcome.err(), None, "over {transport}, with the thread: {thread}");
-    }
-}
 
 #[test]
 fn rabenseifner_takes_fewer_elements_than_ranks_in_every_form() {

@@ -47,20 +47,18 @@ fn progress_threads() -> Vec<String> {
 #[test]
 fn duplicating_and_dropping_leaves_nothing_behind() {
     let _alone = alone();
-    for (transport, used_every) in TRANSPORTS.into_iter().zip([1, 100]) {
+    for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 5000]) {
         let outcome = on(transport, 2, |mut world| {
             let mut cycles = |count| {
-                for cycle in 0..count {
-                    let mut copy = world.duplicate()?;
-                    if cycle % used_every == 0 {
-                        assert_eq!(copy.run(Allreduce::in_place([1_u8; 600], Sum))?, [2; 600]);
-                    }
+                for _ in 0..count {
+                    let sums = world.duplicate()?.run(Allreduce::in_place([1_u8; 600], Sum))?;
+                    assert_eq!(sums, [2; 600]);
                 }
                 world.barrier()?;
                 let now = (memory(), entries("/proc/self/fd").count());
                 world.barrier().map(|()| now)
             };
-            Ok((cycles(1000)?, cycles(100_000)?))
+            Ok((cycles(100)?, cycles(count)?))
         });
         let (before, after) = outcome.unwrap()[0];
         assert!(after.0 < before.0 + 4 * MIB && after.1 <= before.1 + 4, "{before:?} to {after:?}");

@@ -8,14 +8,16 @@ use crate::schedule::{Buffer, Operand, Schedule, Span, Step};
 pub(crate) struct Builder {
     rounds: Vec<Vec<Step>>,
     round: usize,
+    cells: Vec<usize>,
 }
 
 impl Builder {
     pub fn send(&mut self, span: Span, rank: usize) {
         let own = Operand::Local(span);
+        let has_value = |step: &Step| step.store == Some(span) || step.operands == [own];
         let steps = self.steps();
         match steps.last_mut() {
-            Some(last) if last.store == Some(span) || last.operands == [own] => {
+            Some(last) if has_value(last) && !last.send.contains(&rank) => {
                 last.send.push(rank);
             }
             _ => steps.push(Step {
@@ -29,6 +31,17 @@ impl Builder {
 
     pub fn receive(&mut self, span: Span, rank: usize) {
         self.combine(span, [Operand::Peer(rank)]);
+    }
+
+    pub fn copy(&mut self, from: Span, to: Span) {
+        self.combine(to, [Operand::Local(from)]);
+    }
+
+    /// Fresh scratch, with a place as long as each of `blocks`.
+    pub fn cells(&mut self, blocks: impl IntoIterator<Item = usize>) -> Span {
+        let start = self.cells.len();
+        self.cells.extend(blocks);
+        Span { buffer: Buffer::Scratch, start, len: self.cells.len() - start }
     }
 
     pub fn combine(&mut self, store: Span, operands: impl IntoIterator<Item = Operand>) {
@@ -63,8 +76,11 @@ impl Builder {
         // A partial result that is only passed on need not be kept.
         let mut read_later = Vec::new();
         for step in self.rounds.iter_mut().flatten().rev() {
+            // Where spans count blocks, a step's length comes from a span of its own.
+            let has_length = self.cells.is_empty() || step.reads().next().is_some();
             step.store.take_if(|store| {
-                store.buffer == Buffer::Scratch && !read_later.iter().any(|&s| store.overlaps(s))
+                let is_read = || read_later.iter().rev().any(|&span| store.overlaps(span));
+                store.buffer == Buffer::Scratch && has_length && !is_read()
             });
             read_later.extend(step.reads().filter(|span| span.buffer == Buffer::Scratch));
         }
@@ -72,7 +88,7 @@ impl Builder {
         let stored = self.rounds.iter().flatten().filter_map(|step| step.store);
         let stored = stored.filter(|span| span.buffer == Buffer::Scratch);
         let scratch = scratch.chain(stored.map(|span| span.range().end)).max().unwrap_or(0);
-        Schedule { rounds: self.rounds, scratch }
+        Schedule { rounds: self.rounds, scratch, cells: self.cells }
     }
 
     fn steps(&mut self) -> &mut Vec<Step> {
@@ -97,6 +113,9 @@ mod tests {
         builder.send(scratch, 3);
 
         let fused = Step { len: 8, operands, store: None, send: vec![2, 3] };
-        assert_eq!(builder.finish(), Schedule { rounds: vec![vec![fused]], scratch: 0 });
+        assert_eq!(
+            builder.finish(),
+            Schedule { rounds: vec![vec![fused]], scratch: 0, cells: vec![] }
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! The cost model. Costs are read off the schedules, so they cannot drift from the algorithms.
 
+use crate::collective::Unit;
 use crate::placement::Placement;
 use crate::plan::{Capacity, MAX_DEPTH};
 use crate::registry::{Algorithm, Shape};
@@ -59,19 +60,27 @@ impl Network {
 const CONTEXT_SWITCH: f64 = 1500.0;
 /// Nanoseconds to read or write one byte in this rank's own cache.
 const PER_BYTE_LOCAL: f64 = 0.004;
-/// Ranks whose schedules stand for all. The first is the root, which is the busiest.
+/// Nanoseconds to interpret a step that has no message.
+const PER_LOCAL_STEP: f64 = 10.0;
+/// Ranks whose schedules stand for all. The root and the last, which are the busiest, are two.
 const SAMPLED_RANKS: usize = 8;
 
 impl Machine {
-    /// The bytes that a message should have, where a round sends `fan` of them.
-    fn message(&self, fan: usize) -> usize {
-        match (self.network.shares_memory, self.crowding) {
+    /// The most bytes that a message may have, and those that it should, where each of so many
+    /// rounds sends `fan` of them.
+    pub fn message_sizes(&self, fan: usize, rounds: usize) -> (usize, usize) {
+        // A message is taken one round after it is sent, so two rounds' worth may be waiting.
+        let in_flight = 2 * fan * rounds.saturating_sub(1).clamp(1, MAX_DEPTH);
+        let Capacity { message, window, .. } = self.capacity;
+        let longest = message.min(window / in_flight.next_power_of_two());
+        let best = match (self.network.shares_memory, self.crowding) {
             // System calls and context switches are dear, and worth spreading over more bytes.
             (false, _) => self.cache / 2,
             (true, 2..) => self.cache / 4,
             // A few rounds' messages should stay in the cache, beside the caller's data.
             (true, _) => self.cache / 8 / fan.min(8),
-        }
+        };
+        (longest, best.min(longest))
     }
 
     /// Nanoseconds until the messages that `rank` takes in `round` have all come.
@@ -97,12 +106,13 @@ impl Machine {
 #[derive(Debug)]
 pub(crate) struct Profile {
     pub algorithm: &'static Algorithm,
-    /// The longest message that keeps within the transport's capacity, in bytes.
-    pub longest_message: usize,
-    /// The bytes that messages should have, if elements allow.
-    pub best_message: usize,
-    /// How many of the longest messages make one segment.
-    pub blocks: usize,
+    pub rounds: usize,
+    /// The most messages that a rank sends in one round.
+    pub fan: usize,
+    /// How many of the longest messages make one segment of a vector.
+    pub messages_in_segment: usize,
+    /// How many blocks the longest message has.
+    pub blocks_in_message: usize,
     /// One segment's time from the first send to the last result.
     critical_path: Time,
     /// One segment's time on the busiest core.
@@ -112,9 +122,10 @@ pub(crate) struct Profile {
 impl Profile {
     pub fn new(algorithm: &'static Algorithm, placement: &Placement, machine: &Machine) -> Self {
         let ranks = placement.ranks();
-        let shape = Shape { placement, len: ranks << 10, root: 0 };
+        let counts_elements = algorithm.collective.unit() == Unit::Element;
+        let shape = Shape::new(placement, if counts_elements { ranks << 10 } else { 1 });
         // An odd stride meets both ranks of the reduction tree's pairs.
-        let sampled = (0..ranks).step_by((ranks / SAMPLED_RANKS) | 1);
+        let sampled = (0..ranks - 1).step_by((ranks / SAMPLED_RANKS) | 1).chain([ranks - 1]);
         let samples: Vec<_> =
             sampled.map(|rank| (rank, algorithm.schedule(&shape, rank))).collect();
         let rounds = samples[0].1.rounds.len();
@@ -136,26 +147,37 @@ impl Profile {
         let critical_path = (0..rounds).map(|r| on_busiest_core(r..r + 1)).chain([hops]).sum();
         let bottleneck = on_busiest_core(0..rounds);
 
-        // Across hosts the samples may miss the widest fan or the longest message, so assume both.
-        let (fan, blocks) = if placement.runs() > 1 {
-            (placement.run_lengths().iter().copied().fold(placement.runs(), usize::max), 1)
-        } else {
-            let sends = |round: &Vec<Step>| round.iter().map(|step| step.send.len()).sum();
-            let fan = samples.iter().flat_map(|(_, s)| &s.rounds).map(sends).fold(1, usize::max);
-            let longest = samples[0].1.steps().map(|step| step.len).fold(1, usize::max);
-            (fan, shape.len / longest)
-        };
-        // A message is taken one round after it is sent, so two rounds' worth may be waiting.
-        let in_flight = 2 * fan * (rounds - 1).clamp(1, MAX_DEPTH);
-        let Capacity { message, window, .. } = machine.capacity;
-        let longest_message = message.min(window / in_flight.next_power_of_two());
-        let best_message = machine.message(fan).min(longest_message);
-        Self { algorithm, longest_message, best_message, blocks, critical_path, bottleneck }
+        let sends = |round: &Vec<Step>| round.iter().map(|step| step.send.len()).sum();
+        let mut fan = samples.iter().flat_map(|(_, s)| &s.rounds).map(sends).fold(1, usize::max);
+        let messages = samples.iter().flat_map(|(_, schedule)| schedule.steps());
+        let messages =
+            messages.filter(|step| !step.send.is_empty() || step.senders().next().is_some());
+        let mut longest = messages.map(|step| step.len).max().unwrap_or(shape.len).max(1);
+        // Where hosts shape the schedules, the samples may miss the widest fan or the longest
+        // message, so assume both.
+        if placement.runs() > 1 && algorithm.follows_hosts() {
+            let lengths = placement.run_lengths();
+            let share =
+                if counts_elements { 1 } else { lengths[lengths.len() - 1].div_ceil(lengths[0]) };
+            fan = lengths.iter().copied().fold(fan.max(share * placement.runs()), usize::max);
+            longest = if counts_elements { shape.len } else { ranks };
+        }
+        let (messages_in_segment, blocks_in_message) =
+            if counts_elements { (shape.len / longest, 1) } else { (1, longest) };
+        Self {
+            algorithm,
+            rounds,
+            fan,
+            messages_in_segment,
+            blocks_in_message,
+            critical_path,
+            bottleneck,
+        }
     }
 
     /// Nanoseconds for `bytes` in `segments` equal segments.
-    pub fn time(&self, bytes: usize, segments: usize) -> f64 {
-        let segment = bytes as f64 / segments as f64;
+    pub fn time(&self, bytes: f64, segments: usize) -> f64 {
+        let segment = bytes / segments as f64;
         self.critical_path.at(segment) + (segments - 1) as f64 * self.bottleneck.at(segment)
     }
 }
@@ -181,7 +203,10 @@ impl Time {
         let local = step.operands.len() + usize::from(step.store.is_some());
         let per_byte = sending + fetched * network.per_byte_taken + local as f64 * PER_BYTE_LOCAL;
         let share = step.len as f64 / segment_len as f64;
-        Self { fixed: (sent + taken) * network.per_message, per_byte: per_byte * share }
+        Self {
+            fixed: PER_LOCAL_STEP.max((sent + taken) * network.per_message),
+            per_byte: per_byte * share,
+        }
     }
 
     fn at(self, bytes: f64) -> f64 {

@@ -7,7 +7,7 @@
 //! use raben_algorithms::{Algorithm, Collective, Placement, Shape, check};
 //!
 //! let placement = Placement::one_host(6);
-//! let shape = Shape { placement: &placement, len: 1000, root: 0 };
+//! let shape = Shape::new(&placement, 1000);
 //! let rabenseifner = Algorithm::find(Collective::Allreduce, "rabenseifner").unwrap();
 //!
 //! let schedules: Vec<_> = (0..6).map(|rank| rabenseifner.schedule(&shape, rank)).collect();
@@ -19,8 +19,10 @@
 mod builder;
 mod builders;
 mod check;
+mod collective;
 mod cost;
 mod group;
+mod neighbours;
 mod placement;
 mod plan;
 mod planner;
@@ -29,9 +31,11 @@ mod schedule;
 pub mod tree;
 
 pub use check::{Flaw, Goal, check, check_buffering};
+pub use collective::{Collective, Unit};
 pub use cost::{Machine, Network};
+pub use neighbours::Neighbours;
 pub use placement::Placement;
-pub use plan::{Capacity, Plan, Stage};
+pub use plan::{Capacity, MAX_DEPTH, Plan, Stage};
 pub use planner::{Call, Planner, Refusal};
-pub use registry::{ALGORITHMS, Algorithm, Collective, Order, Shape};
+pub use registry::{ALGORITHMS, Algorithm, Order, Shape};
 pub use schedule::{Buffer, Operand, Schedule, Span, Step};

@@ -1,10 +1,11 @@
 //! A long vector's way through a schedule: in segments, several at a time.
 
+use crate::collective::Unit;
 use crate::registry::{Algorithm, Shape};
 use crate::schedule::Schedule;
 
 /// The most segments in flight. More would only crowd the cache.
-pub(crate) const MAX_DEPTH: usize = 4;
+pub const MAX_DEPTH: usize = 4;
 
 /// One rank's part in one call.
 ///
@@ -17,15 +18,16 @@ pub struct Plan {
     pub algorithm: &'static Algorithm,
     /// The number of segments: at least one, even for an empty vector.
     pub segments: usize,
-    /// The elements in every segment but the last.
+    /// The elements in every segment but the last, of the vector or of each block.
     pub segment_len: usize,
     /// The most segments in flight at once. Each needs scratch of its own.
     pub depth: usize,
     /// The rounds in which this rank has steps, in the order of one pass.
     pub stages: Vec<Stage>,
-    /// The scratch that one segment needs, in elements.
+    /// The scratch that one segment needs, in the unit of its spans.
     pub scratch: usize,
-    body: Schedule,
+    /// For the segments before the last, if theirs is another.
+    body: Option<Schedule>,
     last: Schedule,
 }
 
@@ -50,31 +52,35 @@ pub struct Capacity {
 }
 
 impl Plan {
-    /// Cuts the vector of `shape` into equal segments of at most `longest` elements.
+    /// Cuts the vector of `shape`, or its longest block, into equal segments of at most `longest` elements.
     pub fn new(algorithm: &'static Algorithm, shape: &Shape, rank: usize, longest: usize) -> Self {
         let segment_len = shape.len.div_ceil(shape.len.div_ceil(longest).max(1));
         let segments = shape.len.div_ceil(segment_len.max(1)).max(1);
         let schedule = |len| algorithm.schedule(&Shape { len, ..*shape }, rank);
         let last = schedule(shape.len - (segments - 1) * segment_len);
-        let body = if segments > 1 { schedule(segment_len) } else { Schedule::default() };
+        let differs = segments > 1 && algorithm.collective.unit() == Unit::Element;
+        let body = differs.then(|| schedule(segment_len));
 
         let rounds = last.rounds.len();
         let stride = if segments > 1 { rounds.div_ceil(MAX_DEPTH) } else { rounds };
         let has_steps = |round: &usize| {
-            [&body, &last].iter().any(|s| s.rounds.get(*round).is_some_and(|r| !r.is_empty()))
+            body.iter().chain([&last]).any(|schedule| !schedule.rounds[*round].is_empty())
         };
         let stage = |round| Stage { round, lag: round / stride };
         let mut stages: Vec<_> = (0..rounds).filter(has_steps).map(stage).collect();
         stages.sort_by_key(|stage| stage.round % stride);
 
-        let (depth, scratch) = (rounds.div_ceil(stride), body.scratch.max(last.scratch));
+        let (depth, scratch) = (
+            rounds.div_ceil(stride),
+            body.iter().fold(last.scratch, |most, body| most.max(body.scratch)),
+        );
         Self { algorithm, segments, segment_len, depth, stages, scratch, body, last }
     }
 
     /// The schedule of one segment. Its spans count from the start of the segment.
     #[inline]
     pub fn schedule(&self, segment: usize) -> &Schedule {
-        if segment + 1 < self.segments { &self.body } else { &self.last }
+        self.body.as_ref().filter(|_| segment + 1 < self.segments).unwrap_or(&self.last)
     }
 
     /// The number of passes.

@@ -1,9 +1,11 @@
 //! Selection: which algorithm a call gets, and in what segments.
 
+use crate::collective::Collective;
 use crate::cost::{Machine, Profile};
+use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::plan::Plan;
-use crate::registry::{ALGORITHMS, Collective, Order, Shape};
+use crate::registry::{ALGORITHMS, Order, Shape};
 use std::sync::OnceLock;
 
 /// Makes the plans of one communicator. Equal planners choose alike on every rank.
@@ -20,7 +22,7 @@ pub struct Planner {
 pub struct Call<'a> {
     /// The kind of call.
     pub collective: Collective,
-    /// The number of elements.
+    /// The elements in the vector or in the longest block, or a bound on them that all ranks share.
     pub len: usize,
     /// The bytes in one element.
     pub element_size: usize,
@@ -30,6 +32,8 @@ pub struct Call<'a> {
     pub commutes: bool,
     /// Forces the collective's algorithm of this name, if it has one.
     pub algorithm: Option<&'a str>,
+    /// The rank's edges, for the collectives on a graph.
+    pub neighbours: Option<&'a Neighbours>,
 }
 
 /// Why an algorithm cannot run a call.
@@ -77,7 +81,8 @@ impl Planner {
                 .min_by(|a, b| self.time(a, call).total_cmp(&self.time(b, call)))
                 .expect("every collective has an algorithm that keeps the tree"),
         };
-        let shape = Shape { placement: &self.placement, len: call.len, root: call.root };
+        let Call { len, root, neighbours, .. } = *call;
+        let shape = Shape { placement: &self.placement, len, root, neighbours };
         Ok(Plan::new(profile.algorithm, &shape, rank, self.longest_segment(profile, call)?))
     }
 
@@ -88,20 +93,23 @@ impl Planner {
 
     fn time(&self, profile: &Profile, call: &Call) -> f64 {
         self.longest_segment(profile, call).map_or(f64::INFINITY, |longest| {
-            profile.time(call.len * call.element_size, call.len.div_ceil(longest).max(1))
+            profile
+                .time(call.len as f64 * call.element_size as f64, call.len.div_ceil(longest).max(1))
         })
     }
 
     /// In elements.
     fn longest_segment(&self, profile: &Profile, call: &Call) -> Result<usize, Refusal> {
+        let fan = call.neighbours.map_or(profile.fan, |graph| graph.degree.max(1));
+        let (longest, best) = self.machine.message_sizes(fan, profile.rounds);
         let (algorithm, size, limit) =
-            (profile.algorithm.name, call.element_size, profile.longest_message);
+            (profile.algorithm.name, call.element_size, longest / profile.blocks_in_message);
         if profile.algorithm.order == Order::Any && !call.commutes {
             return Err(Refusal::Reorders { algorithm });
         }
         if size > limit {
             return Err(Refusal::ElementTooLarge { algorithm, size, limit });
         }
-        Ok((profile.best_message / size.max(1)).max(1) * profile.blocks)
+        Ok((best / profile.blocks_in_message / size.max(1)).max(1) * profile.messages_in_segment)
     }
 }

@@ -1,28 +1,65 @@
 //! The one list of algorithms, which drives selection, the tests and the command line.
 
 use crate::builder::Builder;
-use crate::builders::{self, direct, direct_scatter, hosts, rabenseifner, recursive_doubling};
+use crate::builders::scan::{self, Scan};
+use crate::builders::{
+    self, Ranks, allgather, alltoall, broadcast, direct, direct_scatter, gather,
+};
+use crate::builders::{hosts, neighbours, rabenseifner, recursive_doubling, reduce_scatter};
 use crate::builders::{ring, trees};
 use crate::check::Goal;
+use crate::collective::Collective::{self, *};
 use crate::group::Vector;
+use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::schedule::{Buffer, Schedule, Span};
-use std::fmt;
+use Build::{Blocks, FromRoot, OnGraph, Prefixes, ToAll, ToRoot};
 
 /// Every algorithm. Where two cost the same, selection takes the earlier.
 pub static ALGORITHMS: &[Algorithm] = &[
-    Algorithm::allreduce("direct", direct::allreduce),
-    Algorithm::allreduce("direct-scatter", direct_scatter::allreduce),
-    Algorithm::allreduce("recursive-doubling", recursive_doubling::allreduce),
-    Algorithm::allreduce("rabenseifner", rabenseifner::allreduce),
-    Algorithm { order: Order::Any, ..Algorithm::allreduce("ring", ring::allreduce) },
-    Algorithm::reduce("direct", direct::reduce),
-    Algorithm::reduce("direct-scatter", direct_scatter::reduce),
-    Algorithm::reduce("binomial", trees::binomial),
-    Algorithm::reduce("pipelined-tree", trees::pipelined),
-    Algorithm::reduce("rabenseifner", rabenseifner::reduce),
-    Algorithm::barrier("direct", direct::allreduce),
-    Algorithm::barrier("recursive-doubling", recursive_doubling::allreduce),
+    line(Allreduce, "direct", ToAll(direct::allreduce)),
+    line(Allreduce, "direct-scatter", ToAll(direct_scatter::allreduce)),
+    line(Allreduce, "recursive-doubling", ToAll(recursive_doubling::allreduce)),
+    line(Allreduce, "rabenseifner", ToAll(rabenseifner::allreduce)),
+    Algorithm { order: Order::Any, ..line(Allreduce, "ring", ToAll(ring::allreduce)) },
+    line(Reduce, "direct", ToRoot(direct::reduce)),
+    line(Reduce, "direct-scatter", ToRoot(direct_scatter::reduce)),
+    line(Reduce, "binomial", ToRoot(trees::binomial)),
+    line(Reduce, "pipelined-tree", ToRoot(trees::pipelined)),
+    line(Reduce, "rabenseifner", ToRoot(rabenseifner::reduce)),
+    line(Barrier, "direct", ToAll(direct::allreduce)),
+    line(Barrier, "recursive-doubling", ToAll(recursive_doubling::allreduce)),
+    line(Broadcast, "direct", FromRoot(broadcast::direct)),
+    line(Broadcast, "direct-scatter", FromRoot(broadcast::scatter)),
+    line(Broadcast, "binomial", FromRoot(broadcast::binomial)),
+    line(Broadcast, "pipelined-tree", FromRoot(broadcast::pipelined)),
+    line(Collective::Scan, "direct", Prefixes(scan::direct)),
+    line(Collective::Scan, "direct-scatter", Prefixes(scan::scatter)),
+    line(Collective::Scan, "recursive-doubling", Prefixes(scan::doubling)),
+    line(Exscan, "direct", Prefixes(scan::direct)),
+    line(Exscan, "direct-scatter", Prefixes(scan::scatter)),
+    line(Exscan, "recursive-doubling", Prefixes(scan::doubling)),
+    line(Gather, "direct", Blocks(gather::gather_direct)),
+    line(Gather, "binomial", Blocks(gather::gather_binomial)),
+    line(Gatherv, "direct", Blocks(gather::gather_direct)),
+    line(Scatter, "direct", Blocks(gather::scatter_direct)),
+    line(Scatter, "binomial", Blocks(gather::scatter_binomial)),
+    line(Scatterv, "direct", Blocks(gather::scatter_direct)),
+    line(Allgather, "direct", Blocks(allgather::direct)),
+    line(Allgather, "bruck", Blocks(allgather::bruck)),
+    line(Allgather, "ring", Blocks(allgather::ring)),
+    line(Allgatherv, "direct", Blocks(allgather::direct)),
+    line(Allgatherv, "bruck", Blocks(allgather::bruck)),
+    line(Allgatherv, "ring", Blocks(allgather::ring)),
+    line(Alltoall, "direct", Blocks(alltoall::direct)),
+    line(Alltoall, "bruck", Blocks(alltoall::bruck)),
+    line(Alltoallv, "direct", Blocks(alltoall::direct)),
+    line(ReduceScatterBlock, "direct", Blocks(reduce_scatter::direct)),
+    line(ReduceScatterBlock, "recursive-halving", Blocks(reduce_scatter::halving)),
+    line(ReduceScatter, "direct", Blocks(reduce_scatter::direct)),
+    line(ReduceScatter, "recursive-halving", Blocks(reduce_scatter::halving)),
+    line(NeighborAllgather, "direct", OnGraph(neighbours::allgather)),
+    line(NeighborAlltoall, "direct", OnGraph(neighbours::alltoall)),
 ];
 
 /// One way to carry out one collective.
@@ -37,22 +74,10 @@ pub struct Algorithm {
     build: Build,
 }
 
-/// The kinds of call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Collective {
-    /// Every rank gets the reduction of all ranks' vectors.
-    Allreduce,
-    /// The root gets the reduction of all ranks' vectors.
-    Reduce,
-    /// No rank leaves before all have entered: an allreduce of nothing.
-    Barrier,
-}
-
 /// The order in which operands combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// By the [reduction tree](crate::tree).
+    /// By the [reduction tree](crate::tree), or a scan's.
     Tree,
     /// Each once, in an order that depends on the element's position.
     Any,
@@ -63,16 +88,33 @@ pub enum Order {
 pub struct Shape<'a> {
     /// The ranks, and which of them share a host.
     pub placement: &'a Placement,
-    /// The number of elements in the vector.
+    /// The number of elements in the vector. Schedules whose spans count blocks ignore it.
     pub len: usize,
-    /// The rank that gets the result of a reduce. Other collectives ignore it.
+    /// The root, for the collectives that have one.
     pub root: usize,
+    /// The rank's edges, for the collectives on a graph.
+    pub neighbours: Option<&'a Neighbours>,
 }
 
 #[derive(Debug)]
 enum Build {
-    Allreduce(builders::Allreduce),
-    Reduce(builders::Reduce),
+    ToAll(builders::Allreduce),
+    ToRoot(builders::Rooted),
+    FromRoot(builders::Rooted),
+    Prefixes(fn(&mut Builder, Scan)),
+    Blocks(fn(&mut Builder, Ranks)),
+    OnGraph(fn(&mut Builder, usize, &Neighbours)),
+}
+
+const fn line(collective: Collective, name: &'static str, build: Build) -> Algorithm {
+    Algorithm { name, collective, order: Order::Tree, build }
+}
+
+impl<'a> Shape<'a> {
+    /// With root 0 and no graph.
+    pub fn new(placement: &'a Placement, len: usize) -> Self {
+        Self { placement, len, root: 0, neighbours: None }
+    }
 }
 
 impl Algorithm {
@@ -99,55 +141,36 @@ impl Algorithm {
     /// # Panics
     /// If `rank` or the root is not one of the placement's ranks.
     pub fn schedule(&self, shape: &Shape, rank: usize) -> Schedule {
-        let Shape { placement, len, root } = *shape;
-        let gets_result = self.goal(shape).root.is_none_or(|root| root == rank);
+        let Shape { placement, len, root, neighbours } = *shape;
+        let (ranks, gets_result) = (placement.ranks(), self.collective != Reduce || root == rank);
         let vector = Vector {
             source: Span::whole(Buffer::Input, len),
             target: Span::whole(if gets_result { Buffer::Output } else { Buffer::Scratch }, len),
         };
-        let mut schedule = Builder::default();
+        let mut builder = Builder::default();
+        let schedule = &mut builder;
         match self.build {
-            Build::Allreduce(build) => {
-                hosts::allreduce(&mut schedule, placement, rank, vector, build)
+            ToAll(build) => hosts::allreduce(schedule, placement, rank, vector, build),
+            ToRoot(build) => hosts::reduce(schedule, placement, rank, vector, root, build),
+            FromRoot(build) => hosts::broadcast(schedule, placement, rank, vector, root, build),
+            Prefixes(build) => {
+                build(schedule, Scan { rank, ranks, vector, inclusive: self.collective != Exscan })
             }
-            Build::Reduce(build) => {
-                hosts::reduce(&mut schedule, placement, rank, vector, root, build)
-            }
+            Blocks(build) => build(schedule, Ranks { placement, size: ranks, me: rank, root }),
+            OnGraph(build) => neighbours.into_iter().for_each(|graph| build(schedule, rank, graph)),
         }
-        schedule.finish()
+        builder.finish()
+    }
+
+    /// Whether its schedules depend on which ranks share a host.
+    pub(crate) fn follows_hosts(&self) -> bool {
+        matches!(self.build, ToAll(_) | ToRoot(_) | FromRoot(_))
+            || matches!(self.collective, ReduceScatter | ReduceScatterBlock)
     }
 
     /// What the ranks' schedules must achieve together, for the [checker](crate::check()).
     pub fn goal<'a>(&self, shape: &Shape<'a>) -> Goal<'a> {
-        let root = (self.collective == Collective::Reduce).then_some(shape.root);
-        Goal { placement: shape.placement, len: shape.len, root, order: self.order }
-    }
-
-    const fn allreduce(name: &'static str, build: builders::Allreduce) -> Self {
-        let build = Build::Allreduce(build);
-        Self { name, collective: Collective::Allreduce, order: Order::Tree, build }
-    }
-
-    const fn reduce(name: &'static str, build: builders::Reduce) -> Self {
-        Self {
-            name,
-            collective: Collective::Reduce,
-            order: Order::Tree,
-            build: Build::Reduce(build),
-        }
-    }
-
-    const fn barrier(name: &'static str, build: builders::Allreduce) -> Self {
-        Self { collective: Collective::Barrier, ..Self::allreduce(name, build) }
-    }
-}
-
-impl fmt::Display for Collective {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Allreduce => "allreduce",
-            Self::Reduce => "reduce",
-            Self::Barrier => "barrier",
-        })
+        let Shape { placement, len, root, .. } = *shape;
+        Goal { collective: self.collective, placement, len, root, order: self.order, graph: &[] }
     }
 }

@@ -9,12 +9,19 @@ use std::ops::Range;
 /// taken in the next**. That rule lets segments overlap with no tags on messages, and bounds the
 /// buffering that a transport must offer. Rounds are not barriers: a rank waits only for the
 /// messages that its next step names.
+///
+/// Spans count elements or blocks, as the collective's [unit](crate::Collective::unit) says. Blocks
+/// of the input and the output may lie anywhere, so a span there has one. In a segment, each block
+/// stands for the same slice of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
     /// Each round's steps, run in order.
     pub rounds: Vec<Vec<Step>>,
-    /// The length of [`Buffer::Scratch`], in elements.
+    /// The length of [`Buffer::Scratch`], in the unit of its spans.
     pub scratch: usize,
+    /// Where spans count blocks: for each place in scratch, a block that it is as long as. That is
+    /// a block of the input or of the output, whichever has more.
+    pub cells: Vec<usize>,
 }
 
 /// Takes operands, combines them, and delivers the result.
@@ -28,7 +35,7 @@ pub struct Step {
     pub operands: Vec<Operand>,
     /// Where this rank keeps the result. It equals a local operand or overlaps none.
     pub store: Option<Span>,
-    /// The ranks that are sent the result.
+    /// The ranks that are sent the result. None appears twice.
     pub send: Vec<usize>,
 }
 
@@ -100,11 +107,14 @@ impl Span {
         self.start..self.start + self.len
     }
 
+    pub(crate) fn part(self, range: Range<usize>) -> Self {
+        Self { buffer: self.buffer, start: self.start + range.start, len: range.len() }
+    }
+
     /// The part that `blocks` cover, when the span is cut into `count` nearly equal blocks.
     pub(crate) fn blocks(self, blocks: Range<usize>, count: usize) -> Self {
         let edge = |block: usize| (self.len as u128 * block as u128 / count as u128) as usize;
-        let (start, end) = (edge(blocks.start), edge(blocks.end));
-        Self { buffer: self.buffer, start: self.start + start, len: end - start }
+        self.part(edge(blocks.start)..edge(blocks.end))
     }
 
     pub(crate) fn block(self, block: usize, count: usize) -> Self {

@@ -9,7 +9,8 @@ fn span(buffer: Buffer, start: usize, len: usize) -> Span {
 /// The flaw found in a sound allreduce of four ranks after `damage`.
 fn flaw(name: &str, len: usize, in_place: bool, damage: impl FnOnce(&mut [Schedule])) -> String {
     let algorithm = Algorithm::find(Collective::Allreduce, name).unwrap();
-    let shape = Shape { placement: &Placement::one_host(4), len, root: 0 };
+    let placement = Placement::one_host(4);
+    let shape = Shape::new(&placement, len);
     let mut schedules: Vec<_> = (0..4).map(|rank| algorithm.schedule(&shape, rank)).collect();
     damage(&mut schedules);
     check(&schedules, &algorithm.goal(&shape), in_place)
@@ -36,7 +37,8 @@ fn the_right_order_in_the_wrong_tree() {
 #[test]
 fn the_ring_does_not_keep_the_tree() {
     let ring = Algorithm::find(Collective::Allreduce, "ring").unwrap();
-    let shape = Shape { placement: &Placement::one_host(4), len: 4, root: 0 };
+    let placement = Placement::one_host(4);
+    let shape = Shape::new(&placement, 4);
     let schedules: Vec<_> = (0..4).map(|rank| ring.schedule(&shape, rank)).collect();
     assert!(check(&schedules, &Goal { order: Order::Tree, ..ring.goal(&shape) }, false).is_err());
 }
@@ -112,7 +114,8 @@ fn a_barrier_that_a_rank_can_leave_early() {
 #[test]
 fn pipelines_that_need_more_buffering_or_lose_their_order() {
     let algorithm = Algorithm::find(Collective::Allreduce, "rabenseifner").unwrap();
-    let shape = Shape { placement: &Placement::one_host(2), len: 64, root: 0 };
+    let placement = Placement::one_host(2);
+    let shape = Shape::new(&placement, 64);
     let mut plans = [0, 1].map(|rank| Plan::new(algorithm, &shape, rank, 8));
     let ample = Capacity { message: 4, per_peer: 8, window: 64 };
     let problem =
@@ -124,4 +127,15 @@ fn pipelines_that_need_more_buffering_or_lose_their_order() {
     assert!(problem(&plans, Capacity { message: 3, ..ample }).contains("4-byte messages"));
     plans[0].stages.reverse();
     assert!(problem(&plans, ample).contains("wrong message"));
+}
+
+#[test]
+fn a_block_in_a_cell_of_another_length() {
+    let bruck = Algorithm::find(Collective::Allgatherv, "bruck").unwrap();
+    let placement = Placement::one_host(3);
+    let shape = Shape::new(&placement, 0);
+    let mut schedules: Vec<_> = (0..3).map(|rank| bruck.schedule(&shape, rank)).collect();
+    schedules[1].cells.swap(1, 2);
+    let flaw = check(&schedules, &bruck.goal(&shape), false).unwrap_err();
+    assert_eq!(flaw.to_string(), "rank 1 puts a block in a cell of another length, in round 1");
 }

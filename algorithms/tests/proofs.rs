@@ -5,6 +5,11 @@ use std::collections::BTreeSet;
 
 const CAPACITY: Capacity = Capacity { message: 512 << 10, per_peer: 8, window: 2 << 20 };
 
+/// Every algorithm but those on a graph.
+fn algorithms() -> impl Iterator<Item = &'static Algorithm> {
+    ALGORITHMS.iter().filter(|algorithm| !algorithm.collective.has_neighbours())
+}
+
 fn prove(algorithm: &Algorithm, shape: Shape) {
     let ranks = shape.placement.ranks();
     let schedules: Vec<_> = (0..ranks).map(|rank| algorithm.schedule(&shape, rank)).collect();
@@ -20,13 +25,16 @@ fn prove(algorithm: &Algorithm, shape: Shape) {
 
 fn lengths(algorithm: &Algorithm, p: usize) -> BTreeSet<usize> {
     match algorithm.collective {
-        Collective::Barrier => [0].into(),
-        _ => [0, 1, 2, p - 1, p, p + 1, 2 * p - 1, 2 * p, 2 * p + 1].into(),
+        Collective::Allreduce | Collective::Reduce => {
+            [0, 1, 2, p - 1, p, p + 1, 2 * p - 1, 2 * p, 2 * p + 1].into()
+        }
+        Collective::Broadcast | Collective::Scan | Collective::Exscan => [0, 1, p, p + 1].into(),
+        _ => [0].into(),
     }
 }
 
 fn roots(algorithm: &Algorithm, ranks: usize) -> std::ops::Range<usize> {
-    if algorithm.collective == Collective::Reduce { 0..ranks } else { 0..1 }
+    if algorithm.collective.is_rooted() { 0..ranks } else { 0..1 }
 }
 
 fn uneven_placements() -> Vec<Placement> {
@@ -37,11 +45,11 @@ fn uneven_placements() -> Vec<Placement> {
 
 #[test]
 fn every_length_up_to_65_ranks() {
-    for algorithm in ALGORITHMS {
+    for algorithm in algorithms() {
         for ranks in 1..=65 {
             let placement = &Placement::one_host(ranks);
             for len in lengths(algorithm, ranks) {
-                prove(algorithm, Shape { placement, len, root: len % ranks });
+                prove(algorithm, Shape { placement, len, root: len % ranks, neighbours: None });
             }
         }
     }
@@ -49,36 +57,48 @@ fn every_length_up_to_65_ranks() {
 
 #[test]
 fn every_root_up_to_65_ranks() {
-    for algorithm in Algorithm::of(Collective::Reduce) {
-        for ranks in 1..=65 {
+    for algorithm in algorithms().filter(|algorithm| algorithm.collective.is_rooted()) {
+        // The others number their ranks from the root.
+        for ranks in 1..=if algorithm.collective == Collective::Reduce { 65 } else { 18 } {
             let placement = &Placement::one_host(ranks);
-            (0..ranks).for_each(|root| prove(algorithm, Shape { placement, len: ranks + 1, root }));
+            (0..ranks).for_each(|root| {
+                prove(algorithm, Shape { placement, len: ranks + 1, root, neighbours: None })
+            });
         }
     }
 }
 
 #[test]
 fn samples_up_to_1025_ranks() {
-    for algorithm in ALGORITHMS {
+    for algorithm in algorithms() {
         for (ranks, len) in [(127, 255), (256, 257), (384, 100), (1024, 3), (1025, 5)] {
+            // These have a step for each pair of ranks.
+            if ranks > 256
+                && !matches!(
+                    algorithm.collective,
+                    Collective::Allreduce | Collective::Reduce | Collective::Barrier
+                )
+            {
+                continue;
+            }
             let placement = &Placement::one_host(ranks);
-            prove(algorithm, Shape { placement, len, root: ranks / 3 });
+            prove(algorithm, Shape { placement, len, root: ranks / 3, neighbours: None });
         }
     }
     let placement = &Placement::one_host(1025);
     for collective in [Collective::Allreduce, Collective::Reduce] {
         let rabenseifner = Algorithm::find(collective, "rabenseifner").unwrap();
-        prove(rabenseifner, Shape { placement, len: 2051, root: 1 });
+        prove(rabenseifner, Shape { placement, len: 2051, root: 1, neighbours: None });
     }
 }
 
 #[test]
 fn uneven_and_interleaved_hosts() {
-    for algorithm in ALGORITHMS {
+    for algorithm in algorithms() {
         for placement in &uneven_placements() {
             for len in lengths(algorithm, placement.ranks()) {
                 for root in roots(algorithm, placement.ranks()) {
-                    prove(algorithm, Shape { placement, len, root });
+                    prove(algorithm, Shape { placement, len, root, neighbours: None });
                 }
             }
         }
@@ -97,8 +117,15 @@ fn pipelines_finish_within_the_transports_capacity() {
     for placement in one_host.chain(uneven_placements()) {
         let ranks = placement.ranks();
         let planner = Planner::new(placement, machine);
-        for algorithm in ALGORITHMS {
+        for algorithm in algorithms() {
             for (len, element_size) in [(0, 4), (100_001, 4), (700_001, 8), (1001, 3000)] {
+                let counts_blocks = algorithm.collective.unit() != Unit::Element;
+                let len = if counts_blocks { len / ranks } else { len };
+                if ranks > 33
+                    && !matches!(algorithm.collective, Collective::Allreduce | Collective::Reduce)
+                {
+                    continue;
+                }
                 let call = Call {
                     collective: algorithm.collective,
                     len,
@@ -106,6 +133,12 @@ fn pipelines_finish_within_the_transports_capacity() {
                     root: len % ranks,
                     commutes: true,
                     algorithm: Some(algorithm.name),
+                    neighbours: None,
+                };
+                // An algorithm that puts every block in one message may refuse large elements.
+                let call = match planner.plan(&call, 0) {
+                    Err(_) if counts_blocks && element_size > 8 => Call { algorithm: None, ..call },
+                    _ => call,
                 };
                 let plans: Vec<_> =
                     (0..ranks).map(|rank| planner.plan(&call, rank).unwrap()).collect();
@@ -123,7 +156,7 @@ fn rabenseifner_takes_logarithmic_rounds_at_any_length() {
     for (ranks, hops) in [(2, 2), (4, 4), (5, 6), (9, 8), (1024, 20), (1025, 22)] {
         let placement = &Placement::one_host(ranks);
         for len in [0, 1, 2, ranks, 1 << 33] {
-            let schedule = rabenseifner.schedule(&Shape { placement, len, root: 0 }, 0);
+            let schedule = rabenseifner.schedule(&Shape::new(placement, len), 0);
             assert_eq!(schedule.rounds.len(), hops + 1);
         }
     }
@@ -134,8 +167,56 @@ fn no_rank_of_the_pipelined_tree_moves_more_than_two_vectors_each_way() {
     let tree = Algorithm::find(Collective::Reduce, "pipelined-tree").unwrap();
     let placement = &Placement::one_host(100);
     for (root, rank) in (0..100).flat_map(|root| (0..100).map(move |rank| (root, rank))) {
-        let schedule = tree.schedule(&Shape { placement, len: 1, root }, rank);
+        let schedule = tree.schedule(&Shape { placement, len: 1, root, neighbours: None }, rank);
         assert!(schedule.steps().flat_map(Step::senders).count() <= 2);
         assert!(schedule.steps().flat_map(|step| &step.send).count() <= 2);
+    }
+}
+
+/// With loops, parallel edges and places that have no edge.
+fn tangled_graph(ranks: usize, mirrored: bool) -> Vec<Neighbours> {
+    let hops = [Some(1), None, Some(0), Some(1), Some(3), Some(0)];
+    let rank = |rank: usize| Neighbours {
+        sources: hops
+            .iter()
+            .rev()
+            .map(|hop| hop.map(|hop| (rank + 3 * ranks - hop) % ranks))
+            .collect(),
+        destinations: hops.iter().map(|hop| hop.map(|hop| (rank + hop) % ranks)).collect(),
+        mirrored,
+        degree: hops.len(),
+    };
+    (0..ranks).map(rank).collect()
+}
+
+#[test]
+fn graphs_with_every_kind_of_edge() {
+    let machine =
+        Machine { network: Network::TCP, capacity: CAPACITY, cache: 1 << 30, crowding: 1 };
+    for algorithm in ALGORITHMS.iter().filter(|algorithm| algorithm.collective.has_neighbours()) {
+        for (ranks, mirrored) in (1..=9).flat_map(|ranks| [(ranks, false), (ranks, true)]) {
+            let (graph, placement) = (tangled_graph(ranks, mirrored), Placement::one_host(ranks));
+            let planner = Planner::new(placement.clone(), machine);
+            let plan = |(rank, edges)| {
+                let (collective, neighbours) = (algorithm.collective, Some(edges));
+                let call = Call {
+                    collective,
+                    len: 1 << 20,
+                    element_size: 4,
+                    root: 0,
+                    commutes: false,
+                    algorithm: None,
+                    neighbours,
+                };
+                planner.plan(&call, rank).unwrap()
+            };
+            let plans: Vec<_> = graph.iter().enumerate().map(plan).collect();
+            let schedules: Vec<_> = plans.iter().map(|plan| plan.schedule(0).clone()).collect();
+            let goal = Goal { graph: &graph, ..algorithm.goal(&Shape::new(&placement, 0)) };
+            assert_eq!(
+                (check(&schedules, &goal, false), check_buffering(&plans, 4, CAPACITY)),
+                (Ok(()), Ok(()))
+            );
+        }
     }
 }

@@ -1,21 +1,28 @@
-//! Collectives as values, so that each can be [run](crate::Communicator::run),
+//! Calls as values, so that each can be [run](crate::Communicator::run),
 //! [started](crate::Communicator::start), started in a [scope](crate::Communicator::scope) or
 //! [planned](crate::Communicator::plan).
 //!
 //! `new` takes an input and an output, and the call gives both back as a pair. `in_place` takes one
-//! buffer, and the call gives it back.
+//! buffer, and the call gives it back. A buffer that a rank has no use for may be empty.
 
-mod reductions;
+mod blocks;
+mod exchange;
+mod transfers;
+mod vectors;
 
-pub use reductions::{Allreduce, Barrier, Reduce};
+pub use blocks::{Allgather, Alltoall, Gather, ReduceScatter, Scatter};
+pub use blocks::{NeighborAllgather, NeighborAlltoall};
+pub use transfers::{Receive, Received, Send, SendReceive};
+pub use vectors::{Allreduce, Barrier, Broadcast, Exscan, Reduce, Scan};
 
-use crate::engine::{Data, Operation, Place};
+use crate::engine::{Blocks, Data, Operation, Place};
 use crate::kernel::Typed;
 use crate::op::Operator;
-use crate::signature::{Kind, ReductionId, Signature};
+use crate::signature::{ReductionId, Signature};
 use crate::{Buffers, Error};
+use raben_algorithms::Collective;
 
-/// One call of a collective, with its buffers.
+/// One call, with its buffers.
 pub trait Call: Operation {
     /// What the call holds while it runs, and gives back.
     type Buffers;
@@ -27,67 +34,109 @@ pub trait Call: Operation {
     fn into_buffers(self) -> Self::Buffers;
 }
 
-/// What every call has.
+/// What every collective has.
 struct Parts<B: Buffers, O> {
+    collective: Collective,
+    root: usize,
     buffers: B,
     kernel: Typed<B::Element, O>,
 }
 
 impl<B: Buffers, O: Operator<B::Element>> Parts<B, O> {
     #[inline]
-    fn new(buffers: B, operator: O) -> Self {
-        Self { buffers, kernel: Typed::new(operator) }
+    fn new(collective: Collective, root: usize, buffers: B, operator: O) -> Self {
+        Self { collective, root, buffers, kernel: Typed::new(operator) }
     }
 
     #[inline]
-    fn signature(
-        &self,
-        kind: Kind,
-        len: usize,
-        root: usize,
-        place: Place,
-    ) -> Result<Signature, Error> {
-        if root >= place.size {
-            return Err(Error::InvalidRoot { root, size: place.size });
+    fn check_root(&self, place: Place) -> Result<(), Error> {
+        if self.root >= place.size {
+            return Err(Error::InvalidRoot { root: self.root, size: place.size });
         }
-        let reduction = ReductionId::of::<B::Element, O>();
-        Ok(Signature { kind, len, root, reduction, algorithm: place.algorithm })
+        Ok(())
     }
 
-    /// The input's length, which the output must have too if it is written.
     #[inline]
-    fn len(&self, writes: bool) -> Result<usize, Error> {
-        match self.buffers.lengths() {
-            (Some(input), output) if writes && input != output => {
-                Err(Error::LengthMismatch { input, output })
-            }
-            (input, output) => Ok(input.unwrap_or(output)),
+    fn signature(&self, len: usize, place: Place) -> Signature {
+        let (&Self { collective, root, .. }, Place { purpose, algorithm, .. }) = (self, place);
+        Signature {
+            collective,
+            purpose,
+            len,
+            root,
+            reduction: ReductionId::of::<B::Element, O>(),
+            algorithm,
         }
     }
 
     #[inline]
-    fn data(&mut self, writes: bool) -> Data<'_> {
-        let (input, output) = self.buffers.open(writes);
-        Data { input, output, kernel: &self.kernel }
+    fn data<'a>(
+        &'a mut self,
+        [reads, writes]: [bool; 2],
+        blocks: Option<[Blocks<'a>; 2]>,
+    ) -> Data<'a> {
+        let (input, output) = self.buffers.open(reads, writes);
+        Data { input, output, kernel: &self.kernel, blocks }
     }
 }
 
-/// Makes a call of a type that has `parts`.
-macro_rules! call {
-    ($name:ident<B $(, $operator:ident)?>) => {
-        impl<B: Buffers $(, $operator: Operator<B::Element>)?> $crate::call::Call
-            for $name<B $(, $operator)?>
-        {
+/// Declares collectives, each a wrapper of a type that has `parts` and is an [`Operation`].
+macro_rules! collectives {
+    ($($(#[$doc:meta])* $name:ident<B $(, $operator:ident)?>($inner:ty);)*) => {$(
+        $(#[$doc])*
+        pub struct $name<B: Buffers $(, $operator)?>($inner);
+
+        impl<B: Buffers $(, $operator: Operator<B::Element>)?> Operation for $name<B $(, $operator)?> {
+            #[inline]
+            fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
+                Some(self.0.signature(place))
+            }
+
+            #[inline]
+            fn bytes(&self) -> usize {
+                self.0.parts.buffers.bytes()
+            }
+
+            #[inline]
+            fn data(&mut self, place: Place) -> Data<'_> {
+                self.0.data(place)
+            }
+        }
+
+        impl<B: Buffers $(, $operator: Operator<B::Element>)?> Call for $name<B $(, $operator)?> {
             type Buffers = B;
 
             fn buffers(&mut self) -> &mut B {
-                &mut self.parts.buffers
+                &mut self.0.parts.buffers
             }
 
             fn into_buffers(self) -> B {
-                self.parts.buffers
+                self.0.parts.buffers
             }
         }
-    };
+    )*};
 }
-use call;
+use collectives;
+
+/// Gives collectives their `new` and `in_place`, from the way to make one of any buffers.
+macro_rules! constructors {
+    ($($name:ident$(<$operator:ident>)?($buffers:ident $(, $argument:ident: $type:ty)*) $make:block)*) => {$(
+        impl<I: Buffer, R: BufferMut<Element = I::Element> $(, $operator: Operator<I::Element>)?> $name<(I, R) $(, $operator)?> {
+            /// From `input` to `output`.
+            #[inline]
+            pub fn new(input: I, output: R $(, $argument: $type)*) -> Self {
+                let $buffers = (input, output);
+                Self($make)
+            }
+        }
+
+        impl<B: BufferMut $(, $operator: Operator<B::Element>)?> $name<B $(, $operator)?> {
+            /// With one buffer for both.
+            #[inline]
+            pub fn in_place($buffers: B $(, $argument: $type)*) -> Self {
+                Self($make)
+            }
+        }
+    )*};
+}
+use constructors;

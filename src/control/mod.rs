@@ -41,9 +41,10 @@ impl Controller {
         Self { state, world: Arc::clone(world), lane, members: Arc::clone(members), unsent: false }
     }
 
-    /// Takes in what peers have said. Returns whether other communicators have something to read.
+    /// Takes in what peers have said. Returns whether anything came, for this communicator or another.
     pub fn read(&mut self) -> bool {
         let (letters, for_others) = self.world.post.collect(self.lane);
+        let any = for_others || !letters.is_empty();
         for Letter { from, signed, message } in letters {
             let rank = signed as usize;
             match message {
@@ -52,7 +53,7 @@ impl Controller {
                 None => self.state.suffer(raben_transport::Error::Malformed { rank }.into()),
             }
         }
-        for_others
+        any
     }
 
     /// Like `read`, after a look at who is gone.
@@ -85,12 +86,14 @@ impl Controller {
     pub fn judge(&mut self, stall: &mut Stall, now: Instant) -> Result<Option<Instant>, Error> {
         let verdict = self.state.judge(stall, now);
         self.write();
-        if let (Err(Error::RankLost { rank, .. }), Some(launcher)) =
-            (&verdict, self.world.launcher.get())
-        {
+        verdict.inspect_err(|error| self.blame(error))
+    }
+
+    /// Lets the launcher tell a first failure from those that follow from it.
+    pub fn blame(&self, error: &Error) {
+        if let (Error::RankLost { rank, .. }, Some(launcher)) = (error, self.world.launcher.get()) {
             self.members.get(*rank).into_iter().for_each(|&culprit| launcher.blame(culprit));
         }
-        verdict
     }
 
     pub fn refuse(&mut self) {

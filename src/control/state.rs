@@ -58,6 +58,10 @@ pub(crate) struct State {
     /// Each peer's latest note or goodbye.
     claims: BTreeMap<usize, Claim>,
     departed: BTreeSet<usize>,
+    /// The peers that have reported a failure, after which they send nothing.
+    failed: BTreeSet<usize>,
+    /// What this rank adds when it states its current call.
+    pub remark: Option<String>,
     dispute: Option<Dispute>,
     /// The failure of the earliest call that a peer has reported.
     news: Option<(u64, Error)>,
@@ -100,6 +104,8 @@ impl State {
             history: History::new(),
             claims: BTreeMap::new(),
             departed: BTreeSet::new(),
+            failed: BTreeSet::new(),
+            remark: None,
             dispute: None,
             news: None,
             trouble: None,
@@ -164,6 +170,7 @@ impl State {
                 }
             }
             Message::Failed { sequence, error } => {
+                self.failed.insert(from);
                 if self.news.as_ref().is_none_or(|(earliest, _)| sequence < *earliest) {
                     self.news = Some((sequence, error));
                 }
@@ -177,10 +184,15 @@ impl State {
         stall: &mut Stall,
         now: Instant,
     ) -> Result<Option<Instant>, Error> {
+        self.failure().map_or(Ok(()), Err)?;
         self.compare_notes();
         let current = self.sequence();
         let news = self.news.clone().filter(|(sequence, _)| *sequence <= current);
-        if let Some(dispute) = self.dispute.take_if(|dispute| dispute.sequence <= current) {
+        // A rank that comes late to a dispute takes the verdict, so that all have the same.
+        let is_settled = |dispute: &Dispute| matches!(news, Some((sequence, Error::Disagreement { .. })) if sequence <= dispute.sequence);
+        if let Some(dispute) =
+            self.dispute.take_if(|one| one.sequence <= current && !is_settled(one))
+        {
             return self.hear(dispute, stall, now).map(Some);
         }
         if let Some(news) = news {
@@ -213,7 +225,10 @@ impl State {
             let unnoted = stall.awaited.iter().copied().filter(|&rank| stall.noted.insert(rank));
             self.post(unnoted, &Message::Note(self.claim(current)));
         }
-        Ok(give_up_at.into_iter().chain((now < note_at).then_some(note_at)).min())
+        Ok(give_up_at
+            .into_iter()
+            .chain((now < note_at && !stall.awaited.is_empty()).then_some(note_at))
+            .min())
     }
 
     /// Fails the current call everywhere, and names this rank as the cause.
@@ -221,10 +236,18 @@ impl State {
         self.announce(self.sequence(), Error::RankLost { rank: self.rank, how })
     }
 
-    /// Like `give_up`, for all but the first so many calls.
-    pub fn give_up_after(&mut self, calls: u64, how: Departure) {
+    /// Why a peer will send no more, if it has said.
+    pub fn farewell_of(&self, rank: usize) -> Option<Error> {
+        let left = self
+            .calls_made(rank)
+            .map(|calls| Error::RankLost { rank, how: Departure::Left { calls } });
+        left.or_else(|| self.failed.get(&rank).and(self.news.clone()).map(|(_, error)| error))
+    }
+
+    /// Fails all but the first so many calls, everywhere.
+    pub fn fail_after(&mut self, calls: u64, error: Error) {
         if self.failure.is_none() {
-            self.announce(calls + 1, Error::RankLost { rank: self.rank, how });
+            self.announce(calls + 1, error);
         }
     }
 
@@ -246,8 +269,12 @@ impl State {
     ) -> Result<Instant, Error> {
         let sequence = dispute.sequence;
         let deadline = *dispute.deadline.get_or_insert_with(|| {
-            dispute.calls.insert(self.rank, self.history.describe(sequence));
-            self.post(0..self.size, &Message::Dispute(self.claim(sequence)));
+            let remark = self.remark.take().filter(|_| sequence == self.sequence());
+            let call = self.history.describe(sequence);
+            let call = call
+                .map(|call| remark.iter().fold(call, |call, remark| format!("{call} {remark}")));
+            dispute.calls.insert(self.rank, call.clone());
+            self.post(0..self.size, &Message::Dispute(Claim { sequence, call }));
             now + HEARING
         });
         for (&rank, claim) in self.claims.iter().filter(|(_, claim)| claim.sequence == sequence) {
@@ -258,9 +285,11 @@ impl State {
             self.dispute = Some(dispute);
             return Ok(deadline);
         }
+        let latecomers: Vec<_> = (0..self.size).filter(|&rank| silent(rank)).collect();
         let calls = (0..self.size).map(|rank| dispute.calls.remove(&rank).flatten()).collect();
         let error =
             Error::Disagreement { communicator: self.communicator.to_string(), sequence, calls };
+        self.post(latecomers.into_iter(), &Message::Failed { sequence, error: error.clone() });
         Err(self.failure.insert((sequence, error)).1.clone())
     }
 

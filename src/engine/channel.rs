@@ -1,17 +1,22 @@
 //! A communicator's way into the engine, which its requests share.
 
 use super::driver::{Driver, Ended};
+use super::mail::Mail;
 use super::worker::{Parting, Task};
-use super::{Data, Job, Operation, Place, Prepared, Submission, Worker, World};
-use crate::Error;
+use super::{Data, Job, Place, Prepared, Submission, Worker, World};
+use crate::control::Stall;
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
-use crate::signature::Signature;
+use crate::signature::{Purpose, Signature};
+use crate::{Departure, Error};
+use raben_algorithms::Neighbours;
 use raben_transport::LaneId;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 /// A start waits while its communicator has more unfinished calls than this.
 const BACKLOG: usize = 1 << 16;
+/// The nanoseconds of work that make a thread worth waking.
+const HEAVY: f64 = 100_000.0;
 
 pub(crate) struct Channel {
     pub hub: Arc<Hub<Worker>>,
@@ -20,7 +25,8 @@ pub(crate) struct Channel {
     pub name: Arc<str>,
     /// Each rank's number in the world.
     pub members: Arc<[usize]>,
-    pub rank: usize,
+    pub place: Place,
+    heavy_bytes: usize,
 }
 
 impl Channel {
@@ -32,21 +38,30 @@ impl Channel {
         members: Arc<[usize]>,
     ) -> Result<Self, Error> {
         let rank = members.iter().position(|&member| member == world.rank).unwrap_or(0);
-        let driver = Driver::new(world, lane, &name, &members, rank)?;
-        let desk = hub.add(Worker::new(driver));
-        Ok(Self { hub: Arc::clone(hub), desk, world: Arc::clone(world), name, members, rank })
+        let (size, identity) = (members.len(), name.as_ptr().addr());
+        let place = Place { rank, size, algorithm: None, purpose: Purpose::Itself, identity };
+        let (_, piece) = world.machine.message_sizes(1, 1);
+        let transfers = world.transport.open(LaneId(lane.0 + 1), &members)?;
+        let mail = Mail::new(transfers, place, piece, Stall::new(world.transport.now(), size));
+        let heavy_bytes = (HEAVY / world.machine.network.per_byte_taken) as usize;
+        let desk = hub.add(Worker::new(
+            Driver::new(world, lane, &name, &members, place)?,
+            mail,
+            heavy_bytes,
+        ));
+        Ok(Self {
+            hub: Arc::clone(hub),
+            desk,
+            world: Arc::clone(world),
+            name,
+            members,
+            place,
+            heavy_bytes,
+        })
     }
 
-    /// Makes a call on this thread, after those that were started before it.
-    #[inline]
-    pub fn call(&self, call: &mut impl Operation, place: Place) -> Result<(), Error> {
-        match call.signature(place) {
-            Ok(signature) => self.run(&signature, &mut call.data(place.rank)),
-            Err(refusal) => Err(self.refuse(refusal)),
-        }
-    }
-
-    fn run(&self, signature: &Signature, data: &mut Data) -> Result<(), Error> {
+    /// Makes a collective call on this thread, after those that were started before it.
+    pub fn run(&self, signature: &Signature, data: &mut Data) -> Result<(), Error> {
         let mut seat = self.take_turn();
         let driver = &mut seat.work().driver;
         if !driver.begin(signature, None) {
@@ -54,7 +69,7 @@ impl Channel {
         }
         let ended = match driver.drive(data, Look::Quick, usize::MAX) {
             Break(ended) => ended,
-            Continue(_) => seat.wait(|worker, look| worker.driver.drive(data, look, usize::MAX)),
+            Continue(_) => seat.wait(|worker, look| worker.drive(data, look)),
         };
         if ended == Ended::Badly {
             return Err(seat.work().driver.failure());
@@ -63,7 +78,7 @@ impl Channel {
     }
 
     #[cold]
-    fn refuse(&self, refusal: Error) -> Error {
+    pub fn refuse(&self, refusal: Error) -> Error {
         let mut seat = self.take_turn();
         seat.work().driver.refuse(refusal);
         seat.work().driver.failure()
@@ -90,7 +105,13 @@ impl Channel {
 
     #[inline]
     pub fn submit(&self, submission: Submission) {
+        // A transfer may wait for long, so it does not count as heavy work after its start.
+        let is_long_transfer =
+            submission.signature.is_none() && submission.bytes >= self.heavy_bytes;
         self.hub.submit(&self.desk, Task::Call(submission));
+        if is_long_transfer {
+            self.hub.hand_over(&self.desk, true);
+        }
         if self.desk.backlog() > BACKLOG {
             self.wait_until(|| self.desk.backlog() <= BACKLOG);
         }
@@ -118,11 +139,29 @@ impl Channel {
 
     /// Waits until the engine holds nothing of a scope's, but for the failed calls that it returns.
     pub fn drain_scope(&self) -> Vec<Arc<dyn Job>> {
-        std::mem::take(&mut self.take_seat_after(Worker::has_scoped_calls).work().failed_in_scope)
+        std::mem::take(&mut self.take_seat_after(Worker::has_scoped_calls).work().scope.failed)
     }
 
     pub fn prepare(&self, signature: &Signature) -> Result<Arc<Prepared>, Error> {
         self.hub.occupy(&self.desk).work().driver.plans.find(signature)
+    }
+
+    pub fn add_graph(&self, number: usize, edges: &Arc<Neighbours>) {
+        self.hub.occupy(&self.desk).work().driver.plans.add_graph(number, edges);
+    }
+
+    /// Like `fail`, and names this rank as the cause.
+    pub fn give_up(&self, cause: &Error) {
+        let how = Departure::Failed { cause: cause.to_string() };
+        self.fail(Error::RankLost { rank: self.place.rank, how });
+    }
+
+    /// Fails all later calls, on every rank.
+    pub fn fail(&self, error: Error) {
+        let mut seat = self.take_turn();
+        let control = &mut seat.work().driver.control;
+        control.state.fail_after(control.state.sequence(), error);
+        control.write();
     }
 
     /// Makes the next call fail if a message from an earlier one lies unread.

@@ -1,13 +1,13 @@
 //! Takes one call at a time through the interpreter, and turns to control when it gets stuck.
 
 use super::plans::{Plans, Prepared};
-use super::run::{Halt, Run, Workspace};
-use super::{Data, World};
+use super::run::{Halt, Run, Workspace, count_of};
+use super::{Blocks, Data, Place, World};
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
-use raben_algorithms::{Operand, Placement, Planner};
+use raben_algorithms::{Operand, Placement, Planner, Unit};
 use raben_transport::{Lane, LaneId};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,7 +17,7 @@ use std::sync::Arc;
 const SPINS: u32 = 128;
 
 pub(super) struct Driver {
-    pub rank: usize,
+    pub place: Place,
     pub plans: Plans,
     pub control: Controller,
     /// The call that was begun last, and why it was refused if it was.
@@ -45,11 +45,13 @@ impl Driver {
         lane: LaneId,
         name: &Arc<str>,
         members: &Arc<[usize]>,
-        rank: usize,
+        place: Place,
     ) -> Result<Self, Error> {
-        let planner = Planner::new(Placement::one_host(members.len()), world.machine);
+        let (rank, hosts) =
+            (place.rank, Vec::from_iter(members.iter().map(|&member| world.hosts[member])));
+        let planner = Planner::new(Placement::of_hosts(&hosts), world.machine);
         Ok(Self {
-            rank,
+            place,
             plans: Plans::new(planner, rank, members.len()),
             lane: world.transport.open(lane, members)?,
             control: Controller::new(world, lane, name, members, rank),
@@ -138,10 +140,7 @@ impl Driver {
                 Ok(_) => {}
                 Err(halt) => {
                     run.halted = true;
-                    match halt {
-                        Halt::Mismatch(sequence) => self.control.state.dispute(sequence),
-                        Halt::Transport(error) => self.control.state.suffer((*error).into()),
-                    }
+                    report(*halt, call, run, data, &mut self.control);
                 }
             }
         }
@@ -177,6 +176,33 @@ impl Driver {
         let due = self.control.judge(&mut self.stall, now)?;
         Ok(Status::due_in(due.map(|due| due.saturating_duration_since(now))))
     }
+}
+
+#[cold]
+fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Controller) {
+    let (from, header, expected) = match halt {
+        Halt::Mismatch { from, header, expected } => (from, header, expected),
+        Halt::Transport(error) => return control.state.suffer(error.into()),
+    };
+    // A signature does not show counts, so the rank that is tripped by them adds what it knows.
+    let remark = match (call.unit, data.blocks, run.pending(call)) {
+        (Unit::PrivateBlock, Some(blocks), Some((step, _))) => {
+            let due = count_of(step, &blocks);
+            let sent = header[1].wrapping_sub(expected[1]).wrapping_add(due);
+            (sent >> 48 == 0)
+                .then(|| format!("expecting {due} from rank {from}, which sent {sent}"))
+        }
+        (Unit::KnownBlock, Some([Blocks::Listed(blocks), _] | [_, Blocks::Listed(blocks)]), _) => {
+            let counts: Vec<_> = blocks.iter().take(32).map(ExactSizeIterator::len).collect();
+            Some(format!(
+                "with counts {counts:?}{}",
+                if blocks.len() > 32 { " and more" } else { "" }
+            ))
+        }
+        _ => None,
+    };
+    control.state.remark = remark.filter(|_| header[0] == expected[0]);
+    control.state.dispute(header[0]);
 }
 
 /// The ranks that a call seems to be waiting for: for their messages, or else for room.

@@ -1,8 +1,8 @@
 //! A call, as the engine sees it.
 
-use super::{Data, Prepared};
+use super::{Data, Prepared, Route};
 use crate::Error;
-use crate::signature::{AlgorithmId, Signature};
+use crate::signature::{AlgorithmId, Purpose, Signature};
 use std::sync::Arc;
 
 /// What a call needs to know of its communicator.
@@ -11,15 +11,31 @@ pub struct Place {
     pub(crate) rank: usize,
     pub(crate) size: usize,
     pub(crate) algorithm: Option<AlgorithmId>,
+    pub(crate) purpose: Purpose,
+    /// The address of its name, which tells it from all others for as long as that is held.
+    pub(crate) identity: usize,
 }
 
-/// What each collective provides. Every call form is built on it.
+/// What each call provides. Every call form is built on it.
 pub trait Operation: Send {
-    /// Checks the arguments, and says what all ranks must agree on.
-    fn signature(&self, place: Place) -> Result<Signature, Error>;
+    /// For a collective: checks the arguments, and says what all ranks must agree on.
+    fn signature(&self, _: Place) -> Option<Result<Signature, Error>> {
+        None
+    }
+
+    /// For any other call: checks the arguments, and says whom it concerns.
+    fn route(&self, _: Place) -> Result<Route, Error> {
+        Err(Error::argument("a collective has no route"))
+    }
+
+    /// About how much it moves.
+    fn bytes(&self) -> usize;
 
     /// The buffers and the operator. They may move between one use and the next.
-    fn data(&mut self, rank: usize) -> Data<'_>;
+    fn data(&mut self, place: Place) -> Data<'_>;
+
+    /// Tells a receive how many elements its message has.
+    fn received(&mut self, _: usize) {}
 }
 
 /// A call that runs while its caller is elsewhere.
@@ -34,7 +50,7 @@ pub(crate) trait Job: Send + Sync {
 
 pub(crate) struct Submission {
     pub job: Arc<dyn Job>,
-    pub signature: Result<Signature, Box<Error>>,
+    pub signature: Option<Result<Signature, Box<Error>>>,
     pub bytes: usize,
     /// A persistent call brings its plan, which the cache may have let go.
     pub prepared: Option<Arc<Prepared>>,
@@ -44,8 +60,12 @@ pub(crate) struct Submission {
 
 impl Submission {
     #[inline(always)]
-    pub fn new(job: Arc<dyn Job>, signature: Result<Signature, Error>) -> Self {
-        let bytes = signature.as_ref().map_or(0, Signature::bytes);
-        Self { job, signature: signature.map_err(Box::new), bytes, prepared: None, scoped: false }
+    pub fn new(
+        job: Arc<dyn Job>,
+        signature: Option<Result<Signature, Error>>,
+        bytes: usize,
+    ) -> Self {
+        let signature = signature.map(|signature| signature.map_err(Box::new));
+        Self { job, signature, bytes, prepared: None, scoped: false }
     }
 }

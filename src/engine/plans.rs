@@ -3,8 +3,8 @@
 use crate::Error;
 use crate::signature::Signature;
 use foldhash::HashMap;
-use raben_algorithms::{Plan, Planner};
-use std::sync::Arc;
+use raben_algorithms::{Buffer, Collective, Neighbours, Plan, Planner, Unit};
+use std::sync::{Arc, Weak};
 
 /// The cache is emptied when its plans name this many operands and receivers: a megabyte or two.
 const BUDGET: usize = 16 << 10;
@@ -15,8 +15,11 @@ pub(crate) struct Prepared {
     pub plan: Plan,
     pub fingerprint: u64,
     pub element_size: usize,
-    /// The number of ranks, if the operator has a last step that needs it.
+    pub unit: Unit,
+    /// The ranks that the result takes in, if the operator has a last step that needs it.
     pub finish: Option<usize>,
+    /// The blocks of the output that it writes. A vector is one block.
+    pub written: Vec<usize>,
 }
 
 pub(super) struct Plans {
@@ -25,6 +28,8 @@ pub(super) struct Plans {
     cache: HashMap<Signature, Arc<Prepared>>,
     selected: Option<Arc<Prepared>>,
     weight: usize,
+    /// By number. A call on a graph keeps it alive.
+    graphs: HashMap<usize, Weak<Neighbours>>,
     /// Whether each rank is one that a plan has had this rank talk to.
     pub partners: Vec<bool>,
 }
@@ -32,7 +37,20 @@ pub(super) struct Plans {
 impl Plans {
     pub fn new(planner: Planner, rank: usize, size: usize) -> Self {
         let (cache, partners) = (HashMap::default(), vec![false; size]);
-        Self { planner, rank, cache, selected: None, weight: 0, partners }
+        Self {
+            planner,
+            rank,
+            cache,
+            selected: None,
+            weight: 0,
+            graphs: HashMap::default(),
+            partners,
+        }
+    }
+
+    pub fn add_graph(&mut self, number: usize, edges: &Arc<Neighbours>) {
+        self.graphs.retain(|_, graph| graph.strong_count() > 0);
+        self.graphs.insert(number, Arc::downgrade(edges));
     }
 
     #[inline]
@@ -62,7 +80,10 @@ impl Plans {
 
     #[cold]
     fn prepare(&mut self, signature: Signature) -> Result<Arc<Prepared>, Error> {
-        let plan = self.planner.plan(&signature.call(), self.rank);
+        let collective = signature.collective;
+        let graph = self.graphs.get(&signature.root).filter(|_| collective.has_neighbours());
+        let plan =
+            self.planner.plan(&signature.call(graph.and_then(Weak::upgrade).as_deref()), self.rank);
         let plan = plan.map_err(|refusal| Error::Unsupported { reason: refusal.to_string() })?;
         if self.weight > BUDGET {
             self.cache.clear();
@@ -75,13 +96,26 @@ impl Plans {
                 .for_each(|peer| self.partners[peer] = true);
             self.weight += step.operands.len() + step.send.len();
         }
-        let reduction = signature.reduction.get();
+        let (reduction, unit) = (signature.reduction.get(), collective.unit());
+        let written = if unit == Unit::Element {
+            vec![0]
+        } else {
+            let stores = plan.schedule(0).steps().filter_map(|step| step.store);
+            stores.filter(|span| span.buffer == Buffer::Output).map(|span| span.start).collect()
+        };
+        let operands = match collective {
+            Collective::Scan => self.rank + 1,
+            Collective::Exscan => self.rank,
+            _ => self.partners.len(),
+        };
         let prepared = Arc::new(Prepared {
             signature,
             plan,
             fingerprint: signature.fingerprint(),
             element_size: reduction.element_size,
-            finish: reduction.finishes.then_some(self.partners.len()),
+            unit,
+            finish: reduction.finishes.then_some(operands),
+            written,
         });
         self.cache.insert(signature, Arc::clone(&prepared));
         Ok(prepared)

@@ -1,5 +1,6 @@
 //! Computes one step's result from operands that are all there.
 
+use super::segment::Segment;
 use crate::kernel::{Bytes, Kernel, Level, Pass};
 use raben_algorithms::tree::{self, Node};
 use raben_algorithms::{Buffer, Operand, Span, Step};
@@ -10,19 +11,9 @@ use std::ops::Range;
 /// Three or more operands combine this many bytes at a time, so partial results stay in L1.
 const CHUNK: usize = 4096;
 
-/// The logical buffers of one segment.
-pub(super) struct Segment<'a> {
-    /// `None` in place.
-    pub input: Option<&'a [u8]>,
-    pub output: &'a mut [u8],
-    pub scratch: &'a mut [u8],
-}
-
 pub(super) struct Combiner<'a> {
     pub kernel: &'a dyn Kernel,
     pub level: Level,
-    /// The bytes in one element.
-    pub size: usize,
     pub partial_results: &'a mut Vec<u8>,
 }
 
@@ -32,18 +23,6 @@ pub(super) enum Outgoing<'a> {
     Fresh(&'a mut [u8]),
     /// It starts as this peer's operand.
     Over(usize, &'a mut [u8]),
-}
-
-impl Segment<'_> {
-    #[inline]
-    pub fn read(&self, span: Span, size: usize) -> &[u8] {
-        let buffer = match (span.buffer, self.input) {
-            (Buffer::Input, Some(input)) => input,
-            (Buffer::Input | Buffer::Output, _) => &*self.output,
-            (Buffer::Scratch, _) => &*self.scratch,
-        };
-        &buffer[bytes_of(span, size)]
-    }
 }
 
 impl Combiner<'_> {
@@ -56,15 +35,18 @@ impl Combiner<'_> {
         inbox: &dyn Inbox,
         outgoing: Outgoing,
     ) {
-        let (size, input) = (self.size, segment.input);
+        let (map, input) = (segment.map, segment.input);
         let (output, scratch) = (cells(segment.output), cells(segment.scratch));
         let (outgoing, replied_to) = match outgoing {
             Outgoing::None => (None, None),
             Outgoing::Fresh(room) => (Some(cells(room)), None),
             Outgoing::Over(peer, payload) => (Some(cells(payload)), Some(peer)),
         };
-        let writable = |span: Span| {
-            &(if span.buffer == Buffer::Scratch { scratch } else { output })[bytes_of(span, size)]
+        // A root whose own block is in place has no output to copy it to.
+        let writable = |span: Span| match span.buffer {
+            Buffer::Scratch => &scratch[map.bytes(span)],
+            _ if output.is_empty() => output,
+            _ => &output[map.bytes(span)],
         };
         let operand = |index: usize| match (step.operands[index], input) {
             (Operand::Peer(rank), _) => match outgoing.filter(|_| replied_to == Some(rank)) {
@@ -72,7 +54,7 @@ impl Combiner<'_> {
                 None => Bytes::from(inbox.payload(rank)),
             },
             (Operand::Local(span @ Span { buffer: Buffer::Input, .. }), Some(input)) => {
-                Bytes::from(&input[bytes_of(span, size)])
+                Bytes::from(&input[map.bytes(span)])
             }
             (Operand::Local(span), _) => Bytes::from(writable(span)),
         };
@@ -89,19 +71,19 @@ impl Combiner<'_> {
                 let pass = Pass { left: operand(0), right: operand(1), result, copy };
                 self.kernel.combine(self.level, &pass);
             }
-            operands => self.combine_many(operands, &operand, result, copy),
+            operands => self.combine_many(map.size, operands, &operand, result, copy),
         }
     }
 
     fn combine_many<'a>(
         &mut self,
+        size: usize,
         operands: usize,
         operand: &dyn Fn(usize) -> Bytes<'a>,
         result: &[Cell<u8>],
         copy: Option<&[Cell<u8>]>,
     ) {
-        let chunk =
-            if result.len() <= CHUNK { result.len() } else { CHUNK.next_multiple_of(self.size) };
+        let chunk = if result.len() <= CHUNK { result.len() } else { CHUNK.next_multiple_of(size) };
         let room = 2 * tree::height(operands) * chunk;
         if self.partial_results.len() < room {
             self.partial_results.resize(room, 0);
@@ -143,11 +125,6 @@ impl<'a, 'operands: 'a> Chunk<'a, 'operands> {
         self.kernel.combine(self.level, &Pass { left, right, result, copy });
         result.into()
     }
-}
-
-#[inline]
-fn bytes_of(span: Span, size: usize) -> Range<usize> {
-    span.start * size..(span.start + span.len) * size
 }
 
 #[inline]

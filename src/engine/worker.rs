@@ -1,7 +1,9 @@
-//! A communicator's started calls, which run one at a time in the order that they were started.
+//! A communicator's started calls. Collectives run one at a time, in the order that they came.
 
 use super::driver::{Driver, Ended};
-use super::{Job, Submission};
+use super::mail::Mail;
+use super::{Data, Job, Submission};
+use crate::control::Controller;
 use crate::progress::{Load, Look, Status, Work};
 use crate::{Departure, Error};
 use std::collections::VecDeque;
@@ -11,18 +13,23 @@ use std::sync::Arc;
 
 /// The calls, and the passes of one call, after which a look gives way to whatever else is due.
 const BATCH: usize = 8;
-/// The nanoseconds of work that make a thread worth waking.
-const HEAVY: f64 = 100_000.0;
 
 pub(crate) struct Worker {
     pub(super) driver: Driver,
+    mail: Mail,
     queue: VecDeque<Submission>,
     first_has_begun: bool,
     queued_bytes: usize,
     heavy_bytes: usize,
-    scoped: usize,
-    pub(super) failed_in_scope: Vec<Arc<dyn Job>>,
+    pub(super) scope: Scoped,
     life: Life,
+}
+
+/// The calls that borrow from the current scope.
+#[derive(Default)]
+pub(super) struct Scoped {
+    unfinished: usize,
+    pub failed: Vec<Arc<dyn Job>>,
 }
 
 pub(crate) enum Task {
@@ -47,18 +54,25 @@ enum Life {
 }
 
 impl Worker {
-    pub(super) fn new(driver: Driver) -> Self {
+    pub(super) fn new(driver: Driver, mail: Mail, heavy_bytes: usize) -> Self {
         driver.control.world.open_one();
+        let (queue, scope) = (VecDeque::new(), Scoped::default());
         Self {
-            heavy_bytes: (HEAVY / driver.control.world.machine.network.per_byte_taken) as usize,
             driver,
-            queue: VecDeque::new(),
+            mail,
+            queue,
             first_has_begun: false,
             queued_bytes: 0,
-            scoped: 0,
-            failed_in_scope: Vec::new(),
+            heavy_bytes,
+            scope,
             life: Life::Open,
         }
+    }
+
+    /// Advances a blocking collective, and the transfers beside it.
+    pub(super) fn drive(&mut self, data: &mut Data, look: Look) -> ControlFlow<Ended, Status> {
+        let transfers = self.advance_transfers(look);
+        Continue(self.driver.drive(data, look, usize::MAX)?.and(transfers))
     }
 
     #[inline]
@@ -67,8 +81,13 @@ impl Worker {
     }
 
     #[inline]
+    fn is_busy(&self) -> bool {
+        self.has_calls() || self.mail.len() > 0
+    }
+
+    #[inline]
     pub(super) fn has_scoped_calls(&self) -> bool {
-        self.scoped > 0
+        self.scope.unfinished > 0
     }
 
     #[inline]
@@ -77,16 +96,16 @@ impl Worker {
         let Some(first) = queue.front() else { return Continue(Status::STILL) };
         if !std::mem::replace(first_has_begun, true) {
             match &first.signature {
-                Ok(signature) if driver.begin(signature, first.prepared.as_ref()) => {}
-                Ok(_) => return Break(Ended::Badly),
-                Err(refusal) => return Break(driver.refuse(Error::clone(refusal))),
+                Some(Ok(signature)) if driver.begin(signature, first.prepared.as_ref()) => {}
+                Some(Err(refusal)) => return Break(driver.refuse(Error::clone(refusal))),
+                _ => return Break(Ended::Badly),
             }
         }
         let (passes, mut outcome) = (if look == Look::Glance { 1 } else { BATCH }, None);
         // Reaching the data may run a user's code.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             first.job.with(&mut |call| {
-                outcome = Some(driver.drive(&mut call.data(driver.rank), look, passes))
+                outcome = Some(driver.drive(&mut call.data(driver.place), look, passes))
             });
         }));
         outcome.unwrap_or_else(|| Break(driver.panicked()))
@@ -97,32 +116,62 @@ impl Worker {
         self.first_has_begun = false;
         if let Some(first) = self.queue.pop_front() {
             self.queued_bytes = self.queued_bytes.wrapping_sub(first.bytes);
-            self.finish(first, failure);
+            self.scope.finish(first, failure);
+        }
+    }
+
+    fn post(&mut self, call: Submission) {
+        let (place, mut route) = (self.driver.place, Err(Error::Closed));
+        self.with_mail(|_, _| call.job.with(&mut |call| route = call.route(place)));
+        match self.driver.control.state.failure().map_or(route, Err) {
+            Ok(route) => self.with_mail(|mail, _| mail.post(call, route)).unwrap_or(()),
+            Err(refusal) => self.scope.finish(call, Some(Box::new(refusal))),
         }
     }
 
     #[inline]
-    fn finish(&mut self, call: Submission, failure: Option<Box<Error>>) {
-        self.scoped -= usize::from(call.scoped);
-        if call.scoped && failure.is_some() {
-            self.failed_in_scope.push(Arc::clone(&call.job));
+    fn advance_transfers(&mut self, look: Look) -> Status {
+        if self.mail.len() == 0 && look != Look::Thorough {
+            return Status::STILL;
         }
-        // The waker, and the call's destructor if nobody wants it, are a user's code.
-        let job = call.job;
-        let _ = catch_unwind(AssertUnwindSafe(move || job.finish(failure)));
+        let mut status =
+            self.with_mail(|mail, control| mail.advance(control, look)).unwrap_or(Status::MOVED);
+        for (call, failure) in self.mail.ended() {
+            self.scope.finish(call, failure.map(Box::new));
+            status.moved = true;
+        }
+        status
+    }
+
+    /// A panic in a user's buffer may leave a message half moved, so it ends the communicator.
+    fn with_mail<T>(&mut self, action: impl FnOnce(&mut Mail, &mut Controller) -> T) -> Option<T> {
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| action(&mut self.mail, &mut self.driver.control)));
+        if outcome.is_err() {
+            self.driver.panicked();
+            self.mail.fail(|_| true, &self.driver.failure());
+        }
+        outcome.ok()
     }
 
     #[cold]
     fn part(&mut self, parting: Parting) {
         self.life = Life::Leaving(parting);
-        if parting == Parting::Panic || parting == Parting::Now && self.has_calls() {
+        // Its goodbye must not wait for a message that may never come.
+        self.mail.cancel_unmatched(&Error::Closed);
+        self.advance_transfers(Look::Glance);
+        if parting == Parting::Panic || parting == Parting::Now && self.is_busy() {
             let calls = self.driver.control.state.sequence() - u64::from(self.first_has_begun);
             let how = if parting == Parting::Panic {
                 Departure::Panicked
             } else {
                 Departure::Left { calls }
             };
-            self.driver.control.state.give_up_after(calls, how);
+            self.driver
+                .control
+                .state
+                .fail_after(calls, Error::RankLost { rank: self.driver.place.rank, how });
+            self.mail.fail(|_| true, &Error::Closed);
             while self.has_calls() {
                 self.finish_first(Some(Box::new(Error::Closed)));
             }
@@ -149,6 +198,19 @@ impl Worker {
     }
 }
 
+impl Scoped {
+    #[inline]
+    fn finish(&mut self, call: Submission, failure: Option<Box<Error>>) {
+        self.unfinished -= usize::from(call.scoped);
+        if call.scoped && failure.is_some() {
+            self.failed.push(Arc::clone(&call.job));
+        }
+        // The waker, and the call's destructor if nobody wants it, are a user's code.
+        let job = call.job;
+        let _ = catch_unwind(AssertUnwindSafe(move || job.finish(failure)));
+    }
+}
+
 impl Work for Worker {
     type Job = Task;
 
@@ -156,9 +218,11 @@ impl Work for Worker {
     fn accept(&mut self, task: Task) {
         match task {
             Task::Call(call) => {
-                self.scoped += usize::from(call.scoped);
+                self.scope.unfinished += usize::from(call.scoped);
                 if self.life != Life::Open {
-                    return self.finish(call, Some(Box::new(Error::Closed)));
+                    return self.scope.finish(call, Some(Box::new(Error::Closed)));
+                } else if call.signature.is_none() {
+                    return self.post(call);
                 }
                 self.queued_bytes = self.queued_bytes.wrapping_add(call.bytes);
                 self.queue.push_back(call);
@@ -168,7 +232,7 @@ impl Work for Worker {
     }
 
     fn advance(&mut self, mut look: Look) -> Status {
-        let mut status = Status::STILL;
+        let mut status = self.advance_transfers(look);
         for _ in 0..BATCH {
             match self.advance_first(look) {
                 Break(Ended::Well) => self.finish_first(None),
@@ -184,7 +248,7 @@ impl Work for Worker {
             // Whoever waits for the call that just ended should not be kept for the next.
             (status, look) = (Status::MOVED, Look::Glance);
         }
-        if !self.has_calls() && self.load().jobs > 0 {
+        if !self.is_busy() && self.load().jobs > 0 {
             status = status.and(self.wind_down());
         }
         status
@@ -195,7 +259,7 @@ impl Work for Worker {
         let has_chores =
             matches!(self.life, Life::Leaving(_)) || self.driver.control.has_more_to_say();
         Load {
-            jobs: self.queue.len() + usize::from(has_chores),
+            jobs: self.queue.len() + self.mail.len() + usize::from(has_chores),
             heavy: self.queued_bytes >= self.heavy_bytes,
             over: self.life == Life::Left && !has_chores,
         }

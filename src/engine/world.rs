@@ -17,6 +17,8 @@ pub(crate) struct World {
     pub rank: usize,
     pub size: usize,
     pub machine: Machine,
+    /// The number of each rank's host.
+    pub hosts: Vec<usize>,
     pub post: Post,
     pub transport: Box<dyn Transport>,
     pub launcher: OnceLock<Client>,
@@ -41,6 +43,7 @@ impl World {
             rank,
             size,
             machine,
+            hosts: vec![0; size],
             post: Post::new(transport.open(Self::CONTROL_LANE, &Vec::from_iter(0..size))?),
             transport,
             launcher: OnceLock::new(),
@@ -50,10 +53,10 @@ impl World {
         })
     }
 
-    /// A name that no other thread or rank will come up with.
+    /// A name that no other thread or rank will come up with. The next is reserved with it.
     pub fn name_a_lane(&self) -> LaneId {
         let own = self.lanes_named.fetch_add(1, Relaxed) * self.size as u64 + self.rank as u64;
-        LaneId(Self::FIRST_LANE.0 + 1 + own)
+        LaneId(Self::FIRST_LANE.0 + 2 * (1 + own))
     }
 
     pub fn is_forked(&self) -> bool {

@@ -50,11 +50,11 @@ fn check<T: Element + PartialEq + std::fmt::Debug, O: Operator<T> + Copy>(
                     for (got, want) in written.chunks(size).zip(&expected) {
                         let same = got == bytemuck::bytes_of(want)
                             || is_nan(*want) && is_nan(normalised(got));
-                        assert!(same, "{} at {level:?}: {got:?} for {want:?}", O::NAME);
+                        assert!(same, "{} at {level:?}: {got:?} for {want:?}", O::name());
                     }
                     written.copy_from_slice(&before[buffer][inside(buffer + 1)]);
                 }
-                assert_eq!(after, before, "{} at {level:?} wrote out of place", O::NAME);
+                assert_eq!(after, before, "{} at {level:?} wrote out of place", O::name());
             }
         }
     }

@@ -3,6 +3,7 @@
 use super::Operator;
 use super::float::{Half, divide, maximum, minimum};
 use half::{bf16, f16};
+use num_complex::Complex;
 
 macro_rules! operators {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -40,8 +41,11 @@ macro_rules! define {
     ([$($element:ty),*] $rules:tt) => { $(define!($element $rules);)* };
     ($element:ty { $($name:ident: $combine:expr $(=> $finish:expr)?,)* }) => {$(
         impl Operator<$element> for $name {
-            const NAME: &'static str = stringify!($name);
             const COMMUTES: bool = true;
+
+            fn name() -> String {
+                stringify!($name).into()
+            }
 
             #[inline(always)]
             fn combine(&self, left: $element, right: $element) -> $element {
@@ -95,6 +99,12 @@ define!([f32, f64] {
     Min: minimum,
     Max: maximum,
     Mean: |a, b| a + b => |total, ranks| divide(total, ranks as f32),
+});
+
+define!([Complex<f32>, Complex<f64>] {
+    Sum: |a, b| a + b,
+    Product: |a, b| a * b,
+    Mean: |a, b| a + b => |total, n| Complex::new(Mean.finish(total.re, n), Mean.finish(total.im, n)),
 });
 
 define!([f16, bf16] {

@@ -8,6 +8,10 @@
 //! | [`BitAnd`], [`BitOr`], [`BitXor`] | yes | | yes |
 //! | [`And`], [`Or`], [`Xor`] | non-zero is true; results are 0 or 1 | | yes |
 //!
+//! [`Sum`], [`Product`] and [`Mean`] also take [`Complex`](crate::Complex) numbers. [`MinLoc`] and
+//! [`MaxLoc`] take [`Located`] values, and a tuple of operators takes a [`Fused2`] or the like. For
+//! anything else there are [`from_fn`] and [`Reducer`].
+//!
 //! `f16` and `bf16` combine in `f32`, and round after each combination. A pairing that the table
 //! leaves empty does not compile:
 //!
@@ -22,23 +26,28 @@
 //! ```
 
 mod built_in;
+mod compound;
 mod float;
 
 pub use built_in::{And, BitAnd, BitOr, BitXor, Max, Mean, Min, Or, Product, Sum, Xor};
+
+pub use compound::{Fused2, Fused3, Fused4, Located, MaxLoc, MinLoc};
 
 use crate::Element;
 
 /// A way to combine two elements. It should be associative, and need not commute.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an operator on `{T}`")]
 pub trait Operator<T: Element>: Send + Sync {
-    /// What errors call it. Ranks whose operators have different names disagree.
-    const NAME: &'static str;
-
     /// Whether algorithms that reorder operands may use it.
     const COMMUTES: bool = false;
 
     /// Whether [`finish`](Self::finish) does anything.
     const FINISHES: bool = false;
+
+    /// What errors call it. Ranks whose operators have different names disagree.
+    fn name() -> String {
+        std::any::type_name::<Self>().into()
+    }
 
     /// Combines the value of some ranks with that of the ranks just above them.
     fn combine(&self, left: T, right: T) -> T;
@@ -47,6 +56,58 @@ pub trait Operator<T: Element>: Send + Sync {
     fn finish(&self, total: T, ranks: usize) -> T {
         let _ = ranks;
         total
+    }
+}
+
+/// An operator on a type of your own, which folds one value into another.
+///
+/// ```
+/// use bytemuck::{Pod, Zeroable};
+///
+/// #[derive(Clone, Copy, Pod, Zeroable)]
+/// #[repr(C)]
+/// struct Histogram([u32; 1024]);
+///
+/// struct Merge;
+///
+/// impl raben::op::Reducer for Merge {
+///     type Element = Histogram;
+///
+///     fn reduce(&self, left: &mut Histogram, right: &Histogram) {
+///         left.0.iter_mut().zip(right.0).for_each(|(left, right)| *left += right);
+///     }
+/// }
+///
+/// raben::threads(3, |mut world| {
+///     let mut counts = [Histogram([1; 1024])];
+///     world.allreduce(&mut counts, Merge)?;
+///     assert_eq!(counts[0].0, [3; 1024]);
+///     Ok(())
+/// })?;
+/// # Ok::<(), raben::Error>(())
+/// ```
+pub trait Reducer: Send + Sync {
+    /// What it combines.
+    type Element: Element;
+
+    /// Folds in `right`, which comes from the ranks just above those of `left`.
+    fn reduce(&self, left: &mut Self::Element, right: &Self::Element);
+}
+
+impl<R: Reducer> Operator<R::Element> for R {
+    #[inline(always)]
+    fn combine(&self, mut left: R::Element, right: R::Element) -> R::Element {
+        self.reduce(&mut left, &right);
+        left
+    }
+}
+
+/// The operator of a call that only moves elements.
+pub(crate) struct Keep;
+
+impl<T: Element> Operator<T> for Keep {
+    fn combine(&self, left: T, _: T) -> T {
+        left
     }
 }
 
@@ -72,7 +133,9 @@ pub fn from_fn<T: Element, F: Fn(T, T) -> T + Send + Sync>(combine: F) -> FromFn
 pub struct FromFn<F>(F);
 
 impl<T: Element, F: Fn(T, T) -> T + Send + Sync> Operator<T> for FromFn<F> {
-    const NAME: &'static str = "from_fn";
+    fn name() -> String {
+        "from_fn".into()
+    }
 
     #[inline(always)]
     fn combine(&self, left: T, right: T) -> T {

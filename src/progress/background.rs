@@ -16,6 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+/// As much as a main thread has, since operators hold elements on the stack.
+const STACK: usize = 8 << 20;
+
 pub(super) struct Background {
     enabled: AtomicBool,
     /// Also set until the thread has started.
@@ -86,8 +89,11 @@ impl<W: Work> Hub<W> {
         state.urgent |= urgent;
         if state.thread.is_none() && !state.dismissed {
             let hub = Arc::clone(self);
-            state.thread =
-                Builder::new().name("raben progress".into()).spawn(move || hub.run()).ok();
+            state.thread = Builder::new()
+                .name("raben progress".into())
+                .stack_size(STACK)
+                .spawn(move || hub.run())
+                .ok();
             // With no thread to be had, waits and futures do the work.
             background.enabled.store(state.thread.is_some(), Relaxed);
         }

@@ -8,6 +8,7 @@ mod watch;
 
 pub use plan::Plan;
 pub use scope::Scope;
+pub(crate) use scope::run;
 
 use crate::Error;
 use crate::call::Call;
@@ -83,10 +84,12 @@ impl<C: Call> Request<C> {
         scoped: bool,
         erase: impl FnOnce(Arc<Task<C>>) -> Arc<dyn Job>,
     ) -> Self {
-        let signature = call.signature(place);
+        let (signature, bytes) = (call.signature(place), call.bytes());
         let task = Arc::new(Task::new(Some(call)));
-        channel
-            .submit(Submission { scoped, ..Submission::new(erase(Arc::clone(&task)), signature) });
+        channel.submit(Submission {
+            scoped,
+            ..Submission::new(erase(Arc::clone(&task)), signature, bytes)
+        });
         Self { task, watch: Watch::new(channel) }
     }
 

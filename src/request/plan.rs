@@ -36,19 +36,21 @@ pub struct Plan<C> {
     task: Arc<Task<C>>,
     watch: Watch,
     place: Place,
-    prepared: Arc<Prepared>,
+    prepared: Option<Arc<Prepared>>,
 }
 
 impl<C: Call + 'static> Plan<C> {
     /// Starts a run. The one before must have been waited for.
     pub fn start(&mut self) -> Result<(), Error> {
         let call = self.idle.take().ok_or(Error::Running)?;
-        let signature = call.signature(self.place);
+        let (signature, bytes) = (call.signature(self.place), call.bytes());
         *self.task.slot() = Slot { call: Some(call), failure: None, claimed: false };
         self.task.completion.reset();
         self.watch.reset();
-        let (job, prepared) = (Arc::clone(&self.task), Some(Arc::clone(&self.prepared)));
-        self.watch.channel.submit(Submission { prepared, ..Submission::new(job, signature) });
+        let (job, prepared) = (Arc::clone(&self.task), self.prepared.clone());
+        self.watch
+            .channel
+            .submit(Submission { prepared, ..Submission::new(job, signature, bytes) });
         Ok(())
     }
 
@@ -83,7 +85,11 @@ impl<C: Call + 'static> Plan<C> {
     }
 
     pub(crate) fn new(channel: &Arc<Channel>, place: Place, call: C) -> Result<Self, Error> {
-        let (prepared, task) = (channel.prepare(&call.signature(place)?)?, Task::new(None));
+        let prepared = match call.signature(place) {
+            Some(signature) => Some(channel.prepare(&signature?)?),
+            None => call.route(place).map(|_| None)?,
+        };
+        let task = Task::new(None);
         task.completion.complete();
         Ok(Self {
             idle: Some(call),

@@ -63,16 +63,14 @@ impl<'env> Scope<'_, 'env> {
     /// Like [`Communicator::start`](crate::Communicator::start).
     #[inline]
     pub fn start<C: Call + 'env>(&self, call: C) -> Request<C> {
-        Request::start_as(self.channel, self.place, call, true, |task| {
-            // SAFETY: only the lifetime changes. `enter` does not end, by any path, until the
-            // engine has dropped every job that is marked as scoped, and `'env` outlives `enter`.
-            unsafe { std::mem::transmute::<Arc<dyn Job + 'env>, Arc<dyn Job>>(task) }
-        })
+        // SAFETY: `enter` does not end, by any path, until the engine has dropped every job that
+        // is marked as scoped, and `'env` outlives `enter`.
+        Request::start_as(self.channel, self.place, call, true, |task| unsafe { lend(task) })
     }
 
     /// Like [`Communicator::run`](crate::Communicator::run).
-    pub fn run<C: Call>(&self, mut call: C) -> Result<C::Buffers, Error> {
-        self.channel.call(&mut call, self.place).map(|()| call.into_buffers())
+    pub fn run<C: Call>(&self, call: C) -> Result<C::Buffers, Error> {
+        run(self.channel, self.place, call)
     }
 
     #[inline]
@@ -83,12 +81,45 @@ impl<'env> Scope<'_, 'env> {
     ) -> Result<R, Error> {
         let scope = Scope { channel, place, borrows: PhantomData };
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        // Only a user's transport can panic here, and then nothing could end the borrows.
-        let failed = catch_unwind(AssertUnwindSafe(|| channel.drain_scope()));
-        let failed = failed.unwrap_or_else(|_| std::process::abort());
+        let failed = without_unwinding(|| channel.drain_scope());
         let result = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
         failed.iter().find_map(|job| job.unclaimed_failure()).map_or(Ok(result), Err)
     }
+}
+
+/// Makes a blocking call.
+#[inline]
+pub(crate) fn run<C: Call>(
+    channel: &Arc<Channel>,
+    place: Place,
+    mut call: C,
+) -> Result<C::Buffers, Error> {
+    match call.signature(place) {
+        Some(Ok(signature)) => {
+            channel.run(&signature, &mut call.data(place)).map(|()| call.into_buffers())
+        }
+        Some(Err(refusal)) => Err(channel.refuse(refusal)),
+        // A transfer has to queue with those that were started.
+        None => without_unwinding(|| {
+            // SAFETY: this ends only once the job has finished, and the call has been taken from it.
+            Request::start_as(channel, place, call, false, |task| unsafe { lend(task) }).finish()
+        })
+        .map_err(Error::from),
+    }
+}
+
+/// # Safety
+/// The engine must be done with what the job borrows before the borrow ends.
+#[inline]
+unsafe fn lend<'a>(job: Arc<dyn Job + 'a>) -> Arc<dyn Job> {
+    // SAFETY: only the lifetime changes, which the caller vouches for.
+    unsafe { std::mem::transmute(job) }
+}
+
+/// Only a user's transport or buffer can panic in here, and then nothing could end the borrows.
+#[inline]
+fn without_unwinding<T>(action: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| std::process::abort())
 }
 
 impl fmt::Debug for Scope<'_, '_> {

@@ -61,6 +61,25 @@ pub fn on_both(ranks: usize, rank: impl Fn(&mut Communicator) + Sync) {
     }
 }
 
+/// Each rank's first error, from `calls` or else from closing.
+pub fn errors(
+    ranks: usize,
+    calls: impl Fn(&mut Communicator) -> Result<(), Error> + Sync,
+) -> Vec<String> {
+    let rank =
+        |mut world| Ok(calls(&mut world).and_then(|()| world.close()).unwrap_err().to_string());
+    TRANSPORTS.into_iter().flat_map(|transport| on(transport, ranks, rank).unwrap()).collect()
+}
+
+/// Runs `rank` on both transports, with the progress thread and without.
+pub fn everywhere(ranks: usize, rank: impl Fn(Communicator) -> Result<(), Error> + Sync) {
+    for (transport, thread) in TRANSPORTS.into_iter().flat_map(|t| [(t, true), (t, false)]) {
+        let (_deadline, settings) = (Deadline::start(), Settings::default().transport(transport));
+        let outcome = settings.progress_thread(thread).threads(ranks, &rank);
+        assert_eq!(outcome.err(), None, "over {transport}, with the thread: {thread}");
+    }
+}
+
 /// One way to ask for a reduction.
 #[derive(Clone, Copy, Debug)]
 pub struct Way {

@@ -7,10 +7,28 @@ use crate::builder::Builder;
 use crate::group::{Group, Vector};
 use crate::schedule::Span;
 
+/// Cuts one of so many parts from a span.
+type Cut<'a> = &'a dyn Fn(Span, usize, usize) -> Span;
+
+/// The part that a member ends with, and the member that a part ends at.
+pub(super) fn reversed(member: usize, members: usize) -> usize {
+    member.reverse_bits().unbounded_shr(usize::BITS - members.ilog2())
+}
+
 /// Leaves each member with one finished block of the target.
-pub(super) fn reduce_scatter(schedule: &mut Builder, group: Group, mut vector: Vector) {
+pub(super) fn reduce_scatter(schedule: &mut Builder, group: Group, vector: Vector) {
+    reduce_scatter_by(schedule, group, vector, &Span::block);
+}
+
+/// Like `reduce_scatter`, where the blocks are not equal.
+pub(super) fn reduce_scatter_by(
+    schedule: &mut Builder,
+    group: Group,
+    mut vector: Vector,
+    cut: Cut,
+) {
     for level in 0..group.size.ilog2() {
-        let split = Split::at(group, level);
+        let split = Split::at(group, level, cut);
         if let Some(split) = split {
             schedule.send(split.theirs(vector.source), group.rank(split.partner));
         }
@@ -42,7 +60,7 @@ fn retrace(
     collects: impl Fn(usize, u32) -> bool,
 ) {
     for level in (0..group.size.ilog2()).rev() {
-        let split = Split::at(group, level);
+        let split = Split::at(group, level, &Span::block);
         if let Some(split) = split.filter(|split| collects(split.partner, level)) {
             schedule.send(split.mine(target), group.rank(split.partner));
         }
@@ -55,15 +73,16 @@ fn retrace(
 
 /// How two partners share out, at one level, the part of the vector that both hold.
 #[derive(Clone, Copy)]
-struct Split {
+struct Split<'a> {
+    cut: Cut<'a>,
     me: usize,
     partner: usize,
     level: u32,
 }
 
-impl Split {
-    fn at(group: Group, level: u32) -> Option<Self> {
-        group.me.map(|me| Self { me, partner: me ^ (1 << level), level })
+impl<'a> Split<'a> {
+    fn at(group: Group, level: u32, cut: Cut<'a>) -> Option<Self> {
+        group.me.map(|me| Self { cut, me, partner: me ^ (1 << level), level })
     }
 
     fn mine(self, vector: Span) -> Span {
@@ -75,8 +94,8 @@ impl Split {
     }
 
     fn share(self, member: usize, vector: Span) -> Span {
-        let bits = self.level + 1;
-        vector.block(member.reverse_bits() >> (usize::BITS - bits), 1 << bits)
+        let parts = 2 << self.level;
+        (self.cut)(vector, reversed(member, parts), parts)
     }
 }
 
@@ -87,7 +106,7 @@ mod tests {
 
     #[test]
     fn blocks_end_in_bit_reversed_order() {
-        let last_split = |me| Split { me, partner: me ^ 4, level: 2 };
+        let last_split = |me| Split { cut: &Span::block, me, partner: me ^ 4, level: 2 };
         let blocks = (0..8).map(|me| last_split(me).mine(Span::whole(Buffer::Output, 8)).start);
         assert_eq!(blocks.collect::<Vec<_>>(), [0, 4, 2, 6, 1, 5, 3, 7]);
     }

@@ -1,10 +1,9 @@
 //! Runs an algorithm within each run of ranks that share a host, and then across the runs.
 
-use super::{Allreduce, Reduce, direct_scatter};
+use super::{Allreduce, Rooted, direct_scatter};
 use crate::builder::Builder;
 use crate::group::{Group, Vector};
 use crate::placement::Placement;
-use crate::schedule::Operand;
 
 /// The first few ranks of each run take one block each across the hosts, so a host's link carries
 /// what one rank's would.
@@ -39,7 +38,7 @@ pub(crate) fn reduce(
     rank: usize,
     vector: Vector,
     root: usize,
-    algorithm: Reduce,
+    algorithm: Rooted,
 ) {
     let (run, root_run) = (placement.run_of(rank), placement.run_of(root));
     let leader = |run| if run == root_run { root } else { placement.run(run).start };
@@ -58,6 +57,36 @@ pub(crate) fn reduce(
     }
 }
 
+/// The mirror of `reduce`. The root copies its own vector last, when nobody is waiting for it.
+pub(crate) fn broadcast(
+    schedule: &mut Builder,
+    placement: &Placement,
+    rank: usize,
+    vector: Vector,
+    root: usize,
+    algorithm: Rooted,
+) {
+    let (run, root_run) = (placement.run_of(rank), placement.run_of(root));
+    let leader = |run| if run == root_run { root } else { placement.run(run).start };
+    if placement.runs() > 1 {
+        let me = (rank == leader(run)).then_some(run);
+        algorithm(
+            schedule,
+            Group { size: placement.runs(), me, rank_of: &leader },
+            vector,
+            root_run,
+        );
+    }
+    let held = if rank == root { vector } else { vector.advanced() };
+    within_runs(schedule, placement, rank, held, |schedule, group, vector| {
+        let local_root = group.me.map_or(0, |_| leader(run) - placement.run(run).start);
+        algorithm(schedule, group, vector, local_root);
+    });
+    if rank == root && placement.ranks() > 1 {
+        schedule.copy(vector.source, vector.target);
+    }
+}
+
 /// Runs `phase` in every run of two or more, and returns the vector as that leaves it.
 fn within_runs(
     schedule: &mut Builder,
@@ -73,7 +102,7 @@ fn within_runs(
         phase(schedule, Group { size, me, rank_of: &|member| run.start + member }, vector);
     });
     if placement.ranks() == 1 {
-        schedule.combine(vector.target, [Operand::Local(vector.source)]);
+        schedule.copy(vector.source, vector.target);
     }
     if run.len() > 1 { vector.advanced() } else { vector }
 }

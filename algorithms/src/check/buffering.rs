@@ -1,6 +1,7 @@
 //! Proves that pipelined plans run to their end when a transport buffers no more than it must.
 
 use super::Flaw;
+use crate::collective::Unit;
 use crate::plan::{Capacity, Plan};
 use crate::schedule::Step;
 use std::collections::{HashMap, VecDeque};
@@ -18,7 +19,12 @@ pub fn check_buffering(
 ) -> Result<(), Flaw> {
     let steps = |plan| in_order(plan).peekable();
     let mut ranks: Vec<Peekable<_>> = plans.iter().map(steps).collect();
-    let longest = |plan| in_order(plan).map(|(_, step)| step.len * element_size).max();
+    let longest = |plan: &Plan| {
+        let unit =
+            if plan.algorithm.collective.unit() == Unit::Element { 1 } else { plan.segment_len };
+        let sends = in_order(plan).filter(|(_, step)| !step.send.is_empty());
+        sends.map(|(_, step)| step.len * unit * element_size).max()
+    };
     let longest = plans.iter().filter_map(longest).max().unwrap_or(0);
     if longest > capacity.message {
         return Err(Flaw {

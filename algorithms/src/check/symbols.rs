@@ -52,6 +52,15 @@ impl Expressions {
         self.tree(runs)
     }
 
+    /// The perfect binary tree over the first so many ranks, with absent leaves removed.
+    pub fn scan_tree(&mut self, ranks: usize) -> u32 {
+        let mut values: Vec<_> = (0..ranks as u32).collect();
+        while values.len() > 1 {
+            values = values.chunks(2).map(|pair| self.tree(pair.into())).collect();
+        }
+        values[0]
+    }
+
     pub fn uses_each_rank_once(&mut self, expression: u32) -> bool {
         if let Some(&known) = self.uses_each_once.get(&expression) {
             return known;

@@ -2,7 +2,7 @@
 
 use super::workload::Vectors;
 use anyhow::Result;
-use raben::call::Call;
+use raben::call::{Call, Received};
 use raben::{Communicator, Plan};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -32,6 +32,23 @@ impl Holder for Vectors {
     fn swap(&mut self, vectors: &mut Vectors) {
         swap(self, vectors);
     }
+}
+
+impl Holder for Received<Vectors> {
+    fn swap(&mut self, vectors: &mut Vectors) {
+        swap(&mut self.buffers, vectors);
+    }
+}
+
+/// For a call in place.
+impl Holder for Vec<f32> {
+    fn swap(&mut self, vectors: &mut Vectors) {
+        swap(self, &mut vectors.1);
+    }
+}
+
+impl Holder for () {
+    fn swap(&mut self, _: &mut Vectors) {}
 }
 
 pub struct Caller<'a, C> {

@@ -1,5 +1,6 @@
 //! `raben bench`: starts ranks that time one collective, and prints a table.
 
+mod collective;
 mod form;
 mod measure;
 mod size;
@@ -8,12 +9,12 @@ mod workload;
 use crate::run;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
+use collective::Collective;
 use form::{Form, Holder};
 use measure::{Case, Variant};
 use raben::Communicator;
-use raben::algorithms::{self, Algorithm};
-use raben::call::{Allreduce, Call, Reduce};
-use raben::op::Sum;
+use raben::algorithms::Algorithm;
+use raben::call::Call;
 use size::Size;
 use std::io::Write;
 use std::process::ExitCode;
@@ -31,7 +32,7 @@ pub struct Arguments {
     /// The call forms: blocking, started, scoped, planned, awaited, or all
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "blocking")]
     form: Vec<String>,
-    /// The vectors' sizes in bytes, such as 8,4K,1M
+    /// The bytes in the vector or in the longest block, such as 8,4K,1M
     #[arg(long, value_delimiter = ',', default_value = "8,256,4K,64K,1M,16M")]
     sizes: Vec<Size>,
     /// This process is one of the ranks.
@@ -39,18 +40,13 @@ pub struct Arguments {
     as_rank: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Collective {
-    Allreduce,
-    Reduce,
-}
-
 pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
     let (algorithms, forms) = (algorithms(arguments)?, forms(&arguments.form)?);
     if arguments.as_rank {
         return time_all(arguments, &algorithms, &forms).map(|()| ExitCode::SUCCESS);
     }
-    size::check_memory(&arguments.sizes, arguments.job.size())?;
+    let ranks = arguments.job.size();
+    size::check_memory(&arguments.sizes, ranks, arguments.collective.blocks(ranks))?;
     let mut command = vec![std::env::current_exe()?.into()];
     command.extend(std::env::args_os().skip(1).chain(["--as-rank".into()]));
     run::run(run::Arguments {
@@ -63,12 +59,9 @@ pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn algorithms(arguments: &Arguments) -> Result<Vec<&'static str>> {
-    let collective = match arguments.collective {
-        Collective::Allreduce => algorithms::Collective::Allreduce,
-        Collective::Reduce => algorithms::Collective::Reduce,
-    };
-    let mut names = vec!["auto"];
-    names.extend(Algorithm::of(collective).map(|algorithm| algorithm.name));
+    let (collective, mut names) = (name_of(&arguments.collective), vec!["auto"]);
+    let registered = arguments.collective.registered().into_iter().flat_map(Algorithm::of);
+    names.extend(registered.map(|algorithm| algorithm.name));
     match (arguments.algorithm.as_str(), names.iter().find(|name| **name == arguments.algorithm)) {
         ("all", _) => Ok(names),
         (_, Some(name)) => Ok(vec![name]),
@@ -121,18 +114,27 @@ fn time_all(arguments: &Arguments, algorithms: &[&'static str], forms: &[Form]) 
     };
 
     print(
-        &format!("f32 Sum on {ranks} ranks: median microseconds a call, every result checked"),
+        &format!(
+            "f32 {} on {ranks} ranks: median microseconds a call, every result checked",
+            name_of(&arguments.collective)
+        ),
         &[],
     )?;
     print("bytes", &headings)?;
-    for size in &arguments.sizes {
+    let sizes = if arguments.collective == Collective::Barrier {
+        &[Size::ZERO]
+    } else {
+        &arguments.sizes[..]
+    };
+    for size in sizes {
         let workload = Workload::new(arguments.collective, size.elements(), rank, ranks);
-        let row = Row { world: &mut world, workload, variants: &variants, with_overlap };
-        let cells = match arguments.collective {
-            Collective::Allreduce => row.cells(&|_| Allreduce::new(vec![], vec![], Sum)),
-            Collective::Reduce => row.cells(&|root| Reduce::new(vec![], vec![], Sum, root)),
-        };
-        print(&(size.elements() * size_of::<f32>()).to_string(), &cells?)?;
+        let cells = arguments.collective.time(Row {
+            world: &mut world,
+            workload,
+            variants: &variants,
+            with_overlap,
+        })?;
+        print(&(size.elements() * size_of::<f32>()).to_string(), &cells)?;
     }
     Ok(world.close()?)
 }

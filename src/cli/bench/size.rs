@@ -9,6 +9,8 @@ pub struct Size {
 }
 
 impl Size {
+    pub const ZERO: Self = Self { bytes: 0 };
+
     /// The number of `f32`s that cover it.
     pub fn elements(self) -> usize {
         self.bytes.div_ceil(size_of::<f32>())
@@ -34,12 +36,12 @@ impl FromStr for Size {
     }
 }
 
-/// Each rank holds an input and an output.
-pub fn check_memory(sizes: &[Size], ranks: usize) -> Result<()> {
+/// Each rank holds so many blocks.
+pub fn check_memory(sizes: &[Size], ranks: usize, blocks: usize) -> Result<()> {
     let largest = sizes.iter().map(|size| size.bytes).max().unwrap_or(0);
     let system = rustix::system::sysinfo();
     let (needed, memory) = (
-        largest as u128 * 2 * ranks as u128,
+        largest as u128 * blocks as u128 * ranks as u128,
         u128::from(system.totalram) * u128::from(system.mem_unit),
     );
     ensure!(

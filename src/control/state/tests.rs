@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::op::Sum;
-use crate::signature::{Kind, ReductionId};
+use crate::signature::{Purpose, ReductionId};
+use raben_algorithms::Collective;
 
 const LAG: Duration = Duration::from_millis(500);
 
@@ -13,7 +14,14 @@ struct Job {
 
 fn allreduce(len: usize) -> Signature {
     let reduction = ReductionId::of::<f32, Sum>();
-    Signature { kind: Kind::Allreduce, len, root: 0, reduction, algorithm: None }
+    Signature {
+        collective: Collective::Allreduce,
+        purpose: Purpose::Itself,
+        len,
+        root: 0,
+        reduction,
+        algorithm: None,
+    }
 }
 
 impl Job {

@@ -1,11 +1,18 @@
 //! The one seam through which the engine reaches a caller's buffers.
 
+#[cfg(feature = "ndarray")]
+mod arrays;
+mod strided;
+
+pub use strided::Strided;
+
+use crate::Error;
 use crate::element::{Element, normalised};
 use crate::kernel;
 use std::sync::Arc;
 
-/// Elements that a call can read: a slice, an array, a `Vec`, a `Box` or an `Arc`, or a reference
-/// to one. A type of your own can be one too.
+/// Elements that a call can read: a slice, an array, a `Vec`, a `Box`, an `Arc`, a [`Strided`]
+/// view or, with the `ndarray` feature, an array of that crate; or a reference to one. A type of your own can be one too.
 pub trait Buffer: Send {
     /// What it holds.
     type Element: Element;
@@ -15,6 +22,12 @@ pub trait Buffer: Send {
 
     /// The elements, if they lie side by side.
     fn contiguous(&self) -> Option<&[Self::Element]>;
+
+    /// Refuses the call, if the buffer cannot be used.
+    #[inline]
+    fn check(&self) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Copies out the elements from `first` on, as many as fill `bytes`. A buffer that is not
     /// always contiguous must provide it.
@@ -46,13 +59,25 @@ pub trait Buffers: Send {
     /// What they hold.
     type Element: Element;
 
-    /// The input's length, unless it is in place, and the output's.
     #[doc(hidden)]
-    fn lengths(&self) -> (Option<usize>, usize);
+    const IN_PLACE: bool;
 
-    /// Leaves out the output unless `writes`.
+    /// Those of the input and of the output.
     #[doc(hidden)]
-    fn open(&mut self, writes: bool) -> (Source<'_>, Sink<'_>);
+    fn lengths(&self) -> Result<[usize; 2], Error>;
+
+    /// The size of the longer.
+    #[doc(hidden)]
+    #[inline]
+    fn bytes(&self) -> usize {
+        self.lengths().map_or(0, |[input, output]| {
+            input.max(output).saturating_mul(size_of::<Self::Element>())
+        })
+    }
+
+    /// Leaves out what is not used.
+    #[doc(hidden)]
+    fn open(&mut self, reads: bool, writes: bool) -> (Source<'_>, Sink<'_>);
 }
 
 pub enum Source<'a> {
@@ -78,7 +103,7 @@ pub trait Unpack: Pack {
 
 impl<'a> Source<'a> {
     #[inline]
-    fn of(buffer: &'a impl Buffer) -> Self {
+    pub(crate) fn of(buffer: &'a impl Buffer) -> Self {
         buffer
             .contiguous()
             .map_or(Self::Packed(buffer), |plain| Self::Plain(bytemuck::cast_slice(plain)))
@@ -111,17 +136,19 @@ impl<B: BufferMut> Unpack for B {
 impl<B: BufferMut> Buffers for B {
     type Element = B::Element;
 
+    const IN_PLACE: bool = true;
+
     #[inline]
-    fn lengths(&self) -> (Option<usize>, usize) {
-        (None, self.element_count())
+    fn lengths(&self) -> Result<[usize; 2], Error> {
+        self.check().map(|()| [self.element_count(); 2])
     }
 
     #[inline]
-    fn open(&mut self, writes: bool) -> (Source<'_>, Sink<'_>) {
-        if writes {
-            (Source::InPlace, Sink::of(self))
-        } else {
-            (Source::of(self), Sink::Plain(&mut []))
+    fn open(&mut self, reads: bool, writes: bool) -> (Source<'_>, Sink<'_>) {
+        match (reads, writes) {
+            (true, true) => (Source::InPlace, Sink::of(self)),
+            (false, true) => (Source::Plain(&[]), Sink::of(self)),
+            (_, false) => (Source::of(self), Sink::Plain(&mut [])),
         }
     }
 }
@@ -129,14 +156,18 @@ impl<B: BufferMut> Buffers for B {
 impl<I: Buffer, O: BufferMut<Element = I::Element>> Buffers for (I, O) {
     type Element = I::Element;
 
+    const IN_PLACE: bool = false;
+
     #[inline]
-    fn lengths(&self) -> (Option<usize>, usize) {
-        (Some(self.0.element_count()), self.1.element_count())
+    fn lengths(&self) -> Result<[usize; 2], Error> {
+        self.0.check()?;
+        self.1.check().map(|()| [self.0.element_count(), self.1.element_count()])
     }
 
     #[inline]
-    fn open(&mut self, writes: bool) -> (Source<'_>, Sink<'_>) {
-        (Source::of(&self.0), if writes { Sink::of(&mut self.1) } else { Sink::Plain(&mut []) })
+    fn open(&mut self, reads: bool, writes: bool) -> (Source<'_>, Sink<'_>) {
+        let source = if reads { Source::of(&self.0) } else { Source::Plain(&[]) };
+        (source, if writes { Sink::of(&mut self.1) } else { Sink::Plain(&mut []) })
     }
 }
 
@@ -190,6 +221,11 @@ macro_rules! references {
             #[inline]
             fn contiguous(&self) -> Option<&[B::Element]> {
                 B::contiguous(self)
+            }
+
+            #[inline]
+            fn check(&self) -> Result<(), Error> {
+                B::check(self)
             }
 
             fn pack(&self, first: usize, bytes: &mut [u8]) {

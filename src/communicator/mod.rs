@@ -1,11 +1,16 @@
 //! A group of ranks, and the ways to make a call on it.
 
-use crate::call::{Allreduce, Barrier, Call, Reduce};
+mod blocks;
+mod counting;
+mod derive;
+mod shorthand;
+mod transfers;
+mod vectors;
+
+use crate::call::{Barrier, Call};
 use crate::engine::{Channel, Place};
-use crate::op::{BitOr, Max, Operator};
-use crate::signature::{AlgorithmId, Kind};
-use crate::{Buffer, BufferMut, Engine, Error, Plan, Request, Scope, Settings, settings};
-use raben_transport::LaneId;
+use crate::signature::{AlgorithmId, Purpose};
+use crate::{Engine, Error, Plan, Request, Scope, Settings, request, settings};
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,6 +27,7 @@ pub struct Communicator {
     place: Place,
     /// The communicators that have been made from this one.
     children: u64,
+    pub(crate) graphs: usize,
     closed: bool,
 }
 
@@ -43,13 +49,13 @@ impl Communicator {
 
     /// Makes a call, and gives back its buffers once it is done.
     #[inline]
-    pub fn run<C: Call>(&mut self, mut call: C) -> Result<C::Buffers, Error> {
-        self.channel.call(&mut call, self.place).map(|()| call.into_buffers())
+    pub fn run<C: Call>(&mut self, call: C) -> Result<C::Buffers, Error> {
+        request::run(&self.channel, self.place, call)
     }
 
     /// Starts a call that owns its buffers. It goes on while the caller does other things.
     ///
-    /// A communicator's calls finish in the order that they were made. If more than 65,536 are
+    /// A communicator's collectives finish in the order that they were made. If more than 65,536 are
     /// unfinished, this waits for the oldest.
     ///
     /// ```
@@ -95,23 +101,14 @@ impl Communicator {
         Engine::new(&self.channel)
     }
 
-    /// Another communicator of the same ranks, whose calls never wait for this one's. It is
-    /// collective.
-    pub fn duplicate(&mut self) -> Result<Self, Error> {
-        let name = if self.rank() == 0 { self.channel.world.name_a_lane().0 } else { 0 };
-        let [name] = self.run(Allreduce::on_behalf_of(Kind::Duplicate, [name], Max))?;
-        self.derive(Kind::Duplicate, LaneId(name), Arc::clone(&self.channel.members))
-    }
-
     /// Ends the communicator on all ranks together, and reports any disagreement that no call has.
     ///
     /// Dropping a communicator is fine too, and does not wait for the other ranks.
     pub fn close(mut self) -> Result<(), Error> {
-        let round = || Allreduce::on_behalf_of(Kind::Close, [0_u8; 0], BitOr);
-        self.run(round())?;
+        self.run_for(Purpose::Close, Barrier::new())?;
         // All earlier messages have been sent by now. The second round shares what this finds.
         self.channel.look_for_strays();
-        self.run(round())?;
+        self.run_for(Purpose::Close, Barrier::new())?;
         self.closed = true;
         Ok(())
     }
@@ -124,82 +121,17 @@ impl Communicator {
     }
 
     pub(crate) fn new(channel: Channel, algorithm: Option<AlgorithmId>) -> Self {
-        let place = Place { rank: channel.rank, size: channel.members.len(), algorithm };
-        Self { channel: Arc::new(channel), place, children: 0, closed: false }
+        let place = Place { algorithm, ..channel.place };
+        Self { channel: Arc::new(channel), place, children: 0, graphs: 0, closed: false }
     }
 
-    /// Opens a communicator on all ranks or on none. No rank uses it before all can be told things.
-    fn derive(&mut self, kind: Kind, lane: LaneId, members: Arc<[usize]>) -> Result<Self, Error> {
-        self.children += 1;
-        self.channel.listen();
-        let Channel { hub, world, name, .. } = &*self.channel;
-        let channel =
-            Channel::open(hub, world, lane, format!("{name}.{}", self.children).into(), members);
-        let child = channel.map(|channel| Self::new(channel, self.place.algorithm));
-
-        let failed = if child.is_err() { self.rank() as u64 + 1 } else { 0 };
-        let [failed] = self.run(Allreduce::on_behalf_of(kind, [failed], Max))?;
-        let cause = "it could not open the new communicator".into();
-        match (child?, failed.checked_sub(1)) {
-            (child, None) => Ok(child),
-            (_, Some(rank)) => {
-                Err(raben_transport::Error::Join { rank: rank as usize, cause }.into())
-            }
-        }
-    }
-}
-
-/// The blocking collectives.
-impl Communicator {
-    /// Replaces `values`, on every rank, by the element-wise reduction of all ranks' values.
-    #[inline]
-    pub fn allreduce<B: BufferMut + ?Sized>(
+    /// Makes a call that errors show as part of another.
+    pub(crate) fn run_for<C: Call>(
         &mut self,
-        values: &mut B,
-        operator: impl Operator<B::Element>,
-    ) -> Result<(), Error> {
-        self.run(Allreduce::in_place(values, operator)).map(drop)
-    }
-
-    /// Writes the element-wise reduction of all ranks' inputs to `output`, on every rank.
-    #[inline]
-    pub fn allreduce_into<B: Buffer + Sync + ?Sized>(
-        &mut self,
-        input: &B,
-        output: &mut (impl BufferMut<Element = B::Element> + ?Sized),
-        operator: impl Operator<B::Element>,
-    ) -> Result<(), Error> {
-        self.run(Allreduce::new(input, output, operator)).map(drop)
-    }
-
-    /// Replaces the root's `values` by the element-wise reduction of all ranks' values. The other
-    /// ranks' values stay as they were.
-    #[inline]
-    pub fn reduce<B: BufferMut + ?Sized>(
-        &mut self,
-        values: &mut B,
-        operator: impl Operator<B::Element>,
-        root: usize,
-    ) -> Result<(), Error> {
-        self.run(Reduce::in_place(values, operator, root)).map(drop)
-    }
-
-    /// Writes the element-wise reduction of all ranks' inputs to the root's `output`. On the other
-    /// ranks `output` is ignored, and may be empty.
-    #[inline]
-    pub fn reduce_into<B: Buffer + Sync + ?Sized>(
-        &mut self,
-        input: &B,
-        output: &mut (impl BufferMut<Element = B::Element> + ?Sized),
-        operator: impl Operator<B::Element>,
-        root: usize,
-    ) -> Result<(), Error> {
-        self.run(Reduce::new(input, output, operator, root)).map(drop)
-    }
-
-    /// Returns once every rank has called it.
-    pub fn barrier(&mut self) -> Result<(), Error> {
-        self.run(Barrier::new())
+        purpose: Purpose,
+        call: C,
+    ) -> Result<C::Buffers, Error> {
+        request::run(&self.channel, Place { purpose, ..self.place }, call)
     }
 }
 

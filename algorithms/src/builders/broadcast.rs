@@ -1,0 +1,64 @@
+//! Broadcasts. No operands combine, so ranks are numbered from the root.
+//!
+//! Cost: `direct` has one hop, in which the root sends n(p-1), or n once on shared memory.
+//! `binomial` has ceil(log2 p) hops, and the root sends n at each. `pipelined` has about as many,
+//! and no rank sends more than 2n. `scatter` has two hops, and no rank sends more than 2n.
+
+use crate::builder::Builder;
+use crate::group::{Group, Vector};
+use crate::tree;
+
+pub(crate) fn direct(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
+    down(schedule, group, vector, root, 1, |_| (0, 0));
+}
+
+pub(crate) fn binomial(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
+    let parent = |child: usize| (child - (1 << child.ilog2()), child.ilog2() as usize);
+    down(schedule, group, vector, root, tree::height(group.size), parent);
+}
+
+pub(crate) fn pipelined(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
+    let parent = |child: usize| ((child - 1) / 2, (child + 1).ilog2() as usize - 1);
+    down(schedule, group, vector, root, group.size.ilog2() as usize, parent);
+}
+
+/// The root deals one block to each of the others, which share them among themselves.
+pub(crate) fn scatter(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
+    let others = Group {
+        size: group.size - 1,
+        me: group.me.and_then(|me| ((me + group.size - root) % group.size).checked_sub(1)),
+        rank_of: &|other| group.rank((root + 1 + other) % group.size),
+    };
+    for other in (0..others.size).filter(|_| group.me == Some(root)) {
+        schedule.send(vector.source.block(other, others.size), others.rank(other));
+    }
+    schedule.next_round();
+    if let Some(me) = others.me {
+        schedule.receive(vector.target.block(me, others.size), group.rank(root));
+    }
+    super::direct_scatter::allgather(schedule, others, vector.target, others.size);
+}
+
+/// Passes the vector down a tree. `parent` gives each member's parent, and the hop between them.
+fn down(
+    schedule: &mut Builder,
+    group: Group,
+    vector: Vector,
+    root: usize,
+    hops: usize,
+    parent: impl Fn(usize) -> (usize, usize),
+) {
+    let me = group.me.map(|me| (me + group.size - root) % group.size);
+    let rank = |member| group.rank((root + member) % group.size);
+    let children: Vec<_> = (1..group.size).filter(|&child| Some(parent(child).0) == me).collect();
+    for hop in 0..hops {
+        for &child in children.iter().filter(|&&child| parent(child).1 == hop) {
+            schedule.send(if me == Some(0) { vector.source } else { vector.target }, rank(child));
+        }
+        schedule.next_round();
+        if let Some((parent, _)) = me.filter(|&me| me > 0).map(&parent).filter(|edge| edge.1 == hop)
+        {
+            schedule.receive(vector.target, rank(parent));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Scans. The result over the first m ranks is the perfect binary tree with absent leaves removed.
+//!
+//! Cost: `direct` has one hop, and the last rank takes n(p-1). `doubling` has ceil(log2 p) hops, and
+//! a rank takes n at each. `scatter` has two hops, and a rank takes 2n.
+
+use crate::builder::Builder;
+use crate::group::Vector;
+use crate::schedule::Operand::{self, Local, Peer};
+use crate::schedule::{Buffer, Span};
+use crate::tree;
+
+/// One rank's part in a scan.
+#[derive(Clone, Copy)]
+pub(crate) struct Scan {
+    pub rank: usize,
+    pub ranks: usize,
+    pub vector: Vector,
+    /// Whether a rank's result takes in its own operand.
+    pub inclusive: bool,
+}
+
+impl Scan {
+    /// How many ranks' operands are in the result of `rank`.
+    fn reach(self, rank: usize) -> usize {
+        rank + usize::from(self.inclusive)
+    }
+
+    fn operand(self, rank: usize, own: Span) -> Operand {
+        if rank == self.rank { Local(own) } else { Peer(rank) }
+    }
+}
+
+pub(crate) fn direct(schedule: &mut Builder, scan: Scan) {
+    let Vector { source, target } = scan.vector;
+    (scan.rank + 1..scan.ranks).for_each(|above| schedule.send(source, above));
+    schedule.next_round();
+
+    // The tree is a row of perfect ones, a bit of the reach for each, joined from the right.
+    let (mut end, mut right) = (scan.reach(scan.rank), None);
+    while end > 0 {
+        let start = end & (end - 1);
+        let mut operands: Vec<_> = (start..end).map(|rank| scan.operand(rank, source)).collect();
+        if start > 0 && right.is_none() && operands.len() == 1 {
+            right = operands.pop();
+        } else {
+            if let Some(right) = right {
+                let left = scratch(0, target.len);
+                schedule.combine(left, operands);
+                operands = vec![Local(left), right];
+            }
+            schedule.combine(target, operands);
+            right = Some(Local(target));
+        }
+        end = start;
+    }
+}
+
+/// At each level a rank knows the total of its subtree, and adds that of the one to its left.
+pub(crate) fn doubling(schedule: &mut Builder, scan: Scan) {
+    let Scan { rank, ranks, vector: Vector { source, target }, .. } = scan;
+    let [kept, theirs] = [0, 1].map(|index| scratch(index, target.len));
+    let (mut total, mut prefix) = (source, scan.inclusive.then_some(source));
+    for distance in (0..tree::height(ranks)).map(|level| 1 << level) {
+        let (partner, is_upper) = (rank ^ distance, rank & distance != 0);
+        let total_is_needed = (rank | (2 * distance - 1)) + 1 < ranks;
+        if partner < ranks && (!is_upper || total_is_needed) {
+            schedule.send(total, partner);
+        }
+        schedule.next_round();
+
+        let mut other = Peer(partner);
+        if total_is_needed && is_upper {
+            schedule.receive(theirs, partner);
+            other = Local(theirs);
+        }
+        if total_is_needed {
+            schedule.combine(
+                kept,
+                if is_upper { [other, Local(total)] } else { [Local(total), other] },
+            );
+            total = kept;
+        }
+        if is_upper {
+            schedule.combine(target, [other].into_iter().chain(prefix.map(Local)));
+            prefix = Some(target);
+        }
+    }
+    prefix.into_iter().for_each(|prefix| schedule.combine(target, [Local(prefix)]));
+}
+
+/// Each rank works out one block of every rank's result.
+pub(crate) fn scatter(schedule: &mut Builder, scan: Scan) {
+    let Scan { rank, ranks, vector, .. } = scan;
+    let (others, operands) = ((rank + 1..ranks).chain(0..rank), scan.reach(ranks - 1));
+    for other in others.clone().filter(|_| rank < operands) {
+        schedule.send(vector.source.block(other, ranks), other);
+    }
+    schedule.next_round();
+
+    let own = vector.map(|span| span.block(rank, ranks));
+    // The totals of the complete subtrees so far, from the left, and then one result.
+    let (mut subtrees, room) = (0, |index: usize| scratch(1 + index, own.source.len));
+    // In place, the output cannot be written before this rank's operand has been used.
+    let own_result = scratch(0, own.source.len);
+    for last in 0..operands {
+        let mut value = scan.operand(last, own.source);
+        for _ in 0..last.trailing_ones() {
+            subtrees -= 1;
+            schedule.combine(room(subtrees), [Local(room(subtrees)), value]);
+            value = Local(room(subtrees));
+        }
+        schedule.combine(room(subtrees), [value]);
+        let mut result = room(subtrees);
+        subtrees += 1;
+        for left in (0..subtrees - 1).rev() {
+            schedule.combine(room(subtrees), [Local(room(left)), Local(result)]);
+            result = room(subtrees);
+        }
+        match last + 1 - scan.reach(0) {
+            owner if owner == rank => schedule.combine(own_result, [Local(result)]),
+            owner => schedule.send(result, owner),
+        }
+    }
+    schedule.next_round();
+
+    if scan.reach(rank) > 0 {
+        schedule.combine(own.target, [Local(own_result)]);
+        others.for_each(|other| schedule.receive(vector.target.block(other, ranks), other));
+    }
+}
+
+/// The `index`th run of `len` elements.
+fn scratch(index: usize, len: usize) -> Span {
+    Span { buffer: Buffer::Scratch, start: index * len, len }
+}

@@ -1,0 +1,39 @@
+//! One rank's edges in a graph.
+
+/// The ranks that one rank takes blocks from and gives blocks to, in the order of its buffers.
+/// `None` holds a block's place, as at the edge of a grid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Neighbours {
+    /// One for each block of the output.
+    pub sources: Vec<Option<usize>>,
+    /// One for each block of an alltoall's input.
+    pub destinations: Vec<Option<usize>>,
+    /// Several edges between two ranks pair off in order or, if this is set, first with last. In a
+    /// grid that wraps, what goes down must arrive as from above.
+    pub mirrored: bool,
+    /// The most destinations that any rank of the graph has.
+    pub degree: usize,
+}
+
+impl Neighbours {
+    /// The most edges from one rank to another. A transport buffers two segments for each.
+    pub const MAX_PARALLEL: usize = 4;
+
+    /// Each outgoing edge's place and rank, in the order that they pair off.
+    pub fn outgoing(&self) -> impl Iterator<Item = (usize, usize)> {
+        let count = self.destinations.len();
+        let places = (0..count).map(move |at| if self.mirrored { count - 1 - at } else { at });
+        places.filter_map(|place| Some((place, self.destinations[place]?)))
+    }
+
+    /// Each incoming edge's place and rank.
+    pub fn incoming(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.sources.iter().enumerate().filter_map(|(place, source)| Some((place, (*source)?)))
+    }
+
+    /// The edges from `rank` to itself, as their outgoing and incoming places.
+    pub fn loops(&self, rank: usize) -> impl Iterator<Item = (usize, usize)> {
+        let own = move |(place, peer)| (peer == rank).then_some(place);
+        self.outgoing().filter_map(own).zip(self.incoming().filter_map(own))
+    }
+}

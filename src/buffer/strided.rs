@@ -1,0 +1,191 @@
+//! A view of some of a buffer's elements.
+
+use super::{Buffer, BufferMut};
+use crate::Error;
+use crate::element::normalised;
+use bytemuck::bytes_of;
+
+const MAX_DIMENSIONS: usize = 8;
+
+/// Elements of a contiguous buffer that lie at regular steps, in up to 8 dimensions. A call takes
+/// them with the last dimension running fastest, and leaves the rest of the buffer alone.
+///
+/// A view that reaches past its buffer, or whose steps interleave or overlap, is refused by the
+/// call that it is given to.
+///
+/// ```
+/// use raben::{Strided, op::Sum};
+///
+/// raben::threads(2, |mut world| {
+///     let mut matrix = [1, 2, 3, 4, 5, 6];
+///     let mut middle_column = Strided::new(&mut matrix, 1, &[(2, 3)]);
+///     world.allreduce(&mut middle_column, Sum)?;
+///     assert_eq!(matrix, [1, 4, 3, 4, 10, 6]);
+///     Ok(())
+/// })?;
+/// # Ok::<(), raben::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Strided<B> {
+    buffer: B,
+    layout: Result<Layout, &'static str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Layout {
+    offset: usize,
+    count: usize,
+    /// One past the furthest element.
+    end: usize,
+    /// Lengths and strides, the fastest first, merged where they can be.
+    dimensions: [(usize, usize); MAX_DIMENSIONS],
+}
+
+impl<B> Strided<B> {
+    /// The elements from `offset` on, with a `(length, stride)` for each dimension. Strides count
+    /// elements.
+    pub fn new(buffer: B, offset: usize, dimensions: &[(usize, usize)]) -> Self {
+        Self { buffer, layout: Layout::new(offset, dimensions) }
+    }
+
+    /// The whole buffer.
+    pub fn inner_mut(&mut self) -> &mut B {
+        &mut self.buffer
+    }
+
+    /// Gives up the whole buffer.
+    pub fn into_inner(self) -> B {
+        self.buffer
+    }
+}
+
+impl Layout {
+    fn new(offset: usize, given: &[(usize, usize)]) -> Result<Self, &'static str> {
+        let mut dimensions = [(1, 1); MAX_DIMENSIONS];
+        if given.len() > MAX_DIMENSIONS {
+            return Err("has more than 8 dimensions");
+        }
+        if given.iter().any(|&(len, _)| len == 0) {
+            return Ok(Self { offset: 0, count: 0, end: 0, dimensions });
+        }
+
+        let (mut used, mut count) = (0_usize, 1_usize);
+        for &(len, stride) in given.iter().rev().filter(|&&(len, _)| len > 1) {
+            count = count.checked_mul(len).ok_or(TOO_LARGE)?;
+            match used.checked_sub(1).map(|last| &mut dimensions[last]) {
+                Some((inner, step)) if inner.checked_mul(*step) == Some(stride) => *inner *= len,
+                _ => (dimensions[used], used) = ((len, stride), used + 1),
+            }
+        }
+        let (mut by_stride, mut reach) = (dimensions, 0_usize);
+        by_stride[..used].sort_unstable_by_key(|&(_, stride)| stride);
+        for &(len, stride) in &by_stride[..used] {
+            if stride <= reach {
+                return Err("has strides that overlap");
+            }
+            reach = stride
+                .checked_mul(len - 1)
+                .and_then(|more| more.checked_add(reach))
+                .ok_or(TOO_LARGE)?;
+        }
+        let end =
+            reach.checked_add(offset).and_then(|last| last.checked_add(1)).ok_or(TOO_LARGE)?;
+        Ok(Self { offset, count, end, dimensions })
+    }
+
+    fn contiguous(&self) -> Option<std::ops::Range<usize>> {
+        (self.count == 0 || self.dimensions[0] == (self.count, 1)).then_some(self.offset..self.end)
+    }
+
+    /// Cuts `count` elements from `first` on into runs along the fastest dimension, and gives each
+    /// one's place in the buffer and its length.
+    #[inline(always)]
+    fn runs(&self, mut first: usize, mut count: usize, mut each: impl FnMut(usize, usize)) {
+        let (mut index, mut at) = ([0; MAX_DIMENSIONS], self.offset);
+        for (index, &(len, stride)) in index.iter_mut().zip(&self.dimensions) {
+            if first == 0 {
+                break;
+            }
+            (*index, at) = (first % len, at + first % len * stride);
+            first /= len;
+        }
+        let (row, step) = self.dimensions[0];
+        while count > 0 {
+            let run = count.min(row - index[0]);
+            each(at, run);
+            (count, at) = (count - run, at - std::mem::take(&mut index[0]) * step);
+            for (index, &(len, stride)) in index.iter_mut().zip(&self.dimensions).skip(1) {
+                if *index + 1 < len {
+                    (*index, at) = (*index + 1, at + stride);
+                    break;
+                }
+                at -= std::mem::take(index) * stride;
+            }
+        }
+    }
+}
+
+const TOO_LARGE: &str = "has a size that overflows";
+
+impl<B: Buffer> Buffer for Strided<B> {
+    type Element = B::Element;
+
+    fn element_count(&self) -> usize {
+        self.layout.as_ref().map_or(0, |layout| layout.count)
+    }
+
+    fn contiguous(&self) -> Option<&[B::Element]> {
+        self.buffer.contiguous()?.get(self.layout.as_ref().ok()?.contiguous()?)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let refuse = |problem: &str| Err(Error::argument(format!("the strided view {problem}")));
+        match (&self.layout, self.buffer.contiguous().map(<[_]>::len)) {
+            (Err(problem), _) => refuse(problem),
+            (_, None) => refuse("is of a buffer that is not contiguous"),
+            (Ok(Layout { end, .. }), Some(len)) if *end > len => {
+                refuse(&format!("needs {end} elements, and its buffer has {len}"))
+            }
+            _ => self.buffer.check(),
+        }
+    }
+
+    fn pack(&self, first: usize, mut bytes: &mut [u8]) {
+        let (Ok(layout), Some(elements)) = (&self.layout, self.buffer.contiguous()) else { return };
+        let (size, step) = (size_of::<B::Element>().max(1), layout.dimensions[0].1);
+        layout.runs(first, bytes.len() / size, |at, len| {
+            let (run, elements) =
+                (bytes.split_off_mut(..len * size).unwrap_or_default(), &elements[at..]);
+            if step == 1 {
+                return run.copy_from_slice(bytemuck::cast_slice(&elements[..len]));
+            }
+            for (bits, element) in run.chunks_exact_mut(size).zip(elements.iter().step_by(step)) {
+                bits.copy_from_slice(bytes_of(element));
+            }
+        });
+    }
+}
+
+impl<B: BufferMut> BufferMut for Strided<B> {
+    fn contiguous_mut(&mut self) -> Option<&mut [B::Element]> {
+        self.buffer.contiguous_mut()?.get_mut(self.layout.as_ref().ok()?.contiguous()?)
+    }
+
+    fn unpack(&mut self, first: usize, mut bytes: &[u8]) {
+        let (Ok(layout), Some(elements)) = (&self.layout, self.buffer.contiguous_mut()) else {
+            return;
+        };
+        let (size, step) = (size_of::<B::Element>().max(1), layout.dimensions[0].1);
+        layout.runs(first, bytes.len() / size, |at, len| {
+            let run = bytes.split_off(..len * size).unwrap_or_default();
+            if step == 1 {
+                return elements.unpack(at, run);
+            }
+            for (bits, element) in
+                run.chunks_exact(size).zip(elements[at..].iter_mut().step_by(step))
+            {
+                *element = normalised(bits);
+            }
+        });
+    }
+}

@@ -1,0 +1,177 @@
+//! Works out where a call's blocks lie, and checks that they fit.
+
+use super::Parts;
+use crate::engine::{Blocks, Data, Place};
+use crate::op::Operator;
+use crate::signature::Signature;
+use crate::{Buffers, Counts, Error, Graph};
+use raben_algorithms::{Collective, Unit};
+
+const SIDES: [&str; 2] = ["input", "output"];
+
+pub(super) struct Exchange<B: Buffers, O> {
+    pub parts: Parts<B, O>,
+    arrangement: Arrangement,
+}
+
+/// All that does not depend on the buffers' types.
+struct Arrangement {
+    counts: [Option<Counts>; 2],
+    graph: Option<Graph>,
+}
+
+/// What a rank's input or output holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Nothing,
+    /// The rank's own block.
+    Own,
+    Blocks(usize),
+}
+
+impl<B: Buffers, O: Operator<B::Element>> Exchange<B, O> {
+    #[inline]
+    pub fn new(collective: Collective, root: usize, buffers: B, operator: O) -> Self {
+        let arrangement = Arrangement { counts: [None, None], graph: None };
+        Self { parts: Parts::new(collective, root, buffers, operator), arrangement }
+    }
+
+    #[inline]
+    pub fn counted(mut self, collective: Collective, counts: [Option<Counts>; 2]) -> Self {
+        (self.parts.collective, self.arrangement.counts) = (collective, counts);
+        self
+    }
+
+    #[inline]
+    pub fn on(mut self, graph: &Graph) -> Self {
+        self.arrangement.graph = Some(graph.clone());
+        self
+    }
+
+    #[inline]
+    pub fn signature(&self, place: Place) -> Result<Signature, Error> {
+        self.parts.check_root(place)?;
+        let (Self { parts, arrangement }, lengths) = (self, self.parts.buffers.lengths()?);
+        let sides = arrangement.sides(parts.collective, place.rank == parts.root, place);
+        arrangement.check(sides, lengths, B::IN_PLACE, place)?;
+
+        let longest = || {
+            arrangement
+                .blocks(sides, lengths, B::IN_PLACE, place)
+                .map(Blocks::longest)
+                .into_iter()
+                .max()
+                .unwrap_or(0)
+        };
+        // Rounding lets one plan serve counts that change from call to call.
+        let len = match parts.collective.unit() {
+            Unit::PrivateBlock => 0,
+            Unit::KnownBlock => longest().checked_next_power_of_two().unwrap_or(usize::MAX),
+            Unit::Element | Unit::EqualBlock => longest(),
+        };
+        let root = arrangement.graph.as_ref().map_or(parts.root, Graph::number);
+        Ok(Signature { root, ..parts.signature(len, place) })
+    }
+
+    #[inline]
+    pub fn data(&mut self, place: Place) -> Data<'_> {
+        let Self { parts, arrangement } = self;
+        let sides = arrangement.sides(parts.collective, place.rank == parts.root, place);
+        let blocks = arrangement.blocks(
+            sides,
+            parts.buffers.lengths().unwrap_or_default(),
+            B::IN_PLACE,
+            place,
+        );
+        // In place, a scatter's root has its block already.
+        let is_kept = B::IN_PLACE
+            && !parts.collective.reduces()
+            && sides == [Side::Blocks(place.size), Side::Own];
+        parts.data([sides[0] != Side::Nothing, sides[1] != Side::Nothing && !is_kept], Some(blocks))
+    }
+}
+
+impl Arrangement {
+    #[inline]
+    fn sides(&self, collective: Collective, is_root: bool, place: Place) -> [Side; 2] {
+        use Collective::*;
+        let all = Side::Blocks(place.size);
+        let at_root = if is_root { all } else { Side::Nothing };
+        match (collective, &self.graph) {
+            (NeighborAllgather, Some(graph)) => [Side::Own, Side::Blocks(graph.sources().len())],
+            (_, Some(graph)) => {
+                [graph.destinations(), graph.sources()].map(|edges| Side::Blocks(edges.len()))
+            }
+            (Gather | Gatherv, _) => [Side::Own, at_root],
+            (Scatter | Scatterv, _) => [at_root, Side::Own],
+            (Allgather | Allgatherv, _) => [Side::Own, all],
+            (ReduceScatter | ReduceScatterBlock, _) => [all, Side::Own],
+            _ => [all, all],
+        }
+    }
+
+    #[inline]
+    fn blocks(
+        &self,
+        sides: [Side; 2],
+        lengths: [usize; 2],
+        in_place: bool,
+        place: Place,
+    ) -> [Blocks<'_>; 2] {
+        let mut blocks = [0, 1].map(|side| match (sides[side], &self.counts[side]) {
+            (Side::Nothing, _) => Blocks::Equal { start: 0, len: 0, count: 0 },
+            (Side::Own, _) => Blocks::Equal { start: 0, len: lengths[side], count: 1 },
+            (Side::Blocks(_), Some(counts)) => Blocks::Listed(counts.blocks()),
+            (Side::Blocks(count), None) => {
+                Blocks::Equal { start: 0, len: lengths[side] / count.max(1), count }
+            }
+        });
+        for side in (0..2).filter(|&side| {
+            in_place && sides[side] == Side::Own && sides[1 - side] != Side::Nothing
+        }) {
+            let own = blocks[1 - side].get(place.rank);
+            blocks[side] = Blocks::Equal { start: own.start, len: own.len(), count: 1 };
+        }
+        blocks
+    }
+
+    fn check(
+        &self,
+        sides: [Side; 2],
+        lengths: [usize; 2],
+        in_place: bool,
+        place: Place,
+    ) -> Result<(), Error> {
+        for (side, len) in lengths.into_iter().enumerate() {
+            let name = if in_place { "buffer" } else { SIDES[side] };
+            match (sides[side], &self.counts[side]) {
+                (Side::Blocks(count), Some(counts)) => counts.check(count, len, name)?,
+                (Side::Blocks(count), None) if !len.is_multiple_of(count) => {
+                    return Err(Error::argument(format!(
+                        "the {name} has {len} elements, which is not {count} equal blocks"
+                    )));
+                }
+                _ => {}
+            }
+        }
+        if in_place && self.counts.iter().all(Option::is_some) && self.counts[0] != self.counts[1] {
+            return Err(Error::argument("in place, the input and the output need the same counts"));
+        }
+
+        let [input, output] = self.blocks(sides, lengths, in_place, place);
+        let check_own = |(from, to): (usize, usize)| {
+            let own = |side, block| if sides[side] == Side::Own { 0 } else { block };
+            match [input.get(own(0, from)).len(), output.get(own(1, to)).len()] {
+                [sent, taken] if sent == taken => Ok(()),
+                [sent, taken] => Err(Error::argument(format!(
+                    "this rank's own block has {sent} elements in the input and {taken} in the output"
+                ))),
+            }
+        };
+        match &self.graph {
+            Some(graph) => graph.edges(place)?.loops(place.rank).try_for_each(check_own),
+            None if sides.contains(&Side::Nothing) => Ok(()),
+            None => check_own((place.rank, place.rank)),
+        }
+    }
+}

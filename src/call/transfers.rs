@@ -1,0 +1,159 @@
+//! Messages between two ranks. They never wait for a collective, nor a collective for them.
+//!
+//! A receive takes the earliest message from its peer that has its tag. The message must have the
+//! buffer's element type, and may be shorter than the buffer.
+
+use super::Call;
+use crate::buffer::{Sink, Source};
+use crate::engine::{Data, Operation, Place, Route};
+use crate::kernel::Typed;
+use crate::op::Keep;
+use crate::{Buffer, BufferMut, Buffers, Element, Error};
+use raben_transport::MAX_MESSAGE;
+
+/// Sends a message. It ends once the buffer is free again, which for a long message may be only
+/// when the peer receives it or waits for anything else.
+pub struct Send<B: Buffer>(B, Addresses<B::Element>);
+
+/// Receives a message.
+pub struct Receive<B: BufferMut>(Received<B>, Addresses<B::Element>);
+
+/// Sends one message and receives another, at the same time.
+pub struct SendReceive<I: Buffer, R: BufferMut<Element = I::Element>>(
+    Received<(I, R)>,
+    Addresses<I::Element>,
+);
+
+/// A receive's buffers, and how much came.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Received<B> {
+    /// The buffer, or the input and the output.
+    pub buffers: B,
+    /// The elements that were written, from the start of the output.
+    pub len: usize,
+}
+
+struct Addresses<T> {
+    to: Option<usize>,
+    from: Option<usize>,
+    tag: u32,
+    kernel: Typed<T, Keep>,
+}
+
+impl<T: Element> Addresses<T> {
+    fn new(to: Option<usize>, from: Option<usize>, tag: u32) -> Self {
+        Self { to, from, tag, kernel: Typed::new(Keep) }
+    }
+
+    fn route(&self, [input, output]: [usize; 2], place: Place) -> Result<Route, Error> {
+        let (element, element_size, last) =
+            (std::any::type_name::<T>(), size_of::<T>(), place.size - 1);
+        if let Some(peer) = self.to.into_iter().chain(self.from).find(|&peer| peer > last) {
+            return Err(Error::argument(format!(
+                "peer {peer} is out of range: the ranks are 0 to {last}"
+            )));
+        }
+        if element_size > MAX_MESSAGE {
+            let reason = format!(
+                "a message takes elements of up to {MAX_MESSAGE} bytes, and these have {element_size}"
+            );
+            return Err(Error::Unsupported { reason });
+        }
+        let [to, from] = [(self.to, input), (self.from, output)]
+            .map(|(peer, len)| Some((peer?, len * element_size)));
+        Ok(Route { to, from, tag: self.tag, element, element_size })
+    }
+
+    fn data<'a>(&'a self, (input, output): (Source<'a>, Sink<'a>)) -> Data<'a> {
+        Data { input, output, kernel: &self.kernel, blocks: None }
+    }
+}
+
+impl<B: Buffer> Send<B> {
+    /// `values` go to rank `to`, which may be this one.
+    pub fn new(values: B, to: usize, tag: u32) -> Self {
+        Self(values, Addresses::new(Some(to), None, tag))
+    }
+}
+
+impl<B: Buffer> Operation for Send<B> {
+    fn route(&self, place: Place) -> Result<Route, Error> {
+        self.0.check().and_then(|()| self.1.route([self.0.element_count(), 0], place))
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.element_count().saturating_mul(size_of::<B::Element>())
+    }
+
+    fn data(&mut self, _: Place) -> Data<'_> {
+        self.1.data((Source::of(&self.0), Sink::Plain(&mut [])))
+    }
+}
+
+impl<B: Buffer> Call for Send<B> {
+    type Buffers = B;
+
+    fn buffers(&mut self) -> &mut B {
+        &mut self.0
+    }
+
+    fn into_buffers(self) -> B {
+        self.0
+    }
+}
+
+impl<B: BufferMut> Receive<B> {
+    /// A message from rank `from` goes to `values`.
+    pub fn new(values: B, from: usize, tag: u32) -> Self {
+        Self(Received { buffers: values, len: 0 }, Addresses::new(None, Some(from), tag))
+    }
+}
+
+impl<I: Buffer, R: BufferMut<Element = I::Element>> SendReceive<I, R> {
+    /// `input` goes to rank `to`, and a message from rank `from` goes to `output`.
+    pub fn new(input: I, to: usize, output: R, from: usize, tag: u32) -> Self {
+        Self(
+            Received { buffers: (input, output), len: 0 },
+            Addresses::new(Some(to), Some(from), tag),
+        )
+    }
+}
+
+macro_rules! receivers {
+    ($([$($generics:tt)*] $name:ty: $buffers:ty;)*) => {$(
+        impl<$($generics)*> Operation for $name {
+            fn route(&self, place: Place) -> Result<Route, Error> {
+                self.1.route(self.0.buffers.lengths()?, place)
+            }
+
+            fn bytes(&self) -> usize {
+                self.0.buffers.bytes()
+            }
+
+            fn data(&mut self, _: Place) -> Data<'_> {
+                self.1.data(self.0.buffers.open(self.1.to.is_some(), true))
+            }
+
+            fn received(&mut self, len: usize) {
+                self.0.len = len;
+            }
+        }
+
+        impl<$($generics)*> Call for $name {
+            type Buffers = Received<$buffers>;
+
+            fn buffers(&mut self) -> &mut Self::Buffers {
+                &mut self.0
+            }
+
+            fn into_buffers(self) -> Self::Buffers {
+                self.0
+            }
+        }
+    )*};
+}
+
+receivers! {
+    [B: BufferMut] Receive<B>: B;
+    [I: Buffer, R: BufferMut<Element = I::Element>] SendReceive<I, R>: (I, R);
+}

@@ -1,0 +1,112 @@
+//! The collectives whose input and output are vectors of one length.
+
+use super::{Call, Parts, collectives, constructors};
+use crate::engine::{Data, Operation, Place};
+use crate::op::{BitOr, Keep, Operator};
+use crate::signature::Signature;
+use crate::{Buffer, BufferMut, Buffers, Error};
+use raben_algorithms::Collective;
+
+collectives! {
+    /// Every rank gets the element-wise reduction of all ranks' inputs.
+    Allreduce<B, O>(Vectors<B, O>);
+    /// The root gets the element-wise reduction of all ranks' inputs. Elsewhere nothing is written.
+    Reduce<B, O>(Vectors<B, O>);
+    /// Every rank gets the root's input.
+    Broadcast<B>(Vectors<B, Keep>);
+    /// Each rank gets the reduction of the inputs of the ranks up to it, and its own.
+    Scan<B, O>(Vectors<B, O>);
+    /// Each rank gets what [`Scan`] gives the rank before it. On rank 0 nothing is written.
+    Exscan<B, O>(Vectors<B, O>);
+}
+
+constructors! {
+    Allreduce<O>(values, operator: O) { Vectors::new(Collective::Allreduce, 0, values, operator) }
+    Reduce<O>(values, operator: O, root: usize) { Vectors::new(Collective::Reduce, root, values, operator) }
+    Broadcast(values, root: usize) { Vectors::new(Collective::Broadcast, root, values, Keep) }
+    Scan<O>(values, operator: O) { Vectors::new(Collective::Scan, 0, values, operator) }
+    Exscan<O>(values, operator: O) { Vectors::new(Collective::Exscan, 0, values, operator) }
+}
+
+/// Ends once every rank has begun it.
+pub struct Barrier(Vectors<[u8; 0], BitOr>, ());
+
+struct Vectors<B: Buffers, O> {
+    parts: Parts<B, O>,
+}
+
+impl<B: Buffers, O: Operator<B::Element>> Vectors<B, O> {
+    #[inline]
+    fn new(collective: Collective, root: usize, buffers: B, operator: O) -> Self {
+        Self { parts: Parts::new(collective, root, buffers, operator) }
+    }
+
+    /// Whether this rank reads its input, and whether it writes its output.
+    #[inline]
+    fn role(&self, place: Place) -> [bool; 2] {
+        let is_root = place.rank == self.parts.root;
+        match self.parts.collective {
+            Collective::Reduce => [true, is_root],
+            Collective::Broadcast => [is_root, !(is_root && B::IN_PLACE)],
+            Collective::Exscan => [true, place.rank > 0],
+            _ => [true, true],
+        }
+    }
+
+    #[inline]
+    fn signature(&self, place: Place) -> Result<Signature, Error> {
+        self.parts.check_root(place)?;
+        let len = match (self.parts.buffers.lengths()?, self.role(place)) {
+            ([input, output], [true, true]) if input != output => {
+                return Err(Error::LengthMismatch { input, output });
+            }
+            ([input, _], [true, _]) => input,
+            ([_, output], _) => output,
+        };
+        Ok(self.parts.signature(len, place))
+    }
+
+    #[inline]
+    fn data(&mut self, place: Place) -> Data<'_> {
+        self.parts.data(self.role(place), None)
+    }
+}
+
+impl Barrier {
+    /// A barrier.
+    pub fn new() -> Self {
+        Self(Vectors::new(Collective::Barrier, 0, [], BitOr), ())
+    }
+}
+
+impl Default for Barrier {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Operation for Barrier {
+    #[inline]
+    fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
+        Some(self.0.signature(place))
+    }
+
+    fn bytes(&self) -> usize {
+        0
+    }
+
+    #[inline]
+    fn data(&mut self, place: Place) -> Data<'_> {
+        self.0.data(place)
+    }
+}
+
+impl Call for Barrier {
+    type Buffers = ();
+
+    fn buffers(&mut self) -> &mut () {
+        &mut self.1
+    }
+
+    fn into_buffers(self) {}
+}

@@ -1,0 +1,109 @@
+//! Blocks of unequal lengths.
+
+use crate::Error;
+use crate::signature::fingerprint;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// How long each block of a buffer is, and where it lies. A slice, an array or a `Vec` of counts
+/// converts to one whose blocks follow each other. Making it once spares repeated calls the work.
+///
+/// Blocks that overlap or do not fit are refused by the call that they are given to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counts(Result<Arc<[Range<usize>]>, String>);
+
+impl Counts {
+    /// Blocks that follow each other from the start of the buffer.
+    pub fn new(counts: &[usize]) -> Self {
+        if counts.iter().try_fold(0_usize, |sum, &count| sum.checked_add(count)).is_none() {
+            return Self(Err("the counts add up to a size that overflows".into()));
+        }
+        let mut end = 0;
+        let next = |count: &usize| {
+            end += count;
+            end - count..end
+        };
+        Self(Ok(counts.iter().map(next).collect()))
+    }
+
+    /// Blocks that start at `displacements`, in any order and with any gaps.
+    pub fn with_displacements(counts: &[usize], displacements: &[usize]) -> Self {
+        Self(displaced(counts, displacements))
+    }
+
+    pub(crate) fn blocks(&self) -> &[Range<usize>] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    /// Checks that there are so many blocks, and that they fit a buffer of `len` elements.
+    pub(crate) fn check(&self, blocks: usize, len: usize, buffer: &str) -> Result<(), Error> {
+        let ranges = self.0.as_ref().map_err(Error::argument)?;
+        let end = ranges.iter().map(|block| block.end).max().unwrap_or(0);
+        if ranges.len() != blocks {
+            Err(Error::argument(format!(
+                "the {buffer} has {blocks} blocks, and there are {} counts",
+                ranges.len()
+            )))
+        } else if end > len {
+            Err(Error::argument(format!(
+                "the counts need {end} elements, and the {buffer} has {len}"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Differs where the counts do, wherever the blocks lie.
+pub(crate) fn digest(blocks: &[Range<usize>]) -> u64 {
+    fingerprint(blocks.iter().map(|block| block.len() as u64))
+}
+
+fn displaced(counts: &[usize], displacements: &[usize]) -> Result<Arc<[Range<usize>]>, String> {
+    if counts.len() != displacements.len() {
+        return Err(format!(
+            "there are {} counts and {} displacements",
+            counts.len(),
+            displacements.len()
+        ));
+    }
+    let block = |(&count, &start): (&usize, &usize)| match count {
+        0 => Some(0..0),
+        _ => Some(start..start.checked_add(count)?),
+    };
+    let blocks: Option<Arc<[_]>> = counts.iter().zip(displacements).map(block).collect();
+    let blocks = blocks.ok_or("a count and its displacement add up to a size that overflows")?;
+
+    let mut order: Vec<_> = (0..blocks.len()).filter(|&at| counts[at] > 0).collect();
+    order.sort_unstable_by_key(|&at| (blocks[at].start, at));
+    match order.windows(2).find(|pair| blocks[pair[0]].end > blocks[pair[1]].start) {
+        Some(pair) => {
+            Err(format!("the displacements make blocks {} and {} overlap", pair[0], pair[1]))
+        }
+        None => Ok(blocks),
+    }
+}
+
+impl<C: AsRef<[usize]> + ?Sized> From<&C> for Counts {
+    fn from(counts: &C) -> Self {
+        Self::new(counts.as_ref())
+    }
+}
+
+impl<const N: usize> From<[usize; N]> for Counts {
+    fn from(counts: [usize; N]) -> Self {
+        Self::new(&counts)
+    }
+}
+
+impl From<Vec<usize>> for Counts {
+    fn from(counts: Vec<usize>) -> Self {
+        Self::new(&counts)
+    }
+}
+
+impl From<&Counts> for Counts {
+    fn from(counts: &Counts) -> Self {
+        counts.clone()
+    }
+}

@@ -1,0 +1,206 @@
+//! Sends and receives, which have a lane of their own and end in any order.
+//!
+//! A message goes at once, in pieces. Its receiver takes it straight into the buffer of the receive
+//! that it matches, and keeps a copy only if it must get past the message, or is stuck anyway.
+
+mod matching;
+mod transfer;
+
+pub use transfer::Route;
+
+use super::{Place, Submission};
+use crate::control::{Controller, Stall};
+use crate::progress::{Look, Status};
+use crate::{Departure, Error};
+use matching::Matcher;
+use raben_transport::Lane;
+use transfer::Transfer;
+
+/// The pieces to or from one peer after which a look gives way.
+const BATCH: usize = 8;
+
+pub(super) struct Mail {
+    lane: Box<dyn Lane>,
+    place: Place,
+    /// The bytes in a piece.
+    piece: usize,
+    matcher: Matcher,
+    stall: Stall,
+    peers: Vec<usize>,
+    own_piece: Vec<u8>,
+}
+
+impl Mail {
+    pub fn new(lane: Box<dyn Lane>, place: Place, piece: usize, stall: Stall) -> Self {
+        Self {
+            lane,
+            place,
+            piece,
+            matcher: Matcher::default(),
+            stall,
+            peers: Vec::new(),
+            own_piece: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.matcher.transfers.len()
+    }
+
+    pub fn post(&mut self, call: Submission, route: Route) {
+        self.matcher.post(Transfer::new(call, route, self.place));
+    }
+
+    pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
+        let thorough = look == Look::Thorough;
+        let moved =
+            (thorough && control.listen(&mut self.stall)) | self.send() | self.receive(thorough);
+
+        self.peers.clear();
+        match self.lane.flush().map_err(Error::from) {
+            Ok(true) => {}
+            Ok(false) => self.lane.laggards(&mut self.peers),
+            Err(error) => {
+                let is_lost = |peer| !matches!(error, Error::RankLost { rank, .. } if rank != peer);
+                self.fail(is_lost, &error);
+                return Status::MOVED;
+            }
+        }
+        self.matcher.transfers.iter_mut().for_each(|transfer| transfer.note_flush(&self.peers));
+        match look {
+            _ if moved => Status::MOVED,
+            Look::Quick => Status::still(
+                control.company(self.matcher.transfers.iter().take(1).flat_map(Transfer::peers)),
+            ),
+            Look::Thorough if self.len() > 0 => self.judge(control),
+            _ => Status::STILL,
+        }
+    }
+
+    pub fn fail(&mut self, lost: impl Fn(usize) -> bool, error: &Error) {
+        self.matcher.transfers.iter_mut().for_each(|transfer| transfer.fail(&lost, error));
+    }
+
+    pub fn cancel_unmatched(&mut self, error: &Error) {
+        self.matcher.transfers.iter_mut().for_each(|transfer| transfer.cancel_unmatched(error));
+    }
+
+    /// Takes out the transfers that have ended.
+    pub fn ended(&mut self) -> impl Iterator<Item = (Submission, Option<Error>)> {
+        let ended = self.matcher.transfers.extract_if(.., |transfer| transfer.has_ended());
+        ended.map(|transfer| (transfer.call, transfer.failure))
+    }
+
+    /// Messages to one peer go in order, so one that is held up holds up those after it.
+    fn send(&mut self) -> bool {
+        let mut moved = false;
+        self.peers.clear();
+        for at in 0..self.len() {
+            let Some(to) =
+                self.matcher.transfers[at].destination().filter(|to| !self.peers.contains(to))
+            else {
+                continue;
+            };
+            for _ in 0..BATCH {
+                match self.send_piece(at, to) {
+                    Ok(true) => moved = true,
+                    Ok(false) => break,
+                    Err(error) => self.matcher.transfers[at].fail(|peer| peer == to, &error),
+                }
+            }
+            self.peers.extend(self.matcher.transfers[at].has_more_to_send().then_some(to));
+        }
+        moved
+    }
+
+    fn send_piece(&mut self, at: usize, to: usize) -> Result<bool, Error> {
+        let transfer = &mut self.matcher.transfers[at];
+        if to != self.place.rank {
+            return transfer.send_on(&mut *self.lane, to, self.piece);
+        }
+        let Some(header) = transfer.send_into(&mut self.own_piece, self.piece) else {
+            return Ok(false);
+        };
+        let taken = self.matcher.sort(to, header, &self.own_piece, true)?;
+        taken.then_some(true).ok_or_else(|| matching::too_many_early(to))
+    }
+
+    /// A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
+    fn receive(&mut self, is_stuck: bool) -> bool {
+        let (mut peers, mut moved) = (std::mem::take(&mut self.peers), false);
+        peers.clear();
+        peers.extend(self.matcher.transfers.iter().filter_map(Transfer::source));
+        if is_stuck {
+            let _ = self.lane.senders(&mut peers);
+        }
+        peers.sort_unstable();
+        peers.dedup();
+        peers.retain(|&from| from != self.place.rank);
+        for &from in &peers {
+            for _ in 0..BATCH {
+                match self.receive_piece(from, is_stuck) {
+                    Ok(true) => moved = true,
+                    Ok(false) => break,
+                    Err(error) => {
+                        self.matcher
+                            .transfers
+                            .iter_mut()
+                            .filter(|transfer| transfer.source() == Some(from))
+                            .for_each(|transfer| transfer.fail(|peer| peer == from, &error));
+                        break;
+                    }
+                }
+            }
+        }
+        self.peers = peers;
+        moved
+    }
+
+    fn receive_piece(&mut self, from: usize, eager: bool) -> Result<bool, Error> {
+        let is_wanted =
+            eager || self.matcher.transfers.iter().any(|transfer| transfer.source() == Some(from));
+        let Some(header) = is_wanted.then(|| self.lane.receive(from, 0)).transpose()?.flatten()
+        else {
+            return Ok(false);
+        };
+        let taken = self.matcher.sort(from, header, self.lane.payload(from), eager)?;
+        if taken {
+            self.lane.release(from);
+        }
+        Ok(taken)
+    }
+
+    /// Fails the transfers that can never end.
+    #[cold]
+    fn judge(&mut self, control: &mut Controller) -> Status {
+        let (now, lag) = (control.world.transport.now(), control.world.transport.delivery_lag());
+        self.stall.restart(now);
+        let mut due = match control.judge(&mut self.stall, now) {
+            Ok(due) => due,
+            Err(failure) => {
+                self.fail(|_| true, &failure);
+                return Status::MOVED;
+            }
+        };
+        for transfer in &mut self.matcher.transfers {
+            let vanished = |rank| {
+                self.stall
+                    .gone
+                    .contains(&rank)
+                    .then_some(Error::RankLost { rank, how: Departure::Vanished })
+            };
+            let lost = transfer.peers().find_map(|peer| {
+                Some((peer, control.state.farewell_of(peer).or_else(|| vanished(peer))?))
+            });
+            let Some((lost, error)) = lost else { continue };
+            let give_up_at = *transfer.missed_since.get_or_insert(now) + lag;
+            if now >= give_up_at {
+                control.blame(&error);
+                transfer.fail(|peer| peer == lost, &error);
+            }
+            due = due.into_iter().chain([give_up_at]).min();
+        }
+        Status::due_in(due.map(|due| due.saturating_duration_since(now)))
+    }
+}

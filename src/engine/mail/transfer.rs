@@ -1,0 +1,204 @@
+//! One started send, receive, or both.
+
+use crate::Error;
+use crate::buffer::{Sink, Source};
+use crate::engine::{Place, Submission};
+use crate::signature::{fingerprint, short};
+use raben_transport::{Header, Lane};
+use std::time::Instant;
+
+/// Where a transfer's message goes, and where its own comes from.
+#[derive(Clone, Copy)]
+pub struct Route {
+    /// Each with the bytes that its buffer has.
+    pub(crate) to: Option<(usize, usize)>,
+    pub(crate) from: Option<(usize, usize)>,
+    pub(crate) tag: u32,
+    pub(crate) element: &'static str,
+    pub(crate) element_size: usize,
+}
+
+pub(super) struct Transfer {
+    pub call: Submission,
+    pub failure: Option<Error>,
+    /// Since when a peer that it needs has been known to send no more.
+    pub missed_since: Option<Instant>,
+    route: Route,
+    place: Place,
+    /// The tag and the element type, as the first word of a header.
+    label: u64,
+    sending: Half,
+    receiving: Half,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Half {
+    /// A receive that has no message yet, or a send that waits for the lane's flush.
+    Pending,
+    Moving {
+        at: usize,
+        total: usize,
+    },
+    Done,
+}
+
+impl Transfer {
+    pub fn new(call: Submission, route: Route, place: Place) -> Self {
+        let label =
+            u64::from(route.tag) << 32 | fingerprint(route.element.bytes().map(u64::from)) >> 32;
+        let sending = route.to.map_or(Half::Done, |(_, total)| Half::Moving { at: 0, total });
+        let receiving = route.from.map_or(Half::Done, |_| Half::Pending);
+        Self { call, failure: None, missed_since: None, route, place, label, sending, receiving }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.sending == Half::Done && self.receiving == Half::Done
+    }
+
+    /// The peer that it has yet to finish sending to.
+    pub fn destination(&self) -> Option<usize> {
+        self.route.to.filter(|_| self.sending != Half::Done).map(|(peer, _)| peer)
+    }
+
+    pub fn source(&self) -> Option<usize> {
+        self.route.from.filter(|_| self.receiving != Half::Done).map(|(peer, _)| peer)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
+        self.source().into_iter().chain(self.destination())
+    }
+
+    /// Gives up the halves whose peers are `lost`.
+    pub fn fail(&mut self, lost: impl Fn(usize) -> bool, error: &Error) {
+        for (peer, half) in [
+            (self.destination(), &mut self.sending),
+            (self.route.from.map(|from| from.0), &mut self.receiving),
+        ] {
+            if *half != Half::Done && peer.is_some_and(&lost) {
+                *half = Half::Done;
+                self.failure.get_or_insert_with(|| error.clone());
+            }
+        }
+    }
+
+    pub fn cancel_unmatched(&mut self, error: &Error) {
+        if self.receiving == Half::Pending {
+            (self.receiving, self.failure) = (Half::Done, Some(error.clone()));
+        }
+    }
+
+    pub fn has_more_to_send(&self) -> bool {
+        matches!(self.sending, Half::Moving { .. })
+    }
+
+    /// Offers the next piece of at most about `most` bytes to `carry`, which says if it took it.
+    pub fn send_piece(
+        &mut self,
+        most: usize,
+        carry: impl FnOnce(Header, &Source, usize, usize) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        let (Half::Moving { at, total }, size) = (self.sending, self.route.element_size.max(1))
+        else {
+            return Ok(false);
+        };
+        let (len, mut carry, mut taken) =
+            ((total - at).min((most / size).max(1) * size), Some(carry), Ok(false));
+        self.call.job.with(&mut |call| {
+            if let Some(carry) = carry.take() {
+                taken = carry([self.label, total as u64], &call.data(self.place).input, at, len);
+            }
+        });
+        if taken == Ok(true) {
+            self.sending =
+                if at + len < total { Half::Moving { at: at + len, total } } else { Half::Pending };
+        }
+        taken
+    }
+
+    pub fn send_on(&mut self, lane: &mut dyn Lane, to: usize, most: usize) -> Result<bool, Error> {
+        let size = self.route.element_size.max(1);
+        self.send_piece(most, |header, source, at, len| {
+            Ok(match source {
+                Source::Plain(bytes) => lane.send(&[to], header, &bytes[at..at + len])?,
+                source => lane.send_with(&[to], header, len, &mut |_, room| {
+                    copy_out(source, at, size, room)
+                })?,
+            })
+        })
+    }
+
+    /// The next piece of a message to this rank itself.
+    pub fn send_into(&mut self, piece: &mut Vec<u8>, most: usize) -> Option<Header> {
+        let (size, mut sent) = (self.route.element_size.max(1), None);
+        let _ = self.send_piece(most, |header, source, at, len| {
+            piece.resize(len, 0);
+            copy_out(source, at, size, piece);
+            sent = Some(header);
+            Ok(true)
+        });
+        sent
+    }
+
+    pub fn note_flush(&mut self, unflushed: &[usize]) {
+        if self.sending == Half::Pending
+            && self.destination().is_none_or(|to| !unflushed.contains(&to))
+        {
+            self.sending = Half::Done;
+        }
+    }
+
+    pub fn is_unmatched(&self, from: usize) -> bool {
+        self.receiving == Half::Pending && self.source() == Some(from)
+    }
+
+    pub fn is_taking_from(&self, from: usize) -> bool {
+        matches!(self.receiving, Half::Moving { .. }) && self.source() == Some(from)
+    }
+
+    pub fn matches(&self, from: usize, header: Header) -> bool {
+        self.is_unmatched(from) && header[0] >> 32 == self.label >> 32
+    }
+
+    /// Takes on a message that matches, or fails if it does not fit.
+    pub fn adopt(&mut self, from: usize, [label, total]: Header) -> bool {
+        let (Route { tag, element, .. }, size) = (self.route, self.route.element_size.max(1));
+        let (total, room) = (total as usize, self.route.from.map_or(0, |(_, room)| room));
+        if label == self.label && total <= room {
+            self.receiving = Half::Moving { at: 0, total };
+            self.call.job.with(&mut |call| call.received(total / size));
+            return true;
+        }
+        let of = |bytes: usize| format!("{} x {}", short(element), bytes / size);
+        let sent =
+            if label == self.label { of(total) } else { format!("{total} bytes of another type") };
+        self.failure.get_or_insert(Error::UnexpectedMessage { from, tag, sent, buffer: of(room) });
+        self.receiving = Half::Done;
+        false
+    }
+
+    /// Returns `false` if the piece cannot be part of the message.
+    pub fn take_piece(&mut self, piece: &[u8]) -> bool {
+        let (Half::Moving { at, total }, size) = (self.receiving, self.route.element_size.max(1))
+        else {
+            return false;
+        };
+        let end = at + piece.len();
+        if end > total || !piece.len().is_multiple_of(size) {
+            return false;
+        }
+        self.call.job.with(&mut |call| match call.data(self.place).output {
+            Sink::Plain(bytes) => bytes[at..end].copy_from_slice(piece),
+            Sink::Packed(buffer) => buffer.copy_in(at / size, piece),
+        });
+        self.receiving = if end < total { Half::Moving { at: end, total } } else { Half::Done };
+        true
+    }
+}
+
+fn copy_out(source: &Source, at: usize, size: usize, room: &mut [u8]) {
+    match source {
+        Source::Plain(bytes) => room.copy_from_slice(&bytes[at..at + room.len()]),
+        Source::Packed(buffer) => buffer.copy_out(at / size, room),
+        Source::InPlace => {}
+    }
+}

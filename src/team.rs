@@ -1,0 +1,123 @@
+//! A rank's threads, as a group of their own and as part of all ranks' teams.
+
+use crate::call::Allreduce;
+use crate::op::{Operator, Sum};
+use crate::progress::sync::{Mutex, lock};
+use crate::{BufferMut, Communicator, Element, Error, Settings};
+use std::ops::{Deref, DerefMut};
+
+/// One thread of a rank's team. It is a [`Communicator`] of the team's threads, and can also take
+/// part in calls across all teams.
+#[derive(Debug)]
+pub struct Member<'a> {
+    team: Communicator,
+    /// The first thread speaks for the team.
+    ranks: Option<&'a mut Communicator>,
+    everyone: usize,
+}
+
+/// An operator at one level, where the last step waits for the top and counts every thread.
+struct Level<'a, O, const TOP: bool>(&'a O, usize);
+
+impl Communicator {
+    /// Runs `body` on a team of so many threads, and returns their results in order. It is
+    /// collective, and teams may differ in size.
+    ///
+    /// ```
+    /// use raben::op::Sum;
+    ///
+    /// raben::threads(2, |mut world| {
+    ///     world.team(3, |member| {
+    ///         let (mut in_team, mut in_all) = ([1], [1]);
+    ///         member.allreduce(&mut in_team, Sum)?;
+    ///         member.allreduce_across(&mut in_all, Sum)?;
+    ///         assert_eq!((in_team, in_all), ([3], [6]));
+    ///         Ok(())
+    ///     })
+    /// })?;
+    /// # Ok::<(), raben::Error>(())
+    /// ```
+    pub fn team<R: Send>(
+        &mut self,
+        threads: usize,
+        body: impl Fn(&mut Member) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<R>, Error> {
+        let [everyone] = self.run(Allreduce::in_place([threads], Sum))?;
+        let ranks = Mutex::new(Some(&mut *self));
+        let outcome = Settings::default().threads(threads, |team| {
+            let ranks = lock(&ranks).take_if(|_| team.rank() == 0);
+            body(&mut Member { team, ranks, everyone })
+        });
+        // The other teams may be waiting for a call that this one will never make.
+        outcome.inspect_err(|error| self.channel.give_up(error))
+    }
+}
+
+impl Member<'_> {
+    /// Replaces `values`, on every thread of every team, by the reduction of all of theirs. Each
+    /// team reduces by the tree for its size, and then the ranks by theirs.
+    pub fn allreduce_across<T: Element, O: Operator<T>>(
+        &mut self,
+        values: &mut (impl BufferMut<Element = T> + ?Sized),
+        operator: O,
+    ) -> Result<(), Error> {
+        let everyone = self.everyone;
+        self.team.reduce(values, Level::<O, false>(&operator, everyone), 0)?;
+        self.share(values, |ranks, values| {
+            ranks.allreduce(values, Level::<O, true>(&operator, everyone))
+        })
+    }
+
+    /// Replaces `values`, on every thread of every team, by those of the first thread of rank `root`.
+    pub fn broadcast_across<T: Element>(
+        &mut self,
+        values: &mut (impl BufferMut<Element = T> + ?Sized),
+        root: usize,
+    ) -> Result<(), Error> {
+        self.share(values, |ranks, values| ranks.broadcast(values, root))
+    }
+
+    /// The first thread makes a call among the ranks, and passes on its result or its error.
+    fn share<B: BufferMut + ?Sized>(
+        &mut self,
+        values: &mut B,
+        call: impl FnOnce(&mut Communicator, &mut B) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if let Some(ranks) = &mut self.ranks {
+            call(ranks, values).inspect_err(|error| self.team.channel.fail(error.clone()))?;
+        }
+        self.team.broadcast(values, 0)
+    }
+}
+
+impl Deref for Member<'_> {
+    type Target = Communicator;
+
+    fn deref(&self) -> &Communicator {
+        &self.team
+    }
+}
+
+impl DerefMut for Member<'_> {
+    fn deref_mut(&mut self) -> &mut Communicator {
+        &mut self.team
+    }
+}
+
+impl<T: Element, O: Operator<T>, const TOP: bool> Operator<T> for Level<'_, O, TOP> {
+    const COMMUTES: bool = O::COMMUTES;
+    const FINISHES: bool = TOP && O::FINISHES;
+
+    fn name() -> String {
+        O::name()
+    }
+
+    #[inline(always)]
+    fn combine(&self, left: T, right: T) -> T {
+        self.0.combine(left, right)
+    }
+
+    fn finish(&self, total: T, _: usize) -> T {
+        self.0.finish(total, self.1)
+    }
+}

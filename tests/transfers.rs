@@ -1,0 +1,142 @@
+//! Sends and receives.
+
+mod common;
+
+use common::{Form, everywhere};
+use raben::call::{Allreduce, Receive, Send, SendReceive};
+use raben::op::Sum;
+use raben::{Departure, Error, Strided, wait_all};
+
+const LONG: usize = 3_000_001;
+
+#[test]
+fn messages_go_round_a_ring_in_every_form() {
+    for ranks in [1, 2, 3] {
+        everywhere(ranks, |mut world| {
+            let (rank, after, before) =
+                (world.rank(), (world.rank() + 1) % ranks, (world.rank() + ranks - 1) % ranks);
+            for (form, len) in Form::ALL.into_iter().zip([0, 1, 1000, 100_000, LONG]) {
+                let of = |rank: usize| {
+                    (0..len).map(|index| (index * 3 + rank) as u32).collect::<Vec<_>>()
+                };
+                let received = form.run(
+                    &mut world,
+                    SendReceive::new(of(rank), after, vec![9; len + 1], before, 5),
+                )?;
+                assert!(
+                    received.len == len && received.buffers.1 == [of(before), vec![9]].concat()
+                );
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn tags_are_taken_in_any_order_and_each_tags_messages_in_theirs() {
+    everywhere(2, |mut world| {
+        let lengths = [LONG, 5, 0, 300_000, 7, 1];
+        if world.rank() == 0 {
+            return (0..)
+                .zip(lengths)
+                .try_for_each(|(n, len)| world.send(&vec![n as u8; len], 1, n % 3));
+        }
+        for n in [2, 5, 1, 0, 4, 3] {
+            let mut buffer = vec![0_u8; LONG];
+            let len = world.receive(&mut buffer, 0, n % 3)?;
+            assert!(buffer[..len] == vec![n as u8; lengths[n as usize]]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn ranks_that_both_send_first_do_not_wait_for_each_other() {
+    everywhere(2, |mut world| {
+        let (peer, mut values) = (1 - world.rank(), vec![world.rank(); LONG]);
+        world.send(&values, peer, 0)?;
+        assert!(world.receive(&mut values, peer, 0)? == LONG && values == vec![peer; LONG]);
+        Ok(())
+    });
+}
+
+#[test]
+fn transfers_and_collectives_pass_each_other() {
+    everywhere(3, |mut world| {
+        let (rank, after, before) = (world.rank(), (world.rank() + 1) % 3, (world.rank() + 2) % 3);
+        let receives: Vec<_> =
+            (0..100).map(|tag| world.start(Receive::new([0_u32], before, tag))).collect();
+        let long = world.start(Send::new(vec![rank; LONG], after, 1000));
+        assert_eq!(world.run(Allreduce::in_place([1], Sum))?, [3]);
+
+        let early = (rank == 0).then(|| world.start(Allreduce::in_place([2], Sum)));
+        (0..100).rev().try_for_each(|tag| world.send(&[tag], after, tag))?;
+        assert!(wait_all(receives)?.into_iter().map(|one| one.buffers[0]).eq(0..100));
+        assert!(
+            world.run(Receive::new(vec![9; LONG], before, 1000))?.buffers == vec![before; LONG]
+        );
+        long.wait()?;
+        let sum = early.unwrap_or_else(|| world.start(Allreduce::in_place([2], Sum)));
+        assert_eq!(sum.wait()?, [6]);
+        Ok(())
+    });
+}
+
+#[test]
+fn strided_buffers_travel_in_pieces() {
+    everywhere(2, |mut world| {
+        let mut memory: Vec<u32> = (0..600_000).collect();
+        if world.rank() == 0 {
+            return world.send(&Strided::new(&memory, 0, &[(200_000, 3)]), 1, 0);
+        }
+        world.receive(&mut Strided::new(&mut memory, 1, &[(200_000, 2)]), 0, 0)?;
+        assert_eq!(memory[399_997..400_002], [599_994, 399_998, 599_997, 400_000, 400_001]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_message_that_does_not_fit_is_kept_for_a_receive_that_does() {
+    everywhere(2, |mut world| {
+        let error = world.send(&[0], 2, 0).unwrap_err();
+        assert_eq!(error.to_string(), "peer 2 is out of range: the ranks are 0 to 1");
+        if world.rank() == 0 {
+            world.send(&[1, 2, 3], 1, 9)?;
+            return world.close();
+        }
+        let short = world.receive(&mut [0; 2], 0, 9).unwrap_err().to_string();
+        assert_eq!(short, "rank 0 sent i32 x 3 with tag 9, and the buffer is i32 x 2");
+        let other = world.receive(&mut [0.0_f32; 3], 0, 9).unwrap_err().to_string();
+        assert_eq!(
+            other,
+            "rank 0 sent 12 bytes of another type with tag 9, and the buffer is f32 x 3"
+        );
+        assert_eq!(world.run(Receive::new([0; 3], 0, 9))?.buffers, [1, 2, 3]);
+        world.close()
+    });
+}
+
+#[test]
+fn a_peer_that_leaves_is_named_after_its_last_message() {
+    everywhere(2, |mut world| {
+        let mut copy = world.duplicate()?;
+        if world.rank() == 0 {
+            let unmatched = copy.start(Receive::new([0], 1, 1));
+            copy.send(&[7], 1, 0)?;
+            drop(copy);
+            assert_eq!(unmatched.wait(), Err(Error::Closed));
+            return world.barrier();
+        }
+        let lost = copy.receive(&mut [0], 0, 1);
+        assert!(matches!(
+            lost,
+            Err(Error::RankLost { rank: 0, how: Departure::Left { .. } | Departure::Vanished })
+        ));
+        assert_eq!(copy.run(Receive::new([0], 0, 0))?.buffers, [7]);
+        assert!(matches!(
+            copy.send(&vec![0; 10 * LONG], 0, 0),
+            Err(Error::RankLost { rank: 0, .. })
+        ));
+        world.barrier()
+    });
+}
