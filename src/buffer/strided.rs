@@ -3,6 +3,7 @@
 use super::{Buffer, BufferMut};
 use crate::Error;
 use crate::element::normalised;
+use crate::kernel::writable_bytes;
 use bytemuck::bytes_of;
 
 const MAX_DIMENSIONS: usize = 8;
@@ -60,6 +61,7 @@ impl<B> Strided<B> {
 }
 
 impl Layout {
+    #[inline]
     fn new(offset: usize, given: &[(usize, usize)]) -> Result<Self, &'static str> {
         let mut dimensions = [(1, 1); MAX_DIMENSIONS];
         if given.len() > MAX_DIMENSIONS {
@@ -93,6 +95,7 @@ impl Layout {
         Ok(Self { offset, count, end, dimensions })
     }
 
+    #[inline]
     fn contiguous(&self) -> Option<std::ops::Range<usize>> {
         (self.count == 0 || self.dimensions[0] == (self.count, 1)).then_some(self.offset..self.end)
     }
@@ -100,26 +103,26 @@ impl Layout {
     /// Cuts `count` elements from `first` on into runs along the fastest dimension, and gives each
     /// one's place in the buffer and its length.
     #[inline(always)]
-    fn runs(&self, mut first: usize, mut count: usize, mut each: impl FnMut(usize, usize)) {
-        let (mut index, mut at) = ([0; MAX_DIMENSIONS], self.offset);
-        for (index, &(len, stride)) in index.iter_mut().zip(&self.dimensions) {
-            if first == 0 {
-                break;
-            }
-            (*index, at) = (first % len, at + first % len * stride);
-            first /= len;
-        }
-        let (row, step) = self.dimensions[0];
-        while count > 0 {
-            let run = count.min(row - index[0]);
-            each(at, run);
-            (count, at) = (count - run, at - std::mem::take(&mut index[0]) * step);
-            for (index, &(len, stride)) in index.iter_mut().zip(&self.dimensions).skip(1) {
-                if *index + 1 < len {
-                    (*index, at) = (*index + 1, at + stride);
+    fn runs(&self, mut first: usize, count: usize, mut each: impl FnMut(usize, usize)) {
+        let (end, [(row, step), (rows, pitch), ..]) = (first + count, self.dimensions);
+        while first < end {
+            // Only the start of each plane takes divisions.
+            let (mut at, mut index, mut rest) = (self.offset, [0; 2], first);
+            for (axis, &(len, stride)) in self.dimensions.iter().enumerate() {
+                if rest == 0 {
                     break;
                 }
-                at -= std::mem::take(index) * stride;
+                index.get_mut(axis).into_iter().for_each(|index| *index = rest % len);
+                (at, rest) = (at + rest % len * stride, rest / len);
+            }
+            let [mut column, first_row] = index;
+            for _ in first_row..rows {
+                let len = (row - column).min(end - first);
+                each(at, len);
+                (first, at, column) = (first + len, (at - column * step).wrapping_add(pitch), 0);
+                if first == end {
+                    return;
+                }
             }
         }
     }
@@ -159,9 +162,12 @@ impl<B: Buffer> Buffer for Strided<B> {
             if step == 1 {
                 return run.copy_from_slice(bytemuck::cast_slice(&elements[..len]));
             }
-            for (bits, element) in run.chunks_exact_mut(size).zip(elements.iter().step_by(step)) {
-                bits.copy_from_slice(bytes_of(element));
+            // Whole chunks need no bounds check, and the last element may not start one.
+            let (most, last) = elements.split_at((len - 1) * step);
+            for (bits, chunk) in run.chunks_exact_mut(size).zip(most.chunks_exact(step)) {
+                bits.copy_from_slice(bytes_of(&chunk[0]));
             }
+            run[(len - 1) * size..].copy_from_slice(bytes_of(&last[0]));
         });
     }
 }
@@ -179,13 +185,16 @@ impl<B: BufferMut> BufferMut for Strided<B> {
         layout.runs(first, bytes.len() / size, |at, len| {
             let run = bytes.split_off(..len * size).unwrap_or_default();
             if step == 1 {
-                return elements.unpack(at, run);
+                return match writable_bytes(&mut elements[at..at + len]) {
+                    Some(room) => room.copy_from_slice(run),
+                    None => elements.unpack(at, run),
+                };
             }
-            for (bits, element) in
-                run.chunks_exact(size).zip(elements[at..].iter_mut().step_by(step))
-            {
-                *element = normalised(bits);
+            let (most, last) = elements[at..].split_at_mut((len - 1) * step);
+            for (bits, chunk) in run.chunks_exact(size).zip(most.chunks_exact_mut(step)) {
+                chunk[0] = normalised(bits);
             }
+            last[0] = normalised(&run[(len - 1) * size..]);
         });
     }
 }

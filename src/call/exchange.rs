@@ -110,7 +110,19 @@ impl Arrangement {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn side(&self, side: usize, sides: [Side; 2], lengths: [usize; 2]) -> Blocks<'_> {
+        match (sides[side], &self.counts[side]) {
+            (Side::Nothing, _) => Blocks::Equal { start: 0, len: 0, count: 0 },
+            (Side::Own, _) => Blocks::Equal { start: 0, len: lengths[side], count: 1 },
+            (Side::Blocks(_), Some(counts)) => Blocks::Listed(counts.blocks()),
+            (Side::Blocks(count), None) => {
+                Blocks::Equal { start: 0, len: lengths[side] / count.max(1), count }
+            }
+        }
+    }
+
+    #[inline(always)]
     fn blocks(
         &self,
         sides: [Side; 2],
@@ -118,14 +130,7 @@ impl Arrangement {
         in_place: bool,
         place: Place,
     ) -> [Blocks<'_>; 2] {
-        let mut blocks = [0, 1].map(|side| match (sides[side], &self.counts[side]) {
-            (Side::Nothing, _) => Blocks::Equal { start: 0, len: 0, count: 0 },
-            (Side::Own, _) => Blocks::Equal { start: 0, len: lengths[side], count: 1 },
-            (Side::Blocks(_), Some(counts)) => Blocks::Listed(counts.blocks()),
-            (Side::Blocks(count), None) => {
-                Blocks::Equal { start: 0, len: lengths[side] / count.max(1), count }
-            }
-        });
+        let mut blocks = [self.side(0, sides, lengths), self.side(1, sides, lengths)];
         for side in (0..2).filter(|&side| {
             in_place && sides[side] == Side::Own && sides[1 - side] != Side::Nothing
         }) {
@@ -135,6 +140,7 @@ impl Arrangement {
         blocks
     }
 
+    #[inline]
     fn check(
         &self,
         sides: [Side; 2],

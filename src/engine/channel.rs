@@ -62,7 +62,8 @@ impl Channel {
 
     /// Makes a collective call on this thread, after those that were started before it.
     pub fn run(&self, signature: &Signature, data: &mut Data) -> Result<(), Error> {
-        let mut seat = self.take_turn();
+        let mut seat = self.hub.occupy(&self.desk);
+        wait_while(&mut seat, Worker::has_calls);
         let driver = &mut seat.work().driver;
         if !driver.begin(signature, None) {
             return Err(driver.failure());
@@ -85,21 +86,9 @@ impl Channel {
     }
 
     /// Waits for the calls that were started before.
-    #[inline(always)]
     fn take_turn(&self) -> Seat<'_, Worker> {
-        self.take_seat_after(Worker::has_calls)
-    }
-
-    #[inline(always)]
-    fn take_seat_after(&self, is_busy: fn(&Worker) -> bool) -> Seat<'_, Worker> {
         let mut seat = self.hub.occupy(&self.desk);
-        if is_busy(seat.work()) {
-            seat.wait(
-                |worker, look| {
-                    if is_busy(worker) { Continue(worker.advance(look)) } else { Break(()) }
-                },
-            );
-        }
+        wait_while(&mut seat, Worker::has_calls);
         seat
     }
 
@@ -139,7 +128,9 @@ impl Channel {
 
     /// Waits until the engine holds nothing of a scope's, but for the failed calls that it returns.
     pub fn drain_scope(&self) -> Vec<Arc<dyn Job>> {
-        std::mem::take(&mut self.take_seat_after(Worker::has_scoped_calls).work().scope.failed)
+        let mut seat = self.hub.occupy(&self.desk);
+        wait_while(&mut seat, Worker::has_scoped_calls);
+        std::mem::take(&mut seat.work().scope.failed)
     }
 
     pub fn prepare(&self, signature: &Signature) -> Result<Arc<Prepared>, Error> {
@@ -184,6 +175,15 @@ impl Channel {
         };
         self.hub.submit(&self.desk, Task::Leave(parting));
         self.hub.join_if_over();
+    }
+}
+
+#[inline(always)]
+fn wait_while(seat: &mut Seat<Worker>, is_busy: fn(&Worker) -> bool) {
+    if is_busy(seat.work()) {
+        seat.wait(
+            |worker, look| if is_busy(worker) { Continue(worker.advance(look)) } else { Break(()) },
+        );
     }
 }
 

@@ -77,8 +77,7 @@ impl Run {
         let (plan, total) = (&call.plan, self.segments + call.plan.depth - 1);
         let mut combiner = Combiner { kernel: data.kernel, level: *level, partial_results };
         let bay = |index: usize| if index < plan.depth { index } else { index % plan.depth };
-        let private =
-            if call.unit == Unit::PrivateBlock { data.blocks.as_ref().copied() } else { None };
+        let is_private = call.unit == Unit::PrivateBlock;
 
         for _ in 0..passes.min(total - self.pass) {
             if !std::mem::replace(&mut self.pass_begun, true)
@@ -91,10 +90,10 @@ impl Run {
                     let mut segment = bays[bay(index)].open(call, data, index);
                     for step in &plan.schedule(index).rounds[stage.round][self.step..] {
                         let (mut header, len) = (self.header, segment.map.len(step));
-                        if let Some(blocks) = &private {
+                        if let Some(blocks) = segment.blocks.filter(|_| is_private) {
                             header[1] = header[1].wrapping_add(count_of(step, blocks));
                         }
-                        let has_run_out = len == 0 && index > 0 && private.is_some();
+                        let has_run_out = len == 0 && index > 0 && is_private;
                         if !has_run_out
                             && !self.execute(
                                 step,

@@ -40,6 +40,7 @@ pub(super) struct Segment<'a> {
     pub output: &'a mut [u8],
     pub scratch: &'a mut [u8],
     pub map: Map<'a>,
+    pub blocks: Option<&'a [Blocks<'a>; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -129,7 +130,9 @@ impl Bay {
             (Source::Plain(input), _) => {
                 Some(vector.clone().map_or(*input, |part| input.get(part).unwrap_or_default()))
             }
-            (Source::InPlace, Sink::Plain(_)) => None,
+            (Source::InPlace, output) if vector.is_some() || matches!(output, Sink::Plain(_)) => {
+                None
+            }
             _ => Some(&staged_input[..]),
         };
         let output = match (&mut data.output, vector) {
@@ -140,7 +143,7 @@ impl Bay {
                 &mut staged_output[..len]
             }
         };
-        Segment { input, output, scratch, map: Map { size, places } }
+        Segment { input, output, scratch, map: Map { size, places }, blocks: data.blocks.as_ref() }
     }
 
     /// Hands over a segment's results.
@@ -174,12 +177,14 @@ impl Bay {
             self.line_up(Buffer::Scratch as usize, lengths);
         }
         if let Some(packed) = packed {
+            // In place, one copy of a vector serves as both.
+            let shared = call.unit == Unit::Element && matches!(data.input, Source::InPlace);
             for (block, place) in
                 self.places[0].iter().enumerate().filter(|(_, place)| !place.is_empty())
             {
                 packed.copy_out(
                     blocks[0].slice(block, call, index).start,
-                    &mut self.memory[0][place.clone()],
+                    &mut self.memory[usize::from(shared)][place.clone()],
                 );
             }
         }

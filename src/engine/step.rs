@@ -1,6 +1,6 @@
 //! Computes one step's result from operands that are all there.
 
-use super::segment::Segment;
+use super::segment::{Map, Segment};
 use crate::kernel::{Bytes, Kernel, Level, Pass};
 use raben_algorithms::tree::{self, Node};
 use raben_algorithms::{Buffer, Operand, Span, Step};
@@ -25,6 +25,42 @@ pub(super) enum Outgoing<'a> {
     Over(usize, &'a mut [u8]),
 }
 
+/// Where a step's operands and its store can be.
+#[derive(Clone, Copy)]
+struct Memory<'a> {
+    input: Option<&'a [u8]>,
+    output: &'a [Cell<u8>],
+    scratch: &'a [Cell<u8>],
+    map: Map<'a>,
+    inbox: &'a dyn Inbox,
+    /// A peer whose message has become the outgoing payload.
+    reply: Option<(usize, &'a [Cell<u8>])>,
+}
+
+impl<'a> Memory<'a> {
+    #[inline(always)]
+    fn writable(self, span: Span) -> &'a [Cell<u8>] {
+        match span.buffer {
+            Buffer::Scratch => &self.scratch[self.map.bytes(span)],
+            // A root whose own block is in place has no output to copy it to.
+            _ if self.output.is_empty() => self.output,
+            _ => &self.output[self.map.bytes(span)],
+        }
+    }
+
+    #[inline(always)]
+    fn read(self, operand: Operand) -> Bytes<'a> {
+        match (operand, self.input, self.reply) {
+            (Operand::Peer(rank), _, Some((peer, payload))) if rank == peer => payload.into(),
+            (Operand::Peer(rank), ..) => self.inbox.payload(rank).into(),
+            (Operand::Local(span @ Span { buffer: Buffer::Input, .. }), Some(input), _) => {
+                input[self.map.bytes(span)].into()
+            }
+            (Operand::Local(span), ..) => self.writable(span).into(),
+        }
+    }
+}
+
 impl Combiner<'_> {
     /// Writes the result to the step's store and to `outgoing`, in one pass.
     #[inline(always)]
@@ -35,43 +71,36 @@ impl Combiner<'_> {
         inbox: &dyn Inbox,
         outgoing: Outgoing,
     ) {
-        let (map, input) = (segment.map, segment.input);
-        let (output, scratch) = (cells(segment.output), cells(segment.scratch));
         let (outgoing, replied_to) = match outgoing {
             Outgoing::None => (None, None),
             Outgoing::Fresh(room) => (Some(cells(room)), None),
             Outgoing::Over(peer, payload) => (Some(cells(payload)), Some(peer)),
         };
-        // A root whose own block is in place has no output to copy it to.
-        let writable = |span: Span| match span.buffer {
-            Buffer::Scratch => &scratch[map.bytes(span)],
-            _ if output.is_empty() => output,
-            _ => &output[map.bytes(span)],
-        };
-        let operand = |index: usize| match (step.operands[index], input) {
-            (Operand::Peer(rank), _) => match outgoing.filter(|_| replied_to == Some(rank)) {
-                Some(payload) => Bytes::from(payload),
-                None => Bytes::from(inbox.payload(rank)),
-            },
-            (Operand::Local(span @ Span { buffer: Buffer::Input, .. }), Some(input)) => {
-                Bytes::from(&input[map.bytes(span)])
-            }
-            (Operand::Local(span), _) => Bytes::from(writable(span)),
-        };
-        let (result, copy) = match (step.store.map(writable), outgoing) {
-            (Some(store), outgoing) => (store, outgoing),
+        let (output, scratch, reply) =
+            (cells(segment.output), cells(segment.scratch), replied_to.zip(outgoing));
+        let memory =
+            Memory { input: segment.input, output, scratch, map: segment.map, inbox, reply };
+        let (result, copy) = match (step.store, outgoing) {
+            (Some(store), outgoing) => (memory.writable(store), outgoing),
             (None, Some(outgoing)) => (outgoing, None),
             (None, None) => return,
         };
 
-        match step.operands.len() {
+        match step.operands[..] {
             _ if result.is_empty() => {}
-            1 => copy.into_iter().chain([result]).for_each(|place| operand(0).copy_to(place)),
-            2 => {
-                let pass = Pass { left: operand(0), right: operand(1), result, copy };
+            [only] => {
+                let value = memory.read(only);
+                copy.into_iter().chain([result]).for_each(|place| value.copy_to(place));
+            }
+            [left, right] => {
+                let pass =
+                    Pass { left: memory.read(left), right: memory.read(right), result, copy };
                 self.kernel.combine(self.level, &pass);
             }
-            operands => self.combine_many(map.size, operands, &operand, result, copy),
+            ref operands => {
+                let operand = |index: usize| memory.read(operands[index]);
+                self.combine_many(segment.map.size, operands.len(), &operand, result, copy);
+            }
         }
     }
 

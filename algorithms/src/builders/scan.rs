@@ -1,7 +1,8 @@
 //! Scans. The result over the first m ranks is the perfect binary tree with absent leaves removed.
 //!
 //! Cost: `direct` has one hop, and the last rank takes n(p-1). `doubling` has ceil(log2 p) hops, and
-//! a rank takes n at each. `scatter` has two hops, and a rank takes 2n.
+//! a rank takes n at each. `binomial` has as many, and half of the messages, but one rank sends up
+//! to p/2 of them. `scatter` has two hops, and a rank takes 2n.
 
 use crate::builder::Builder;
 use crate::group::Vector;
@@ -85,7 +86,33 @@ pub(crate) fn doubling(schedule: &mut Builder, scan: Scan) {
             prefix = Some(target);
         }
     }
-    prefix.into_iter().for_each(|prefix| schedule.combine(target, [Local(prefix)]));
+    prefix.into_iter().for_each(|prefix| schedule.copy(prefix, target));
+}
+
+/// At each level the last rank of a subtree sends its total to all of the subtree to its right.
+pub(crate) fn binomial(schedule: &mut Builder, scan: Scan) {
+    let Scan { rank, ranks, vector: Vector { source, target }, inclusive } = scan;
+    let [kept, theirs] = [0, 1].map(|index| scratch(index, target.len));
+    let (mut total, mut prefix) = (source, inclusive.then_some(source));
+    for distance in (0..tree::height(ranks)).map(|level| 1 << level) {
+        let sender = (rank & !(2 * distance - 1)) + distance - 1;
+        for above in (rank + 1..ranks).take(distance).filter(|_| rank == sender) {
+            schedule.send(total, above);
+        }
+        schedule.next_round();
+        if rank > sender {
+            let (mut left, will_send) =
+                (Peer(sender), rank == sender + distance && rank + 1 < ranks);
+            if will_send && !inclusive {
+                schedule.receive(theirs, sender);
+                left = Local(theirs);
+                schedule.combine(kept, [left, Local(total)]);
+            }
+            schedule.combine(target, [left].into_iter().chain(prefix.map(Local)));
+            (total, prefix) = (if inclusive { target } else { kept }, Some(target));
+        }
+    }
+    prefix.into_iter().for_each(|prefix| schedule.copy(prefix, target));
 }
 
 /// Each rank works out one block of every rank's result.

@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+use super::copier::Copier;
 use super::layout::{CELL, Layout, Slot, class_of};
 use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
@@ -38,6 +39,7 @@ pub(crate) struct ShmLane {
     layout: Layout,
     peers: Vec<Peer>,
     pool: Pool,
+    copier: Copier,
     /// The peers that have been sent a message, or given room, since the last flush.
     to_wake: Vec<usize>,
 }
@@ -78,25 +80,43 @@ impl ShmLane {
         };
         let (peers, pool) =
             (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
-        Self { to_wake: Vec::with_capacity(members.len()), host, me, region, layout, peers, pool }
+        Self {
+            to_wake: Vec::with_capacity(members.len()),
+            copier: Copier::default(),
+            host,
+            me,
+            region,
+            layout,
+            peers,
+            pool,
+        }
     }
 
+    /// `fill` is told whether the room was last read by this rank.
     #[inline(always)]
     fn post(
         &mut self,
         to: &[usize],
         header: Header,
         len: usize,
-        fill: impl FnOnce(&Self, &mut [u8]),
+        fill: impl FnOnce(&Self, &mut [u8], bool),
     ) -> Option<()> {
         let Some((&first, others)) = to.split_first() else { return Some(()) };
         others.iter().try_for_each(|&rank| self.vacant(rank, len).map(drop))?;
         let cell = self.vacant(first, len)?;
-        let slot = if len > INLINE { Some(self.free_slot(to, class_of(len))?) } else { None };
+        let (mut slot, mut is_kept) = (None, false);
+        if len > INLINE {
+            let class = class_of(len);
+            let kept = if others.is_empty() { self.peers[first].kept.take(class) } else { None };
+            is_kept = kept.is_some();
+            slot = Some(
+                kept.or_else(|| self.pool.claim(&self.region, &self.layout, class, to.len()))?,
+            );
+        }
 
         let payload = slot.map_or(cell.at + INLINE_AT, |slot| self.layout.payload(slot));
         // SAFETY: the cell or slot is vacant, so this rank alone may use it, and it holds `len`.
-        fill(self, unsafe { self.region.bytes_mut(payload, len) });
+        fill(self, unsafe { self.region.bytes_mut(payload, len) }, is_kept);
 
         for &rank in others {
             let cell = self.vacant(rank, len)?;
@@ -142,16 +162,6 @@ impl ShmLane {
         self.peers[rank].pair.vacant(&self.region, INLINE_AT + len)
     }
 
-    #[inline]
-    fn free_slot(&mut self, to: &[usize], class: u8) -> Option<Slot> {
-        if let &[rank] = to
-            && let Some(kept) = self.peers[rank].kept.take(class)
-        {
-            return Some(kept);
-        }
-        self.pool.claim(&self.region, &self.layout, class, to.len())
-    }
-
     /// The slot that an envelope names, if there is such a slot.
     #[inline]
     fn slot_of(&self, envelope: &Envelope, from: usize) -> Option<Slot> {
@@ -190,11 +200,15 @@ impl Lane for ShmLane {
         len: usize,
         fill: &mut Fill,
     ) -> Result<bool, Error> {
-        Ok(self.post(to, header, len, |inbox, room| fill(inbox, room)).is_some())
+        Ok(self.post(to, header, len, |inbox, room, _| fill(inbox, room)).is_some())
     }
 
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        Ok(self.post(to, header, payload.len(), |_, room| room.copy_from_slice(payload)).is_some())
+        let copy = |lane: &Self, room: &mut [u8], is_kept| match is_kept {
+            true => room.copy_from_slice(payload),
+            false => lane.copier.copy(room, payload),
+        };
+        Ok(self.post(to, header, payload.len(), copy).is_some())
     }
 
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
