@@ -3,8 +3,13 @@
 use crate::Error;
 use crate::signature::AlgorithmId;
 use raben_algorithms::Algorithm;
+use raben_transport::rendezvous::variable;
+use raben_transport::{Kind, Options};
 use std::fmt;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
 /// How to form a world. The default is the fast path.
 ///
@@ -17,7 +22,8 @@ use std::str::FromStr;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    pub(crate) transport: TransportChoice,
+    pub(crate) options: Options,
+    pub(crate) join_timeout: Option<Duration>,
     pub(crate) algorithm: Option<AlgorithmId>,
     pub(crate) without_progress_thread: bool,
 }
@@ -40,40 +46,94 @@ impl Settings {
     pub const TRANSPORT_VARIABLE: &str = "RABEN_TRANSPORT";
     /// The variable that [`from_env`](Self::from_env) reads the algorithm from.
     pub const ALGORITHM_VARIABLE: &str = "RABEN_ALGORITHM";
-    /// The variable that [`from_env`](Self::from_env) reads `on` or `off` from.
-    pub const PROGRESS_THREAD_VARIABLE: &str = "RABEN_PROGRESS_THREAD";
 
-    /// The defaults, changed by the variables above where they are set.
+    /// The defaults, changed by the variable that each method names, where that is set.
     pub fn from_env() -> Result<Self, Error> {
-        let mut settings = Self::default();
-        if let Some(name) = variable(Self::TRANSPORT_VARIABLE) {
-            settings.transport = name.parse()?;
-        }
-        if let Some(name) = variable(Self::ALGORITHM_VARIABLE) {
-            settings.algorithm = algorithm(&name)?;
-        }
-        Ok(match variable(Self::PROGRESS_THREAD_VARIABLE).as_deref() {
-            None | Some("on" | "1") => settings,
-            Some("off" | "0") => settings.progress_thread(false),
-            Some(other) => return Err(invalid(Self::PROGRESS_THREAD_VARIABLE, other, "on or off")),
-        })
+        let switch = |text: &str| {
+            [("off", false), ("0", false), ("on", true), ("1", true)]
+                .into_iter()
+                .find(|one| one.0 == text)
+                .map(|one| one.1)
+        };
+        let ports = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+                .filter(|ports| !ports.is_empty())
+        };
+        let seconds = |text: &str| {
+            Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero())
+        };
+        let options = Options {
+            kind: Kind::Auto,
+            host: variable("RABEN_HOST"),
+            interface: variable("RABEN_INTERFACE"),
+            advertise: read("RABEN_ADVERTISE", "an IP address", |text| text.parse().ok())?,
+            ports: read("RABEN_PORTS", "a range such as 40000-40100", ports)?,
+        };
+        let settings = Self {
+            options,
+            join_timeout: read("RABEN_JOIN_TIMEOUT", "a number of seconds above 0", seconds)?,
+            algorithm: algorithm(variable(Self::ALGORITHM_VARIABLE).as_deref().unwrap_or("auto"))?,
+            without_progress_thread: read("RABEN_PROGRESS_THREAD", "on or off", switch)?
+                == Some(false),
+        };
+        Ok(settings
+            .transport(variable(Self::TRANSPORT_VARIABLE).as_deref().unwrap_or("auto").parse()?))
     }
 
-    /// Whether a thread advances started calls while their caller is away. It is on by default,
-    /// and starts with the first such call. Without it, calls advance when any is waited for,
-    /// tested or awaited, and when an [`Engine`](crate::Engine) is polled.
+    /// `RABEN_HOST`: takes the place of this host's name. Ranks with different names count as on
+    /// different hosts, which changes the reduction tree.
+    #[must_use]
+    pub fn host(self, name: &str) -> Self {
+        Self { options: Options { host: Some(name.into()), ..self.options }, ..self }
+    }
+
+    /// `RABEN_INTERFACE`: the one interface to listen on, in a job of several hosts.
+    #[must_use]
+    pub fn interface(self, name: &str) -> Self {
+        Self { options: Options { interface: Some(name.into()), ..self.options }, ..self }
+    }
+
+    /// `RABEN_ADVERTISE`: the address at which other hosts reach this one.
+    #[must_use]
+    pub fn advertise(self, address: IpAddr) -> Self {
+        Self { options: Options { advertise: Some(address), ..self.options }, ..self }
+    }
+
+    /// `RABEN_PORTS`: the ports that ranks may listen on. Each takes one.
+    #[must_use]
+    pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
+        Self { options: Options { ports: Some(ports), ..self.options }, ..self }
+    }
+
+    /// `RABEN_JOIN_TIMEOUT`: how long ranks wait for each other to start under another launcher
+    /// than raben's. The default is two minutes.
+    #[must_use]
+    pub fn join_timeout(self, timeout: Duration) -> Self {
+        Self { join_timeout: Some(timeout), ..self }
+    }
+
+    /// `RABEN_PROGRESS_THREAD`: whether a thread advances started calls while their caller is away.
+    /// It is on by default, and starts with the first such call. Without it, calls advance when any
+    /// is waited for, tested or awaited, and when an [`Engine`](crate::Engine) is polled.
     #[must_use]
     pub fn progress_thread(self, on: bool) -> Self {
         Self { without_progress_thread: !on, ..self }
     }
 
-    /// Chooses the transport. All ranks must choose the same.
+    /// `RABEN_TRANSPORT`: chooses the transport. All ranks must choose the same.
     #[must_use]
     pub fn transport(self, transport: TransportChoice) -> Self {
-        Self { transport, ..self }
+        let kind = match transport {
+            TransportChoice::Auto => Kind::Auto,
+            TransportChoice::Shm => Kind::Shm,
+            TransportChoice::Tcp => Kind::Tcp,
+        };
+        Self { options: Options { kind, ..self.options }, ..self }
     }
 
-    /// Forces an algorithm on the collectives that have one of this name, or none with `auto`.
+    /// `RABEN_ALGORITHM`: forces an algorithm on the collectives that have one of this name, or
+    /// none with `auto`.
     pub fn algorithm(self, name: &str) -> Result<Self, Error> {
         Ok(Self { algorithm: algorithm(name)?, ..self })
     }
@@ -88,10 +148,14 @@ pub(crate) fn algorithm(name: &str) -> Result<Option<AlgorithmId>, Error> {
     }
 }
 
-/// An empty variable counts as unset.
-pub(crate) fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name).filter(|value| !value.is_empty());
-    value.map(|value| value.to_string_lossy().into_owned())
+fn read<T>(
+    name: &str,
+    expected: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    variable(name)
+        .map(|text| parse(&text).ok_or_else(|| invalid(name, &text, expected)))
+        .transpose()
 }
 
 pub(crate) fn invalid(setting: &str, value: &str, expected: &str) -> Error {

@@ -64,13 +64,13 @@ fn the_launchers_algorithm_is_forced() {
 }
 
 #[test]
-fn alone_is_a_world_of_one_but_under_another_launcher_is_an_error() {
+fn alone_is_a_world_of_one_but_a_launcher_that_gives_too_little_is_an_error() {
     as_rank(|world| world.barrier().map(|()| println!("size {}", world.size())));
     let mut alone = Command::new(std::env::current_exe().unwrap());
     this_test(alone.stdout(Stdio::piped()).stderr(Stdio::piped()));
     assert!(finish(&mut alone).stdout.contains("size 1"));
     let foreign = finish(alone.env("PMI_RANK", "0").env("PMI_SIZE", "4"));
-    assert!(foreign.stderr.contains("PMI_SIZE shows a launcher"), "{foreign:?}");
+    assert!(foreign.stderr.contains("4 ranks need a place to meet: set RABEN_FILE"), "{foreign:?}");
 }
 
 #[test]

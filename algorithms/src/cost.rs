@@ -5,14 +5,17 @@ use crate::placement::Placement;
 use crate::plan::{Capacity, MAX_DEPTH};
 use crate::registry::{Algorithm, Shape};
 use crate::schedule::Step;
+use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::Range;
 
 /// The facts that selection and segmenting depend on. All ranks must hold the same ones.
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
-    /// What messages cost.
+    /// What messages cost within a host.
     pub network: Network,
+    /// What they cost between hosts, where the price of a byte is that of a host's whole link.
+    pub link: Network,
     /// What the transport buffers.
     pub capacity: Capacity,
     /// The bytes of a core's own cache (L2), at its smallest on any host.
@@ -54,6 +57,10 @@ impl Network {
         per_byte_taken: 0.08,
         shares_memory: false,
     };
+
+    /// TCP on a link of 10 Gbit/s.
+    pub const ETHERNET: Self =
+        Self { latency: 25_000.0, per_byte_sent: 0.4, per_byte_taken: 0.4, ..Self::TCP };
 }
 
 /// Nanoseconds to pass a core from one rank to the next.
@@ -68,12 +75,17 @@ const SAMPLED_RANKS: usize = 8;
 impl Machine {
     /// The most bytes that a message may have, and those that it should, where each of so many
     /// rounds sends `fan` of them.
-    pub fn message_sizes(&self, fan: usize, rounds: usize) -> (usize, usize) {
+    pub fn message_sizes(
+        &self,
+        placement: &Placement,
+        fan: usize,
+        rounds: usize,
+    ) -> (usize, usize) {
         // A message is taken one round after it is sent, so two rounds' worth may be waiting.
         let in_flight = 2 * fan * rounds.saturating_sub(1).clamp(1, MAX_DEPTH);
         let Capacity { message, window, .. } = self.capacity;
         let longest = message.min(window / in_flight.next_power_of_two());
-        let best = match (self.network.shares_memory, self.crowding) {
+        let best = match (self.network.shares_memory && placement.runs() == 1, self.crowding) {
             // System calls and context switches are dear, and worth spreading over more bytes.
             (false, _) => self.cache / 2,
             (true, 2..) => self.cache / 4,
@@ -84,7 +96,7 @@ impl Machine {
     }
 
     /// Nanoseconds until the messages that `rank` takes in `round` have all come.
-    fn hop(&self, rank: usize, round: &[Step]) -> f64 {
+    fn hop(&self, rank: usize, run: &Range<usize>, round: &[Step]) -> f64 {
         let senders = || round.iter().flat_map(Step::senders);
         // Crowded ranks run in rotation, and the last of k senders comes k/(k+1) of the way round.
         // A rank that waits only for other cores need not give up its turn as often.
@@ -94,7 +106,9 @@ impl Machine {
             ranks => ranks as f64 / 2.0,
         };
         let k = senders().count() as f64;
-        self.network.latency + CONTEXT_SWITCH * rotation * k / (k + 1.0)
+        let network =
+            if senders().all(|peer| run.contains(&peer)) { self.network } else { self.link };
+        network.latency + CONTEXT_SWITCH * rotation * k / (k + 1.0)
     }
 
     fn share_a_core(&self, rank: usize, peer: usize) -> bool {
@@ -126,21 +140,30 @@ impl Profile {
         let shape = Shape::new(placement, if counts_elements { ranks << 10 } else { 1 });
         // An odd stride meets both ranks of the reduction tree's pairs.
         let sampled = (0..ranks - 1).step_by((ranks / SAMPLED_RANKS) | 1).chain([ranks - 1]);
+        // The first rank of a run is its busiest.
+        let runs = (0..placement.runs()).map(|run| placement.run(run));
+        let of_length = |&len: &usize| runs.clone().find(|run| run.len() == len);
+        let leaders = placement.run_lengths().iter().filter_map(of_length).map(|run| run.start);
+        let sampled: BTreeSet<_> = sampled.chain(leaders).collect();
+        let run_of = |rank: usize| placement.run(placement.run_of(rank));
         let samples: Vec<_> =
-            sampled.map(|rank| (rank, algorithm.schedule(&shape, rank))).collect();
+            sampled.into_iter().map(|rank| (rank, algorithm.schedule(&shape, rank))).collect();
         let rounds = samples[0].1.rounds.len();
 
         let on_busiest_core = |rounds: Range<usize>| {
             let times = samples.iter().map(|(rank, schedule)| {
                 let steps = schedule.rounds[rounds.clone()].iter().flatten();
-                steps.map(|step| Time::of(step, *rank, shape.len, machine)).sum::<Time>()
+                steps
+                    .map(|step| Time::of(step, *rank, &run_of(*rank), shape.len, machine))
+                    .sum::<Time>()
             });
             let share = machine.crowding as f64 / samples.len() as f64;
             times.clone().fold(times.sum::<Time>().scaled(share), Time::max)
         };
         let hop = |round: usize| {
-            let hops =
-                samples.iter().map(|(rank, schedule)| machine.hop(*rank, &schedule.rounds[round]));
+            let hops = samples.iter().map(|(rank, schedule)| {
+                machine.hop(*rank, &run_of(*rank), &schedule.rounds[round])
+            });
             hops.fold(0.0, f64::max)
         };
         let hops = Time { fixed: (1..rounds).map(hop).sum(), per_byte: 0.0 };
@@ -153,14 +176,9 @@ impl Profile {
         let messages =
             messages.filter(|step| !step.send.is_empty() || step.senders().next().is_some());
         let mut longest = messages.map(|step| step.len).max().unwrap_or(shape.len).max(1);
-        // Where hosts shape the schedules, the samples may miss the widest fan or the longest
-        // message, so assume both.
+        // Where hosts shape the schedules, the samples may miss a fork or the longest message.
         if placement.runs() > 1 && algorithm.follows_hosts() {
-            let lengths = placement.run_lengths();
-            let share =
-                if counts_elements { 1 } else { lengths[lengths.len() - 1].div_ceil(lengths[0]) };
-            fan = lengths.iter().copied().fold(fan.max(share * placement.runs()), usize::max);
-            longest = if counts_elements { shape.len } else { ranks };
+            (fan, longest) = (fan.max(2), if counts_elements { shape.len } else { ranks });
         }
         let (messages_in_segment, blocks_in_message) =
             if counts_elements { (shape.len / longest, 1) } else { (1, longest) };
@@ -190,22 +208,37 @@ struct Time {
 }
 
 impl Time {
-    fn of(step: &Step, rank: usize, segment_len: usize, machine: &Machine) -> Self {
-        let network = &machine.network;
-        let (sent, taken) = (step.send.len() as f64, step.senders().count() as f64);
+    fn of(
+        step: &Step,
+        rank: usize,
+        run: &Range<usize>,
+        segment_len: usize,
+        machine: &Machine,
+    ) -> Self {
+        let (Machine { network, link, .. }, is_near) = (machine, |peer: &usize| run.contains(peer));
+        let sent = step.send.iter().copied().filter(is_near).count();
+        let taken = step.senders().filter(is_near).count();
+        let [sent_far, taken_far] =
+            [step.send.len() - sent, step.senders().count() - taken].map(|n| n as f64);
+
         let in_cache = |&peer: &usize| network.shares_memory && machine.share_a_core(rank, peer);
-        let fetched = taken - step.senders().filter(in_cache).count() as f64;
-        let sending = match step.send.len() {
+        let fetched = step.senders().filter(|peer| is_near(peer) && !in_cache(peer)).count() as f64;
+        let sending = match sent {
             // Written once, but in a slot whose lines must first be won back from its readers.
             2.. if network.shares_memory => network.per_byte_sent + network.per_byte_taken,
-            _ => sent * network.per_byte_sent,
+            _ => sent as f64 * network.per_byte_sent,
         };
-        let local = step.operands.len() + usize::from(step.store.is_some());
-        let per_byte = sending + fetched * network.per_byte_taken + local as f64 * PER_BYTE_LOCAL;
-        let share = step.len as f64 / segment_len as f64;
+        let local =
+            (step.operands.len() + usize::from(step.store.is_some())) as f64 * PER_BYTE_LOCAL;
+        // The other ranks of the run are taken to use the link as much as this one.
+        let far =
+            (sent_far * link.per_byte_sent + taken_far * link.per_byte_taken) * run.len() as f64;
+        let messages =
+            (sent + taken) as f64 * network.per_message + (sent_far + taken_far) * link.per_message;
+        let per_byte = sending + fetched * network.per_byte_taken + local + far;
         Self {
-            fixed: PER_LOCAL_STEP.max((sent + taken) * network.per_message),
-            per_byte: per_byte * share,
+            fixed: messages.max(PER_LOCAL_STEP),
+            per_byte: per_byte * step.len as f64 / segment_len as f64,
         }
     }
 

@@ -101,7 +101,7 @@ impl Planner {
     /// In elements.
     fn longest_segment(&self, profile: &Profile, call: &Call) -> Result<usize, Refusal> {
         let fan = call.neighbours.map_or(profile.fan, |graph| graph.degree.max(1));
-        let (longest, best) = self.machine.message_sizes(fan, profile.rounds);
+        let (longest, best) = self.machine.message_sizes(&self.placement, fan, profile.rounds);
         let (algorithm, size, limit) =
             (profile.algorithm.name, call.element_size, longest / profile.blocks_in_message);
         if profile.algorithm.order == Order::Any && !call.commutes {

@@ -38,8 +38,18 @@ fn roots(algorithm: &Algorithm, ranks: usize) -> std::ops::Range<usize> {
 }
 
 fn uneven_placements() -> Vec<Placement> {
-    let hosts =
-        ["ab", "aabb", "aab", "abb", "abab", "aaabbbccc", "aaaaabccdddeeeeeee", "aabbaabbaa"];
+    let hosts = [
+        "ab",
+        "aabb",
+        "aab",
+        "abb",
+        "abab",
+        "aaabbbccc",
+        "aaaaabccdddeeeeeee",
+        "aabbaabbaa",
+        "aaaaabbbbbbbbbbbb",
+        "aaaaaaabbbbbbb",
+    ];
     hosts.iter().map(|hosts| Placement::of_hosts(hosts.as_bytes())).collect()
 }
 
@@ -109,6 +119,7 @@ fn uneven_and_interleaved_hosts() {
 fn pipelines_finish_within_the_transports_capacity() {
     let machine = Machine {
         network: Network::SHARED_MEMORY,
+        link: Network::ETHERNET,
         capacity: CAPACITY,
         cache: 1 << 30,
         crowding: 1,
@@ -191,8 +202,13 @@ fn tangled_graph(ranks: usize, mirrored: bool) -> Vec<Neighbours> {
 
 #[test]
 fn graphs_with_every_kind_of_edge() {
-    let machine =
-        Machine { network: Network::TCP, capacity: CAPACITY, cache: 1 << 30, crowding: 1 };
+    let machine = Machine {
+        network: Network::TCP,
+        link: Network::ETHERNET,
+        capacity: CAPACITY,
+        cache: 1 << 30,
+        crowding: 1,
+    };
     for algorithm in ALGORITHMS.iter().filter(|algorithm| algorithm.collective.has_neighbours()) {
         for (ranks, mirrored) in (1..=9).flat_map(|ranks| [(ranks, false), (ranks, true)]) {
             let (graph, placement) = (tangled_graph(ranks, mirrored), Placement::one_host(ranks));
@@ -218,5 +234,41 @@ fn graphs_with_every_kind_of_edge() {
                 (Ok(()), Ok(()))
             );
         }
+    }
+}
+
+#[test]
+fn a_hosts_link_carries_what_one_ranks_would() {
+    let machine = Machine {
+        network: Network::SHARED_MEMORY,
+        link: Network::ETHERNET,
+        capacity: CAPACITY,
+        cache: 1 << 20,
+        crowding: 1,
+    };
+    for (hosts, each) in [(2, 2), (3, 1), (3, 2), (5, 7), (4, 128), (16, 32)] {
+        let planner = Planner::new(
+            Placement::of_hosts(&Vec::from_iter((0..hosts * each).map(|rank| rank / each))),
+            machine,
+        );
+        let call = Call {
+            collective: Collective::Allreduce,
+            len: 8 << 20,
+            element_size: 4,
+            root: 0,
+            commutes: true,
+            algorithm: None,
+            neighbours: None,
+        };
+        let sent = |rank| {
+            let plan = planner.plan(&call, rank).unwrap();
+            let far =
+                |step: &Step| step.len * step.send.iter().filter(|&&peer| peer >= each).count();
+            plan.schedule(0).steps().map(far).sum::<usize>() as f64 / plan.segment_len as f64
+        };
+        let shares: Vec<_> = (0..each).map(sent).collect();
+        let ratio = shares.iter().sum::<f64>() * hosts as f64 / (2 * (hosts - 1)) as f64;
+        assert!((0.99..1.01).contains(&ratio), "{hosts} hosts of {each}: {ratio}");
+        assert_eq!(shares.iter().filter(|&&share| share > 0.0).count(), each.min(16));
     }
 }

@@ -23,6 +23,8 @@ enum Command {
     Bench(bench::Arguments),
     #[command(hide = true)]
     Guard,
+    #[command(hide = true)]
+    Agent,
 }
 
 fn main() -> ExitCode {
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Guard => run::guard(),
+        Command::Agent => run::agent(),
     };
     outcome.unwrap_or_else(|error| {
         report(format_args!("{error:#}"));

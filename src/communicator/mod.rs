@@ -32,7 +32,8 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    /// Joins the job that `raben run` started. A process that runs alone is a world of one.
+    /// Joins the job that a launcher started: `raben run`, `mpirun`, `srun` or `torchrun`, or any
+    /// that sets the variables in the manual. A process that runs alone is a world of one.
     pub fn from_env() -> Result<Self, Error> {
         Settings::from_env()?.world()
     }

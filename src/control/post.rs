@@ -8,7 +8,8 @@ use std::collections::HashMap;
 pub(crate) struct Post(Mutex<Office>);
 
 struct Office {
-    lane: Box<dyn Lane>,
+    /// `None` once the rank has left.
+    lane: Option<Box<dyn Lane>>,
     boxes: HashMap<LaneId, Vec<Letter>>,
     peers: Vec<usize>,
 }
@@ -24,7 +25,11 @@ pub(super) struct Letter {
 
 impl Post {
     pub fn new(lane: Box<dyn Lane>) -> Self {
-        Self(Mutex::new(Office { lane, boxes: HashMap::new(), peers: Vec::new() }))
+        Self(Mutex::new(Office { lane: Some(lane), boxes: HashMap::new(), peers: Vec::new() }))
+    }
+
+    pub fn close(&self) {
+        lock(&self.0).lane = None;
     }
 
     pub(super) fn open_box(&self, name: LaneId) {
@@ -38,7 +43,9 @@ impl Post {
     /// One communicator's letters, and whether any have just come for another. Whether peers are
     /// still there is for the data lanes to find.
     pub(super) fn collect(&self, name: LaneId) -> (Vec<Letter>, bool) {
-        let Office { lane, boxes, peers } = &mut *lock(&self.0);
+        let Office { lane: Some(lane), boxes, peers } = &mut *lock(&self.0) else {
+            return Default::default();
+        };
         let mut for_others = false;
         peers.clear();
         let _ = lane.senders(peers);
@@ -67,7 +74,9 @@ impl Post {
         members: &[usize],
         outbox: &mut Vec<(usize, Message)>,
     ) -> bool {
-        let Office { lane, peers: laggards, .. } = &mut *lock(&self.0);
+        let Office { lane: Some(lane), peers: laggards, .. } = &mut *lock(&self.0) else {
+            return true;
+        };
         laggards.clear();
         lane.laggards(laggards);
         outbox.retain(|(to, message)| {

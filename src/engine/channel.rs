@@ -40,10 +40,12 @@ impl Channel {
         let rank = members.iter().position(|&member| member == world.rank).unwrap_or(0);
         let (size, identity) = (members.len(), name.as_ptr().addr());
         let place = Place { rank, size, algorithm: None, purpose: Purpose::Itself, identity };
-        let (_, piece) = world.machine.message_sizes(1, 1);
+        let (placement, machine) = (world.placement(&members), world.machine);
+        let (_, piece) = machine.message_sizes(&placement, 1, 1);
         let transfers = world.transport.open(LaneId(lane.0 + 1), &members)?;
         let mail = Mail::new(transfers, place, piece, Stall::new(world.transport.now(), size));
-        let heavy_bytes = (HEAVY / world.machine.network.per_byte_taken) as usize;
+        let network = if placement.runs() > 1 { machine.link } else { machine.network };
+        let heavy_bytes = (HEAVY / network.per_byte_taken) as usize;
         let desk = hub.add(Worker::new(
             Driver::new(world, lane, &name, &members, place)?,
             mail,

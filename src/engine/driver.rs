@@ -7,7 +7,7 @@ use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
-use raben_algorithms::{Operand, Placement, Planner, Unit};
+use raben_algorithms::{Operand, Planner, Unit};
 use raben_transport::{Lane, LaneId};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -47,9 +47,7 @@ impl Driver {
         members: &Arc<[usize]>,
         place: Place,
     ) -> Result<Self, Error> {
-        let (rank, hosts) =
-            (place.rank, Vec::from_iter(members.iter().map(|&member| world.hosts[member])));
-        let planner = Planner::new(Placement::of_hosts(&hosts), world.machine);
+        let (rank, planner) = (place.rank, Planner::new(world.placement(members), world.machine));
         Ok(Self {
             place,
             plans: Plans::new(planner, rank, members.len()),

@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::control::Post;
 use crate::progress::Bell;
-use raben_algorithms::Machine;
+use raben_algorithms::{Machine, Placement};
 use raben_transport::rendezvous::launcher::Client;
 use raben_transport::{LaneId, Transport};
 use std::sync::OnceLock;
@@ -17,7 +17,7 @@ pub(crate) struct World {
     pub rank: usize,
     pub size: usize,
     pub machine: Machine,
-    /// The number of each rank's host.
+    /// For each rank, the first rank on its host.
     pub hosts: Vec<usize>,
     pub post: Post,
     pub transport: Box<dyn Transport>,
@@ -36,14 +36,15 @@ impl World {
     pub fn new(
         transport: Box<dyn Transport>,
         rank: usize,
-        size: usize,
+        hosts: Vec<usize>,
         machine: Machine,
     ) -> Result<Self, Error> {
+        let size = hosts.len();
         Ok(Self {
             rank,
             size,
             machine,
-            hosts: vec![0; size],
+            hosts,
             post: Post::new(transport.open(Self::CONTROL_LANE, &Vec::from_iter(0..size))?),
             transport,
             launcher: OnceLock::new(),
@@ -57,6 +58,10 @@ impl World {
     pub fn name_a_lane(&self) -> LaneId {
         let own = self.lanes_named.fetch_add(1, Relaxed) * self.size as u64 + self.rank as u64;
         LaneId(Self::FIRST_LANE.0 + 2 * (1 + own))
+    }
+
+    pub fn placement(&self, members: &[usize]) -> Placement {
+        Placement::of_hosts(&Vec::from_iter(members.iter().map(|&member| self.hosts[member])))
     }
 
     pub fn is_forked(&self) -> bool {
@@ -82,6 +87,7 @@ impl World {
         while !said_goodbye() && Instant::now() < deadline {
             std::thread::sleep(LINGER / 1000);
         }
+        self.post.close();
         self.transport.leave();
     }
 }

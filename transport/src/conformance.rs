@@ -159,10 +159,16 @@ fn last_words_outlive_their_sender(mut me: Rank) {
     me.together.wait();
     if me.rank == 1 {
         me.send(&[0], 1000);
-        return me.until(|lane| Ok(lane.flush()?.then_some(())));
+        me.until(|lane| Ok(lane.flush()?.then_some(())));
+        drop((me.lane, me.transport));
+        return me.together.wait();
     }
-    wait(&*me.transport, || me.transport.is_gone(1).then_some(()));
+    me.together.wait();
     me.take(1, 1000);
+    wait(&*me.transport, || {
+        let _ = me.lane.receive(1, 0);
+        me.transport.is_gone(1).then_some(())
+    });
     assert!(matches!(me.lane.receive(1, 0), Ok(None) | Err(Error::Lost { rank: 1 })));
 }
 

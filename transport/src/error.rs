@@ -27,6 +27,12 @@ pub enum Error {
         /// What it ran into.
         cause: String,
     },
+    /// The job's ranks could not find each other.
+    #[error("{cause}")]
+    Rendezvous {
+        /// What happened, or what to set.
+        cause: String,
+    },
     /// The operating system refused something.
     #[error("cannot {action}: {cause}")]
     System {
@@ -40,4 +46,8 @@ pub enum Error {
 /// For `map_err`: names what was being done when the system refused.
 pub(crate) fn cannot<Cause: Display>(action: &str) -> impl FnOnce(Cause) -> Error {
     move |cause| Error::System { action: action.into(), cause: cause.to_string() }
+}
+
+pub(crate) fn unmet(cause: impl Display) -> Error {
+    Error::Rendezvous { cause: cause.to_string() }
 }

@@ -4,13 +4,17 @@ use crate::error::{Error, cannot};
 use crate::host::Host;
 use crate::host::doorbell::Doorbells;
 use crate::host::hardware::{Hardware, USUAL_CACHE};
+use crate::host::identity::Identity;
+use crate::keys::{Key, KeyPair};
+use crate::native::Native;
 use crate::rendezvous::{Rendezvous, unique_name};
-use crate::shm::Shm;
-use crate::tcp::{self, Switchboard, Tcp};
+use crate::tcp::{Peer, Switchboard, reach};
 use crate::{Transport, region};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::net::SocketAddr;
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -20,32 +24,49 @@ pub const MAX_RANKS: usize = 4096;
 /// Ranks must run the same release, since they share a memory layout and choose algorithms alike.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Known to the ranks of one job and to nobody else.
-pub(crate) type Secret = [u8; 16];
-
-/// The built-in transports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What carries messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
-    /// Shared memory.
+    /// Shared memory within a host, and TCP between hosts.
+    #[default]
+    Auto,
+    /// Only shared memory.
     Shm,
-    /// TCP on loopback.
+    /// Only TCP.
     Tcp,
+}
+
+/// How one rank joins.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// All ranks must have the same.
+    pub kind: Kind,
+    /// Takes the place of the host's name. Ranks with different names count as on different hosts.
+    pub host: Option<String>,
+    /// The one interface to listen on, in a job of several hosts.
+    pub interface: Option<String>,
+    /// The address for other hosts to dial, where that is none of this host's own.
+    pub advertise: Option<IpAddr>,
+    /// The ports to listen on. Each rank takes one.
+    pub ports: Option<RangeInclusive<u16>>,
 }
 
 /// A rank's transport, and the facts about the job that are the same on all ranks.
 pub struct Joined {
     /// This rank's transport.
     pub transport: Box<dyn Transport>,
+    /// For each rank, the first rank on its host.
+    pub hosts: Vec<usize>,
     /// The bytes of the smallest L2 cache that any rank has.
     pub cache: usize,
-    /// How many ranks take turns on one core.
+    /// How many ranks take turns on one core, where that is worst.
     pub crowding: usize,
 }
 
 impl Joined {
     /// For ranks that have not compared their hardware, and so assume the same.
-    pub fn unmeasured(transport: Box<dyn Transport>) -> Self {
-        Self { transport, cache: USUAL_CACHE, crowding: 1 }
+    pub fn unmeasured(transport: Box<dyn Transport>, size: usize) -> Self {
+        Self { transport, hosts: vec![0; size], cache: USUAL_CACHE, crowding: 1 }
     }
 }
 
@@ -53,63 +74,132 @@ impl Joined {
 #[derive(Serialize, Deserialize)]
 struct Card {
     kind: Kind,
+    identity: Identity,
     process: i32,
-    /// Process ids mean something only within it.
-    process_namespace: Option<u64>,
     doorbell: String,
-    listener: Option<SocketAddr>,
     hardware: Hardware,
-    /// Rank 0's becomes the job's.
-    secret: Secret,
 }
 
-/// Connects the ranks that meet at `rendezvous`, which must be on one host.
-pub fn join(rendezvous: &mut dyn Rendezvous, kind: Kind) -> Result<Joined, Error> {
+/// How to reach a rank by TCP. The first rank of a host gives the addresses for all.
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    port: u16,
+    addresses: Vec<IpAddr>,
+    key: Key,
+}
+
+/// Connects the ranks that meet at `rendezvous`.
+pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined, Error> {
     let (rank, size) = (rendezvous.rank(), rendezvous.size());
     if rank >= size || size > MAX_RANKS {
         let cause =
             format!("the size is {size}: it must be above the rank, and at most {MAX_RANKS}");
         return Err(Error::Join { rank, cause });
     }
-    let ((mut doorbells, listener), cards) = round(rendezvous, || {
-        let (doorbell, mut secret) = (unique_name()?, Secret::default());
-        getrandom::fill(&mut secret).map_err(cannot("draw a secret"))?;
-        let doorbells = Doorbells::bind(&doorbell)?;
-        let (socket, listener) = (kind == Kind::Tcp).then(tcp::listen).transpose()?.unzip();
-        let process = rustix::process::getpid().as_raw_pid();
-        let process_namespace = rustix::fs::stat("/proc/self/ns/pid").ok().map(|s| s.st_ino);
-        let hardware = Hardware::probe();
-        let card = Card { kind, process, process_namespace, doorbell, listener, hardware, secret };
-        Ok(((doorbells, socket), card))
+    let (mut doorbells, cards) = round(rendezvous, || {
+        let (doorbell, process) = (unique_name()?, rustix::process::getpid().as_raw_pid());
+        let (identity, hardware) = (Identity::probe(options.host.as_deref()), Hardware::probe());
+        Ok((
+            Doorbells::bind(&doorbell)?,
+            Card { kind: options.kind, identity, process, doorbell, hardware },
+        ))
     })?;
-    let (processes, secret) = (compatible(&cards)?, cards[0].secret);
-    let hardware: Vec<_> = cards.iter().map(|card| &card.hardware).collect();
+    let hosts = hosts_of(&cards)?;
+    let mates: Vec<_> = (0..size).filter(|&other| hosts[other] == hosts[rank]).collect();
 
-    round(rendezvous, || {
-        doorbells.learn(cards.iter().map(|card| card.doorbell.as_str()))?;
-        if rank == 0 {
+    let (tcp, listings) = round(rendezvous, || {
+        doorbells.learn(mates.iter().map(|&mate| cards[mate].doorbell.as_str()))?;
+        if rank == hosts[rank] {
             let file = region::create_file()?;
-            (0..cards.len()).try_for_each(|to| doorbells.send_file(to, file.as_fd(), &secret))?;
+            (0..mates.len()).try_for_each(|to| doorbells.send_file(to, file.as_fd()))?;
         }
-        Ok(((), ()))
+        if options.kind != Kind::Tcp && mates.len() == size {
+            return Ok((None, None));
+        }
+        let is_apart = !cards.iter().all(|card| card.identity.shares_loopback(&cards[0].identity));
+        let ((listener, port, mut addresses), keys) =
+            (reach::listen(options, is_apart)?, KeyPair::draw()?);
+        addresses.retain(|_| rank == hosts[rank]);
+        let listing = Listing { port, addresses, key: keys.public() };
+        Ok((Some((listener, keys)), Some(listing)))
     })?;
+    let listings: Option<Vec<Listing>> = listings.into_iter().collect();
 
     // The last round also keeps every process alive until all the others are watching it.
-    let (transport, _) = round(rendezvous, || {
-        let (file, home) = (doorbells.take_file(&secret)?, Hardware::home(&hardware, rank));
-        let host = Host::new(rank, file, doorbells, &processes, home)?;
-        let transport: Box<dyn Transport> = match listener {
-            None => Box::new(Shm(Arc::new(host))),
-            Some(listener) => {
-                let addresses = cards.iter().filter_map(|card| card.listener).collect();
-                Box::new(Tcp(Arc::new(Switchboard::new(host, listener, addresses, secret)?)))
-            }
-        };
-        Ok((transport, ()))
+    let (host, found) = round(rendezvous, || {
+        let host = join_host(rank, &mates, &cards, doorbells)?;
+        if let Some((listener, _)) = &tcp {
+            host.watch(listener).map_err(cannot("watch a listener"))?;
+        }
+        let prober = listings.as_deref().filter(|_| rank == hosts[rank]);
+        Ok((
+            Arc::new(host),
+            prober.map(|listings| probe_next_host(rank, &hosts, &cards, listings)).transpose()?,
+        ))
     })?;
 
-    let cache = hardware.iter().fold(usize::MAX, |least, rank| least.min(rank.cache));
-    Ok(Joined { transport, cache, crowding: Hardware::crowding(&hardware) })
+    let addresses: HashMap<usize, IpAddr> = found.into_iter().flatten().collect();
+    let peer = |(rank, listing): (usize, &Listing)| {
+        let address = addresses.get(&hosts[rank]).ok_or(Error::Malformed { rank })?;
+        Ok(Peer::new((*address, listing.port).into(), listing.key))
+    };
+    let peers = listings.iter().flatten().enumerate().map(peer).collect::<Result<_, Error>>()?;
+    let tcp = tcp.map(|(listener, keys)| {
+        Arc::new(Switchboard::new(rank, Arc::clone(&host), listener, keys, peers))
+    });
+    let on_host = (0..size).map(|other| mates.binary_search(&other).ok()).collect();
+    let transport =
+        Box::new(Native { host, on_host, tcp, shares_memory: options.kind != Kind::Tcp });
+
+    let mut kernels: HashMap<&str, Vec<&Hardware>> = HashMap::new();
+    cards
+        .iter()
+        .for_each(|card| kernels.entry(&card.identity.kernel).or_default().push(&card.hardware));
+    let crowding = kernels.values().map(|ranks| Hardware::crowding(ranks)).fold(1, usize::max);
+    let cache = cards.iter().fold(usize::MAX, |least, card| least.min(card.hardware.cache));
+    Ok(Joined { transport, hosts, cache, crowding })
+}
+
+fn join_host(
+    rank: usize,
+    mates: &[usize],
+    cards: &[Card],
+    doorbells: Doorbells,
+) -> Result<Host, Error> {
+    let process =
+        |&rank: &usize| Pid::from_raw(cards[rank].process.max(0)).ok_or(Error::Malformed { rank });
+    let processes = mates.iter().map(process).collect::<Result<Vec<_>, _>>()?;
+    let shares_cores = |card: &&Card| card.identity.kernel == cards[rank].identity.kernel;
+    let hardware: Vec<_> = cards.iter().filter(shares_cores).map(|card| &card.hardware).collect();
+    let home = Hardware::home(&hardware, cards[..rank].iter().filter(shares_cores).count());
+    let (number, file) =
+        (mates.partition_point(|&mate| mate < rank), doorbells.take_file(processes[0])?);
+    Host::new(number, file, doorbells, &processes, home).map_err(|error| match error {
+        Error::Lost { rank: number } => Error::Lost { rank: mates[number] },
+        error => error,
+    })
+}
+
+/// Each host finds an address that works for the next, so start-up takes one try a host.
+fn probe_next_host(
+    rank: usize,
+    hosts: &[usize],
+    cards: &[Card],
+    listings: &[Listing],
+) -> Result<(usize, IpAddr), Error> {
+    let next = (rank + 1..hosts.len()).find(|&other| hosts[other] == other).unwrap_or(0);
+    // An address that two machines have, such as a container bridge's, leads to neither.
+    let elsewhere = |other: &usize| !cards[*other].identity.shares_loopback(&cards[next].identity);
+    let is_its_own = |address: &&IpAddr| {
+        !(0..hosts.len()).filter(elsewhere).any(|other| listings[other].addresses.contains(address))
+    };
+    let candidates = listings[next].addresses.iter().filter(is_its_own);
+    let candidates: Vec<SocketAddr> =
+        candidates.map(|&address| (address, listings[next].port).into()).collect();
+    let action =
+        format!("reach rank {next} on host `{}` at {candidates:?}", cards[next].identity.name);
+    let (address, _) = reach::probe(&candidates, reach::PROBE).map_err(cannot(&action))?;
+    Ok((next, address.ip()))
 }
 
 /// Runs `work` on every rank. Each keeps one part of its result and tells all ranks the other.
@@ -139,18 +229,18 @@ fn round<Kept, Told: Serialize + DeserializeOwned>(
     Ok((outcome?.0, told))
 }
 
-/// The ranks' processes, if the ranks can work together.
-fn compatible(cards: &[Card]) -> Result<Vec<Pid>, Error> {
-    let first = &cards[0];
-    let process = |(rank, card): (usize, &Card)| {
+/// The first rank on each rank's host, if the ranks can work together.
+fn hosts_of(cards: &[Card]) -> Result<Vec<usize>, Error> {
+    let (first, mut firsts) = (&cards[0], HashMap::new());
+    let host = |(rank, card): (usize, &'_ Card)| {
         let cause = if card.kind != first.kind {
             format!("its transport is {:?}, and rank 0's is {:?}", card.kind, first.kind)
-        } else if card.process_namespace != first.process_namespace {
-            "it is not in rank 0's process namespace".into()
+        } else if card.kind == Kind::Shm && card.identity != first.identity {
+            "it cannot share memory with rank 0, so the transport must be auto or tcp".into()
         } else {
-            return Pid::from_raw(card.process.max(0)).ok_or(Error::Malformed { rank });
+            return Ok(*firsts.entry(card.identity.clone()).or_insert(rank));
         };
         Err(Error::Join { rank, cause })
     };
-    cards.iter().enumerate().map(process).collect()
+    cards.iter().enumerate().map(host).collect()
 }

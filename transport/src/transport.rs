@@ -8,6 +8,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 /// Names a lane. A job uses each name once, and should keep the numbers small.
+/// Lane 0 must stay open until its rank leaves, since its end can be how that is noticed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LaneId(pub u64);
 

@@ -1,31 +1,68 @@
 //! Both built-in transports keep the contract.
 
 use raben_transport::rendezvous::{Rendezvous, Seat};
-use raben_transport::{Error, Kind, Transport, conformance, join};
+use raben_transport::{Error, Kind, Options, Transport, conformance, join};
 
-fn join_all(kinds: &[Kind]) -> Vec<Result<Box<dyn Transport>, Error>> {
-    let spawn = |(mut seat, &kind): (Seat, &Kind)| {
-        std::thread::spawn(move || join(&mut seat, kind).map(|joined| joined.transport))
+fn join_all(
+    size: usize,
+    options: impl Fn(usize) -> Options,
+) -> Vec<Result<Box<dyn Transport>, Error>> {
+    let spawn = |mut seat: Seat| {
+        let options = options(seat.rank());
+        std::thread::spawn(move || join(&mut seat, &options).map(|joined| joined.transport))
     };
-    let ranks: Vec<_> = Seat::table(kinds.len()).into_iter().zip(kinds).map(spawn).collect();
+    let ranks: Vec<_> = Seat::table(size).into_iter().map(spawn).collect();
     ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
+}
+
+fn conforms(options: fn(usize) -> Options) {
+    conformance::run(|size| join_all(size, options).into_iter().map(Result::unwrap).collect());
+}
+
+fn on(kind: Kind, host: usize) -> Options {
+    Options { kind, host: Some(host.to_string()), ..Options::default() }
 }
 
 #[test]
 fn shared_memory() {
-    conformance::run(|size| join_all(&vec![Kind::Shm; size]).into_iter().flatten().collect());
+    conforms(|_| on(Kind::Shm, 0));
 }
 
 #[test]
 fn tcp() {
-    conformance::run(|size| join_all(&vec![Kind::Tcp; size]).into_iter().flatten().collect());
+    conforms(|_| on(Kind::Tcp, 0));
 }
 
 #[test]
-fn ranks_on_different_transports_all_fail_to_join() {
-    for outcome in join_all(&[Kind::Shm, Kind::Shm, Kind::Tcp]) {
-        let expected = "rank 2 could not join: its transport is Tcp, and rank 0's is Shm";
-        assert_eq!(outcome.err().unwrap().to_string(), expected);
+fn hosts_of_two_ranks() {
+    conforms(|rank| on(Kind::Auto, rank / 2));
+}
+
+#[test]
+fn ranks_that_cannot_work_together_all_fail_to_join() {
+    type Setup = fn(usize) -> Options;
+    let cases: [(Setup, _); 3] = [
+        (
+            |rank| on([Kind::Shm, Kind::Tcp][rank / 2], 0),
+            "its transport is Tcp, and rank 0's is Shm",
+        ),
+        (
+            |rank| on(Kind::Shm, rank / 2),
+            "it cannot share memory with rank 0, so the transport must be auto or tcp",
+        ),
+        (
+            |rank| Options {
+                interface: (rank == 2).then(|| "nosuch0".into()),
+                ..on(Kind::Auto, rank)
+            },
+            "cannot listen on `nosuch0`",
+        ),
+    ];
+    for (options, cause) in cases {
+        for outcome in join_all(3, options) {
+            let error = outcome.err().unwrap().to_string();
+            assert!(error.starts_with(&format!("rank 2 could not join: {cause}")), "{error}");
+        }
     }
 }
 

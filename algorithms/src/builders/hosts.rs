@@ -4,6 +4,13 @@ use super::{Allreduce, Rooted, direct_scatter};
 use crate::builder::Builder;
 use crate::group::{Group, Vector};
 use crate::placement::Placement;
+use crate::schedule::Span;
+use crate::tree;
+
+/// The most ranks of a run that talk to other hosts. More would only make the messages small.
+const SPOKESMEN: usize = 16;
+/// The longest run in which each spokesman sends to every rank.
+const SMALL_RUN: usize = 4;
 
 /// The first few ranks of each run take one block each across the hosts, so a host's link carries
 /// what one rank's would.
@@ -19,7 +26,8 @@ pub(crate) fn allreduce(
         return;
     }
     let run = placement.run_of(rank);
-    let (block, blocks) = (rank - placement.run(run).start, placement.run_lengths()[0]);
+    let (block, blocks) =
+        (rank - placement.run(run).start, placement.run_lengths()[0].min(SPOKESMEN));
     let across = Group {
         size: placement.runs(),
         me: (block < blocks).then_some(run),
@@ -27,8 +35,42 @@ pub(crate) fn allreduce(
     };
     algorithm(schedule, across, vector.map(|span| span.block(block % blocks, blocks)));
     within_runs(schedule, placement, rank, vector, |schedule, group, vector| {
-        direct_scatter::allgather(schedule, group, vector.target, blocks);
+        let allgather = if group.size <= SMALL_RUN { direct_scatter::allgather } else { spread };
+        allgather(schedule, group, vector.target, blocks);
     });
+}
+
+/// Brings every block to every member, in few messages. The first `blocks` members hold one each,
+/// double what they hold at each hop, and then double those who hold all.
+fn spread(schedule: &mut Builder, group: Group, target: Span, blocks: usize) {
+    // So many blocks from the first on, which may wrap round.
+    let pieces = |first: usize, count: usize| {
+        let ranges = [first..blocks.min(first + count), 0..(first + count).saturating_sub(blocks)];
+        ranges
+            .into_iter()
+            .filter(|range| !range.is_empty())
+            .map(|range| target.blocks(range, blocks))
+    };
+    for held in (0..tree::height(blocks)).map(|level| 1 << level) {
+        let (holder, more) = (group.me.filter(|&me| me < blocks), usize::min(held, blocks - held));
+        if let Some(me) = holder {
+            pieces(me, more)
+                .for_each(|span| schedule.send(span, group.rank((me + blocks - held) % blocks)));
+        }
+        schedule.next_round();
+        if let Some(ahead) = holder.map(|me| (me + held) % blocks) {
+            pieces(ahead, more).for_each(|span| schedule.receive(span, group.rank(ahead)));
+        }
+    }
+    for served in (0..tree::height(group.size.div_ceil(blocks))).map(|level| blocks << level) {
+        if let Some(me) = group.me.filter(|&me| me < served && me + served < group.size) {
+            schedule.send(target, group.rank(me + served));
+        }
+        schedule.next_round();
+        if let Some(me) = group.me.filter(|me| (served..2 * served).contains(me)) {
+            schedule.receive(target, group.rank(me - served));
+        }
+    }
 }
 
 /// The root stands for its own run, and every other run is stood for by its first rank.

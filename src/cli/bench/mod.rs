@@ -45,12 +45,13 @@ pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
     if arguments.as_rank {
         return time_all(arguments, &algorithms, &forms).map(|()| ExitCode::SUCCESS);
     }
-    let ranks = arguments.job.size();
-    size::check_memory(&arguments.sizes, ranks, arguments.collective.blocks(ranks))?;
+    let shares = arguments.job.placement()?.into_iter().map(|(_, ranks)| ranks.len());
+    let (ranks, most) = shares.fold((0, 0), |(all, most), share| (all + share, share.max(most)));
+    size::check_memory(&arguments.sizes, most, arguments.collective.blocks(ranks))?;
     let mut command = vec![std::env::current_exe()?.into()];
     command.extend(std::env::args_os().skip(1).chain(["--as-rank".into()]));
     run::run(run::Arguments {
-        job: arguments.job,
+        job: arguments.job.clone(),
         algorithm: None,
         tag_output: false,
         grace: 1,

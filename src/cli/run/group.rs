@@ -7,7 +7,7 @@
 
 use rustix::process::{self, Pid, Signal};
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
@@ -69,13 +69,13 @@ pub fn guard() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Copies the terminal to rank 0, whenever the launcher is in the foreground.
-pub fn relay_terminal(mut rank: File) {
+/// Copies the launcher's input to rank 0. A terminal is read only from the foreground.
+pub fn relay_input(mut rank: File) {
     // In the background, a read then fails instead of stopping the launcher.
     ignore(libc::SIGTTIN);
     std::thread::spawn(move || {
         while io::copy(&mut io::stdin(), &mut rank)
-            .is_err_and(|e| e.kind() != ErrorKind::BrokenPipe)
+            .is_err_and(|e| e.kind() != ErrorKind::BrokenPipe && io::stdin().is_terminal())
         {
             std::thread::sleep(Duration::from_millis(200));
         }

@@ -1,27 +1,41 @@
-//! `raben run`: starts the ranks of a job on this host, and sees it through to the end.
+//! `raben run`: starts the ranks of a job, here and on other hosts, and sees it through to the end.
 
 mod group;
+mod hosts;
 mod meeting;
 mod output;
+mod ranks;
+mod remote;
 mod supervise;
 
 pub use group::guard;
+pub use remote::agent;
 
 use crate::report;
-use anyhow::{Context, Result};
-use group::Group;
+use anyhow::{Context, Result, ensure};
+use hosts::Hosts;
 use meeting::Meeting;
 use output::{Output, Stream};
 use raben::transport::MAX_RANKS;
-use raben::transport::rendezvous::launcher::{ADDRESS_VARIABLE, RANK_VARIABLE, SIZE_VARIABLE};
 use raben::{Settings, TransportChoice};
-use std::ffi::{OsStr, OsString};
+use ranks::{Failure, Program, Ranks};
+use remote::{Login, Remotes};
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 use supervise::{Signals, supervise};
-use tokio::process::{Child, Command};
+
+/// The settings that mean the same on every host, and so go to all of them.
+const SHARED_SETTINGS: [&str; 5] = [
+    Settings::TRANSPORT_VARIABLE,
+    Settings::ALGORITHM_VARIABLE,
+    "RABEN_PROGRESS_THREAD",
+    "RABEN_INTERFACE",
+    "RABEN_PORTS",
+];
 
 /// How long the ranks' own children get to finish their output, once all ranks have ended.
 const STRAGGLERS: Duration = Duration::from_millis(200);
@@ -44,22 +58,42 @@ pub struct Arguments {
     pub command: Vec<OsString>,
 }
 
-#[derive(clap::Args, Clone, Copy)]
+#[derive(clap::Args, Clone)]
 pub struct Job {
-    /// The number of ranks [default: one for each core]
+    /// The number of ranks [default: one for each slot, or else for each core]
     #[arg(short = 'n', long, value_parser = clap::value_parser!(u16).range(1..=MAX_RANKS as i64))]
     ranks: Option<u16>,
     /// What carries the messages: auto, shm or tcp
     #[arg(long, value_name = "NAME")]
     transport: Option<TransportChoice>,
+    /// The hosts and their slots, such as a:4,b:4
+    #[arg(long, value_name = "LIST", conflicts_with = "hostfile")]
+    hosts: Option<String>,
+    /// A file with a line for each host: `a slots=4`, `a:4`, or `a` once for each slot
+    #[arg(long, value_name = "FILE")]
+    hostfile: Option<PathBuf>,
+    /// Passes a variable to the ranks on all hosts, with its value here or with the one given
+    #[arg(short = 'x', long = "env", value_name = "NAME[=VALUE]")]
+    variables: Vec<OsString>,
+    #[command(flatten)]
+    login: Login,
 }
 
 impl Job {
-    pub fn size(self) -> usize {
-        self.ranks.map_or_else(
-            || std::thread::available_parallelism().map_or(1, usize::from),
-            usize::from,
-        )
+    /// Each host with its ranks.
+    pub fn placement(&self) -> Result<Vec<(String, std::ops::Range<usize>)>> {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let hosts = match (&self.hosts, &self.hostfile) {
+            (Some(list), _) => Hosts::from_list(list).context("cannot read --hosts")?,
+            (_, Some(file)) => Hosts::from_file(file)?,
+            _ => return Ok(vec![(String::new(), 0..self.ranks.map_or_else(cores, usize::from))]),
+        };
+        let size = self.ranks.map_or(hosts.slots(), usize::from);
+        ensure!(
+            size <= MAX_RANKS,
+            "the hosts have {size} slots, and a job has at most {MAX_RANKS} ranks: give -n"
+        );
+        Ok(hosts.place(size).map(|(host, ranks)| (host.into(), ranks)).collect())
     }
 }
 
@@ -69,83 +103,85 @@ fn algorithm(name: &str) -> Result<String, raben::Error> {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(arguments: Arguments) -> Result<ExitCode> {
-    let signals = Signals::listen().context("cannot listen for signals")?;
-    let group = Group::start().context("cannot start the job's guard")?;
-    let meeting = Meeting::open(arguments.job.size()).context("cannot open a rendezvous")?;
-    let mut output = Output::start(arguments.tag_output);
+    let placement = arguments.job.placement()?;
+    let program = program(&arguments, placement.iter().map(|(_, ranks)| ranks.len()).sum())?;
+    let is_here: Vec<_> =
+        placement.iter().map(|(host, _)| host.is_empty() || hosts::is_local(host)).collect();
 
-    let mut ranks = Vec::new();
-    for rank in 0..arguments.job.size() {
-        match group.spawn(&mut command(&arguments, rank, meeting.address())) {
-            Ok(mut child) => {
-                connect(&mut child, rank, &mut output)?;
-                ranks.push(child);
+    let signals = Signals::listen().context("cannot listen for signals")?;
+    let (mut local, mut remote) =
+        (Ranks::new().context("cannot start the job's guard")?, Remotes::new());
+    let meeting = Meeting::open(program.size).context("cannot open a rendezvous")?;
+    let mut output = Output::start(arguments.tag_output);
+    for ((host, ranks), is_here) in placement.into_iter().zip(is_here) {
+        if !is_here {
+            remote.start(&arguments.job.login, &host, ranks, &program, &meeting, &mut output)?;
+            continue;
+        }
+        for rank in ranks {
+            let (stdin, stdout, stderr) =
+                match local.start(&program, rank, meeting.address(), input_of(rank)) {
+                    Ok(pipes) => pipes,
+                    Err(failure) => return Ok(fail(&failure)),
+                };
+            if let Some(pipe) = stdin {
+                group::relay_input(pipe.into_owned_fd()?.into());
             }
-            Err(error) => return Ok(cannot_start(&arguments.command[0], &error)),
+            output.forward(rank, Stream::Out, stdout);
+            output.forward(rank, Stream::Err, stderr);
         }
     }
 
-    let grace = Duration::from_secs(arguments.grace.into());
+    let (grace, on_exit) =
+        (Duration::from_secs(arguments.grace.into()), |rank| meeting.rank_ended(rank));
     let failures =
-        supervise(ranks, &group, signals, grace, |rank| meeting.rank_ended(rank)).await?;
+        supervise((&mut local, &mut remote), program.size, signals, grace, on_exit).await?;
+    remote.finish().await;
     let last_words = async { tokio::join!(meeting.emptied(), output.ended()) };
     let _ = tokio::time::timeout(STRAGGLERS, last_words).await;
-    drop(group);
+    drop(local);
     let written = output.finish().await;
 
     // A rank that failed because another did can still be the first to exit.
-    let is_echo =
-        |rank| meeting.blamed_by(rank).is_some_and(|c| failures.iter().any(|f| f.rank == c));
-    if let Some(first) = failures.iter().min_by_key(|failure| is_echo(failure.rank)) {
-        report(first);
-        return Ok(first.exit_code());
+    let has_failed = |culprit| failures.iter().any(|(rank, _)| *rank == culprit);
+    match failures.iter().min_by_key(|(rank, _)| meeting.blamed_by(*rank).is_some_and(has_failed)) {
+        Some((_, first)) => Ok(fail(first)),
+        None => written.map(|()| ExitCode::SUCCESS).context("cannot write the ranks' output"),
     }
-    written.map(|()| ExitCode::SUCCESS).context("cannot write the ranks' output")
 }
 
-fn command(arguments: &Arguments, rank: usize, address: &str) -> Command {
-    let mut command = Command::new(&arguments.command[0]);
-    let stdin = match rank {
+fn program(arguments: &Arguments, size: usize) -> Result<Program> {
+    let inherited = |name: &str| Some((name.into(), std::env::var_os(name)?));
+    let mut variables: Vec<_> = SHARED_SETTINGS.into_iter().filter_map(inherited).collect();
+    for given in &arguments.job.variables {
+        let mut parts =
+            given.as_bytes().splitn(2, |&byte| byte == b'=').map(std::ffi::OsStr::from_bytes);
+        let name = parts.next().filter(|name| !name.is_empty()).context("--env needs a name")?;
+        let value = parts.next().map(OsString::from).or_else(|| std::env::var_os(name));
+        variables.push((
+            name.into(),
+            value.with_context(|| format!("--env {}: it is not set here", name.display()))?,
+        ));
+    }
+    let transport =
+        arguments.job.transport.map(|name| (Settings::TRANSPORT_VARIABLE, name.to_string()));
+    let algorithm = arguments.algorithm.clone().map(|name| (Settings::ALGORITHM_VARIABLE, name));
+    variables.extend(
+        transport.into_iter().chain(algorithm).map(|(name, value)| (name.into(), value.into())),
+    );
+    Ok(Program { command: arguments.command.clone(), variables, size })
+}
+
+fn input_of(rank: usize) -> Stdio {
+    match rank {
         // Ranks are outside the terminal's foreground group, so they may not read it themselves.
         0 if io::stdin().is_terminal() => Stdio::piped(),
         0 => Stdio::inherit(),
         _ => Stdio::null(),
-    };
-    command
-        .args(&arguments.command[1..])
-        .env(ADDRESS_VARIABLE, address)
-        .env(RANK_VARIABLE, rank.to_string())
-        .env(SIZE_VARIABLE, arguments.job.size().to_string())
-        .envs(arguments.job.transport.map(|name| (Settings::TRANSPORT_VARIABLE, name.to_string())))
-        .envs(arguments.algorithm.as_ref().map(|name| (Settings::ALGORITHM_VARIABLE, name)))
-        .stdin(stdin)
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    command
+    }
 }
 
-fn connect(child: &mut Child, rank: usize, output: &mut Output) -> io::Result<()> {
-    if let Some(pipe) = child.stdin.take() {
-        group::relay_terminal(pipe.into_owned_fd()?.into());
-    }
-    if let Some((stdout, stderr)) = child.stdout.take().zip(child.stderr.take()) {
-        output.forward(rank, Stream::Out, stdout);
-        output.forward(rank, Stream::Err, stderr);
-    }
-    Ok(())
-}
-
-/// The statuses are a shell's.
-fn cannot_start(program: &OsStr, error: &io::Error) -> ExitCode {
-    let (name, missing) = (program.display(), error.kind() == io::ErrorKind::NotFound);
-    let bare = Path::new(program).parent() == Some(Path::new(""));
-    let advice = match missing {
-        true if bare && Path::new(program).is_file() => {
-            format!(": for the file here, write `./{name}`")
-        }
-        true => ": give the path of a program, or the name of one on PATH".into(),
-        false => String::new(),
-    };
-    report(format_args!("cannot start `{name}`: {error}{advice}"));
-    ExitCode::from(if missing { 127 } else { 126 })
+fn fail(failure: &Failure) -> ExitCode {
+    report(&failure.message);
+    ExitCode::from(failure.status)
 }

@@ -13,7 +13,7 @@ const LONGEST_LINE: usize = 16 << 20;
 /// On a terminal, an unfinished line is shown after this long, since it may be a prompt.
 const PROMPT: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Stream {
     Out,
     Err,

@@ -1,17 +1,14 @@
 //! Watches the ranks, passes signals on, and brings the job down once a rank has failed.
 
-use super::group::{self, Group};
-use rustix::process::{Pid, Signal, getpid, kill_process};
-use std::collections::BTreeMap;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use super::group;
+use super::ranks::{Failure, Ranks};
+use super::remote::Remotes;
+use rustix::process::{Signal, getpid, kill_process};
 use std::task::Poll;
 use std::time::Duration;
-use std::{fmt, future, io};
-use tokio::process::Child;
+use std::{future, io};
 use tokio::signal::unix::{self, SignalKind};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 /// How long the other ranks get to finish by themselves after one has failed.
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -21,60 +18,63 @@ const PASSING: [Signal; 4] = [Signal::USR1, Signal::USR2, Signal::TSTP, Signal::
 
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
-pub struct Failure {
-    pub rank: usize,
-    status: ExitStatus,
-}
-
 /// Returns the ranks that failed by themselves, in the order that they ended.
 pub async fn supervise(
-    ranks: Vec<Child>,
-    group: &Group,
+    (local, remote): (&mut Ranks, &mut Remotes),
+    size: usize,
     mut signals: Signals,
     grace: Duration,
     on_exit: impl Fn(usize),
-) -> io::Result<Vec<Failure>> {
-    let (mut running, mut exits) = (BTreeMap::new(), JoinSet::new());
-    for (rank, mut child) in ranks.into_iter().enumerate() {
-        running.extend(child.id().and_then(|id| Pid::from_raw(id as i32)).map(|pid| (rank, pid)));
-        exits.spawn(async move { (rank, child.wait().await) });
-    }
-
-    let mut failures = Vec::new();
-    let mut escalation: Option<(Instant, Signal)> = None;
+) -> io::Result<Vec<(usize, Failure)>> {
+    let (mut running, mut failures) = (size, Vec::new());
+    // After the last signal, what is due is to cut off the hosts that have not answered it.
+    let mut escalation: Option<(Instant, Option<Signal>)> = None;
     let (mut interrupted, mut escalated) = (false, false);
-    loop {
-        tokio::select! {
-            exit = exits.join_next() => {
-                let Some((rank, status)) = exit.transpose()? else { return Ok(failures) };
-                let status = status?;
-                running.remove(&rank);
-                on_exit(rank);
-                if !status.success() && (!escalated || failures.is_empty()) {
-                    failures.push(Failure { rank, status });
-                    escalation.get_or_insert((Instant::now() + AFTER_FAILURE, Signal::TERM));
-                }
-            }
+    while running > 0 {
+        let (rank, failure) = tokio::select! {
+            Some(exit) = local.next_exit() => exit,
+            Some(exit) = remote.exits.recv() => exit,
             signal = signals.next() => {
-                let ending = ENDING.contains(&signal);
                 let impatient = interrupted && signal == Signal::INT;
-                group.signal(if impatient { Signal::KILL } else { signal }, running.values().copied());
-                if ending && !std::mem::replace(&mut interrupted, true) {
-                    escalation = Some((Instant::now() + grace, Signal::KILL));
+                let sent = if impatient { Signal::KILL } else { signal };
+                local.signal(sent);
+                remote.signal(sent);
+                if impatient {
+                    escalation = Some((Instant::now() + AFTER_FAILURE, None));
+                } else if ENDING.contains(&signal) && !std::mem::replace(&mut interrupted, true) {
+                    escalation = Some((Instant::now() + grace, Some(Signal::KILL)));
                 } else if signal == Signal::TSTP {
+                    // Lets the signal leave for the other hosts first.
+                    sleep(Duration::from_millis(10)).await;
                     kill_process(getpid(), Signal::STOP)?;
                 }
+                continue;
             }
-            Some(signal) = when_due(escalation) => {
-                group.signal(signal, running.values().copied());
-                escalation = (signal != Signal::KILL).then(|| (Instant::now() + grace, Signal::KILL));
+            Some(due) = when_due(escalation) => {
+                due.into_iter().for_each(|signal| local.signal(signal));
+                match due {
+                    Some(signal) => remote.signal(signal),
+                    None => remote.cut_off(),
+                }
+                escalation = due.map(|signal| match signal {
+                    Signal::KILL => (Instant::now() + AFTER_FAILURE, None),
+                    _ => (Instant::now() + grace, Some(Signal::KILL)),
+                });
                 escalated = true;
+                continue;
             }
+        };
+        running -= 1;
+        on_exit(rank);
+        if let Some(failure) = failure.filter(|_| !escalated || failures.is_empty()) {
+            failures.push((rank, failure));
+            escalation.get_or_insert((Instant::now() + AFTER_FAILURE, Some(Signal::TERM)));
         }
     }
+    Ok(failures)
 }
 
-async fn when_due(escalation: Option<(Instant, Signal)>) -> Option<Signal> {
+async fn when_due(escalation: Option<(Instant, Option<Signal>)>) -> Option<Option<Signal>> {
     let (due, signal) = escalation?;
     sleep_until(due).await;
     Some(signal)
@@ -98,22 +98,5 @@ impl Signals {
             came.map_or(Poll::Pending, Poll::Ready)
         })
         .await
-    }
-}
-
-impl Failure {
-    /// The rank's status or, as in a shell, 128 plus its signal.
-    pub fn exit_code(&self) -> ExitCode {
-        let code = self.status.code().or(self.status.signal().map(|signal| 128 + signal));
-        code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.status.code() {
-            Some(code) => write!(f, "rank {} exited with status {code}", self.rank),
-            None => write!(f, "rank {} was ended by {}", self.rank, self.status),
-        }
     }
 }

@@ -6,6 +6,7 @@
 use crate::error::{Error, cannot};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix};
+use rustix::process::Pid;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -22,6 +23,7 @@ impl Doorbells {
     pub fn bind(name: &str) -> Result<Self, Error> {
         let socket = UnixDatagram::unbound().map_err(cannot("create a doorbell"))?;
         net::bind(&socket, &address(name)?).map_err(cannot("name a doorbell"))?;
+        net::sockopt::set_socket_passcred(&socket, true).map_err(cannot("create a doorbell"))?;
         Ok(Self { socket, addresses: Vec::new() })
     }
 
@@ -46,32 +48,35 @@ impl Doorbells {
         while net::recv(&self.socket, &mut [0; 1], RecvFlags::DONTWAIT).is_ok() {}
     }
 
-    /// Passes `file` to a rank. The secret shows that it comes from within the job.
-    pub fn send_file(&self, rank: usize, file: BorrowedFd, secret: &[u8]) -> Result<(), Error> {
+    pub fn send_file(&self, rank: usize, file: BorrowedFd) -> Result<(), Error> {
         let (files, mut space) = ([file], [MaybeUninit::uninit(); ONE_FILE]);
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
         let from = UnixDatagram::unbound().map_err(cannot("pass on shared memory"))?;
-        let (to, data) = (&self.addresses[rank], [IoSlice::new(secret)]);
+        let (to, data) = (&self.addresses[rank], [IoSlice::new(b"file")]);
         match net::sendmsg_addr(from, to, &data, &mut control, SendFlags::DONTWAIT) {
             Ok(_) => Ok(()),
-            Err(cause) => Err(cannot(&format!("pass shared memory to rank {rank}"))(cause)),
+            Err(cause) => Err(cannot("pass on shared memory")(cause)),
         }
     }
 
-    /// Takes the file that was sent with `secret`, and drops whatever came before it.
-    pub fn take_file(&self, secret: &[u8]) -> Result<OwnedFd, Error> {
+    /// Takes the file that `sender` has sent, and drops whatever came before it.
+    pub fn take_file(&self, sender: Pid) -> Result<OwnedFd, Error> {
         loop {
-            let (mut data, mut space) = (vec![0; secret.len()], [MaybeUninit::uninit(); ONE_FILE]);
+            let mut space = [MaybeUninit::uninit(); ONE_FILE];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-            net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut data)], &mut control, flags)
+            net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut [0; 4])], &mut control, flags)
                 .map_err(cannot("receive shared memory"))?;
-            if data == secret {
-                let file = control.drain().find_map(|message| match message {
-                    RecvAncillaryMessage::ScmRights(mut files) => files.next(),
-                    _ => None,
-                });
+            let (mut file, mut is_theirs) = (None, false);
+            for message in control.drain() {
+                match message {
+                    RecvAncillaryMessage::ScmRights(mut files) => file = files.next(),
+                    RecvAncillaryMessage::ScmCredentials(from) => is_theirs = from.pid == sender,
+                    _ => {}
+                }
+            }
+            if is_theirs {
                 return file.ok_or_else(|| cannot("receive shared memory")("too many open files"));
             }
         }
@@ -84,7 +89,7 @@ impl AsFd for Doorbells {
     }
 }
 
-const ONE_FILE: usize = rustix::cmsg_space!(ScmRights(1));
+const ONE_FILE: usize = rustix::cmsg_space!(ScmRights(1), ScmCredentials(1));
 
 fn address(name: &str) -> Result<SocketAddrUnix, Error> {
     SocketAddrUnix::new_abstract_name(name.as_bytes()).map_err(cannot("name a doorbell"))

@@ -3,6 +3,7 @@
 pub(crate) mod board;
 pub(crate) mod doorbell;
 pub(crate) mod hardware;
+pub(crate) mod identity;
 mod spread;
 
 use crate::error::{Error, cannot};
@@ -21,7 +22,7 @@ use std::time::Duration;
 /// Marks events that only need to end a sleep. Any other token is a rank whose process has ended.
 const ACTIVITY: Token = Token(usize::MAX - 1);
 
-/// One rank's view of its host.
+/// One rank's view of its host, where ranks go by their numbers among the host's.
 pub(crate) struct Host {
     pub rank: usize,
     pub size: usize,

@@ -4,7 +4,7 @@
 
 use super::Rendezvous;
 use crate::error::{Error, cannot};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::io::{self, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -47,6 +47,14 @@ pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok([&(body.len() as u32).to_be_bytes()[..], &body].concat())
 }
 
+/// Reads a message of up to `limit` bytes.
+pub(super) fn decode<T: DeserializeOwned>(mut stream: impl Read, limit: usize) -> io::Result<T> {
+    let (mut len, mut body) = ([0; 4], Vec::new());
+    stream.read_exact(&mut len)?;
+    stream.take(u64::from(u32::from_be_bytes(len)).min(limit as u64)).read_to_end(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
 /// A rank's connection to its launcher.
 #[derive(Debug)]
 pub struct Client {
@@ -76,10 +84,7 @@ impl Client {
 
     fn exchange(&mut self, bytes: Vec<u8>) -> io::Result<Reply> {
         self.send(&Request::Offer { rank: self.rank, bytes })?;
-        let (mut len, mut body) = ([0; 4], Vec::new());
-        self.stream.read_exact(&mut len)?;
-        (&self.stream).take(u32::from_be_bytes(len).into()).read_to_end(&mut body)?;
-        postcard::from_bytes(&body).map_err(io::Error::other)
+        decode(&self.stream, usize::MAX)
     }
 }
 

@@ -1,9 +1,13 @@
 //! How ranks first find each other: an allgather that somebody else provides.
 
+mod environment;
 pub mod launcher;
+mod pmi;
+mod star;
 mod supplied;
 mod threads;
 
+pub use environment::{Found, find, variable};
 pub use supplied::{Store, allgather, store};
 pub use threads::Seat;
 
@@ -24,4 +28,8 @@ pub trait Rendezvous {
 /// A name for an abstract Unix socket that no other job has.
 pub fn unique_name() -> Result<String, Error> {
     Ok(format!("raben-{:016x}", getrandom::u64().map_err(cannot("draw a name"))?))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

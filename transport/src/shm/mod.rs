@@ -11,50 +11,18 @@ mod slots;
 
 use crate::host::Host;
 use crate::transport::place;
-use crate::{Company, Error, Lane, LaneId, PER_PEER, Transport, WINDOW};
-use lane::ShmLane;
+use crate::{Error, LaneId, PER_PEER, WINDOW};
 use layout::Layout;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-pub(crate) struct Shm(pub Arc<Host>);
+pub(crate) use lane::ShmLane;
 
-impl Transport for Shm {
-    fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error> {
-        let [widest, layout] =
-            [self.0.size, members.len()].map(|n| Layout::new(n, PER_PEER, WINDOW));
-        let me = place(self.0.rank, members)?;
-        let region = self.0.lease(lane.0, widest.len(), layout.len(), members.len())?;
-        Ok(Box::new(ShmLane::new(Arc::clone(&self.0), region, layout, me, members)))
-    }
-
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.0.descriptor()
-    }
-
-    fn arm(&self) {
-        self.0.arm();
-    }
-
-    fn disarm(&self) {
-        self.0.disarm();
-    }
-
-    fn wake(&self) {
-        self.0.wake();
-    }
-
-    fn leave(&self) {
-        self.0.leave();
-    }
-
-    fn is_gone(&self, rank: usize) -> bool {
-        self.0.board.is_gone(rank)
-    }
-
-    fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
-        self.0.company(awaited)
-    }
+/// `members` go by their numbers on the host.
+pub(crate) fn open(host: &Arc<Host>, lane: LaneId, members: &[usize]) -> Result<ShmLane, Error> {
+    let [widest, layout] = [host.size, members.len()].map(|n| Layout::new(n, PER_PEER, WINDOW));
+    let me = place(host.rank, members)?;
+    let region = host.lease(lane.0, widest.len(), layout.len(), members.len())?;
+    Ok(ShmLane::new(Arc::clone(host), region, layout, me, members))
 }
 
 #[cfg(test)]

@@ -38,13 +38,17 @@ pub(super) struct Connection {
     /// The next frame and its payload, up to `read`. It grows to the longest message.
     incoming: Vec<u8>,
     read: usize,
+    /// What goes out before the first frame. A peer that only sends is sent nothing, since bytes
+    /// that it left unread would make its kernel drop those that it had yet to deliver.
+    preface: Vec<u8>,
+    /// What has yet to come before the first frame.
+    awaited: Vec<u8>,
 }
 
 impl Connection {
-    /// The `greeting` goes out before any frame.
-    pub fn new(socket: Socket, greeting: Option<&[u8]>) -> Self {
-        let backlog = greeting.map(Vec::from).into_iter().collect();
-        Self { socket, backlog, written: 0, incoming: Vec::new(), read: 0 }
+    pub fn new(socket: Socket, preface: &[u8], awaited: &[u8]) -> Self {
+        let (backlog, preface, awaited) = (VecDeque::new(), preface.into(), awaited.into());
+        Self { socket, backlog, written: 0, incoming: Vec::new(), read: 0, preface, awaited }
     }
 
     /// The length of each message that waits outside the kernel.
@@ -53,6 +57,9 @@ impl Connection {
     }
 
     pub fn write(&mut self, frame: &Frame, payload: &[u8]) -> Result<(), Broken> {
+        if !self.preface.is_empty() {
+            self.backlog.push_back(std::mem::take(&mut self.preface));
+        }
         let frame = bytemuck::bytes_of(frame);
         let sent = if self.flush()? { self.send(&[frame, payload].map(IoSlice::new))? } else { 0 };
         if sent < FRAME + payload.len() {
@@ -87,6 +94,9 @@ impl Connection {
     /// The next frame, once its payload is here. Asking for just the `expected` length takes one
     /// system call, and leaves nothing to shift afterwards.
     pub fn receive(&mut self, expected: usize) -> Result<Option<Frame>, Broken> {
+        if !self.awaited.is_empty() && !self.check_proof()? {
+            return Ok(None);
+        }
         loop {
             let frame = self.frame();
             let end = FRAME + frame.map_or(expected, |frame| frame.len as usize);
@@ -99,10 +109,8 @@ impl Connection {
             if self.incoming.len() < end {
                 self.incoming.resize(end, 0);
             }
-            match net::recv(&self.socket, &mut self.incoming[self.read..end], RecvFlags::empty()) {
-                Err(Errno::AGAIN) => return Ok(None),
-                Ok((0, _)) | Err(_) => return Err(Broken::Closed),
-                Ok((read, _)) => self.read += read,
+            if !self.read_up_to(end)? {
+                return Ok(None);
             }
         }
     }
@@ -116,6 +124,33 @@ impl Connection {
         let end = FRAME + self.payload().len();
         self.incoming.copy_within(end..self.read, 0);
         self.read -= end;
+    }
+
+    /// Returns whether all of it has come. One wrong guess ends the connection.
+    #[cold]
+    fn check_proof(&mut self) -> Result<bool, Broken> {
+        self.incoming.resize(self.awaited.len(), 0);
+        while self.read < self.awaited.len() {
+            if !self.read_up_to(self.awaited.len())? {
+                return Ok(false);
+            }
+        }
+        if self.incoming != self.awaited {
+            return Err(Broken::Malformed);
+        }
+        (self.awaited, self.read) = (Vec::new(), 0);
+        Ok(true)
+    }
+
+    /// Returns whether anything came.
+    #[inline]
+    fn read_up_to(&mut self, end: usize) -> Result<bool, Broken> {
+        match net::recv(&self.socket, &mut self.incoming[self.read..end], RecvFlags::empty()) {
+            Err(Errno::AGAIN) => return Ok(false),
+            Ok((0, _)) | Err(_) => return Err(Broken::Closed),
+            Ok((read, _)) => self.read += read,
+        }
+        Ok(true)
     }
 
     fn frame(&self) -> Option<Frame> {

@@ -7,7 +7,7 @@ use crate::transport::place;
 use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
 use std::sync::Arc;
 
-pub(super) struct TcpLane {
+pub(crate) struct TcpLane {
     switchboard: Arc<Switchboard>,
     id: LaneId,
     members: Vec<usize>,
@@ -23,7 +23,7 @@ impl TcpLane {
         Self { switchboard, id, members, links, backlogged: Vec::new(), outgoing: Vec::new() }
     }
 
-    fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
+    pub fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
         if self.flush()? {
             return Ok(true);
         }
@@ -33,17 +33,18 @@ impl TcpLane {
             && to.iter().all(|rank| backlog(rank).count() <= PER_PEER))
     }
 
-    fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
+    /// There must be room.
+    pub fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
         for &rank in to {
             if !self.links[rank].is_connected() {
                 self.answer_calls()?;
             }
             if !self.links[rank].is_connected() {
                 let connection = self.switchboard.dial(self.members[rank], self.id)?;
-                let lower = self.switchboard.host.rank < self.members[rank];
+                let lower = self.switchboard.rank < self.members[rank];
                 self.links[rank].attach(connection.ok_or(Error::Lost { rank })?, lower);
             }
-            self.links[rank].write(header, payload).map_err(|broken| blame(rank, broken))?;
+            self.links[rank].write(header, payload).map_err(|broken| self.blame(rank, broken))?;
             if self.links[rank].is_backlogged() && !self.backlogged.contains(&rank) {
                 self.backlogged.push(rank);
             }
@@ -51,10 +52,22 @@ impl TcpLane {
         Ok(())
     }
 
+    #[cold]
+    fn blame(&self, rank: usize, broken: Broken) -> Error {
+        match broken {
+            Broken::Closed if self.id == LaneId(0) => {
+                self.switchboard.mark_gone(self.members[rank])
+            }
+            Broken::Closed => {}
+            Broken::Malformed => return Error::Malformed { rank },
+        }
+        Error::Lost { rank }
+    }
+
     fn answer_calls(&mut self) -> Result<(), Error> {
         for (rank, connection) in self.switchboard.answer(self.id)? {
             if let Ok(peer) = place(rank, &self.members) {
-                self.links[peer].attach(connection, rank < self.switchboard.host.rank);
+                self.links[peer].attach(connection, rank < self.switchboard.rank);
             }
         }
         Ok(())
@@ -97,7 +110,7 @@ impl Lane for TcpLane {
             self.answer_calls()?;
             received = self.links[from].receive(expected);
         }
-        received.map_err(|broken| blame(from, broken))
+        received.map_err(|broken| self.blame(from, broken))
     }
 
     fn release(&mut self, from: usize) {
@@ -108,11 +121,12 @@ impl Lane for TcpLane {
         let mut failure = None;
         self.backlogged.retain(|&rank| {
             if let Err(broken) = self.links[rank].flush() {
-                failure.get_or_insert(blame(rank, broken));
+                failure.get_or_insert((rank, broken));
             }
             self.links[rank].is_backlogged()
         });
-        failure.map_or(Ok(self.backlogged.is_empty()), Err)
+        failure
+            .map_or(Ok(self.backlogged.is_empty()), |(rank, broken)| Err(self.blame(rank, broken)))
     }
 
     fn senders(&mut self, found: &mut Vec<usize>) -> Result<(), Error> {
@@ -129,12 +143,5 @@ impl Lane for TcpLane {
 impl Drop for TcpLane {
     fn drop(&mut self) {
         self.switchboard.close(self.id);
-    }
-}
-
-fn blame(rank: usize, broken: Broken) -> Error {
-    match broken {
-        Broken::Closed => Error::Lost { rank },
-        Broken::Malformed => Error::Malformed { rank },
     }
 }

@@ -1,19 +1,25 @@
 //! Dials peers, answers their calls, and sorts the connections by lane.
+//!
+//! Each end proves itself before any of its frames is believed. The caller's challenge is the
+//! callee's key for this job, together with a lane, which two ranks connect only once. So it can
+//! send without waiting for an answer. The callee's challenge is the caller's nonce.
 
 use super::connection::Connection;
+use super::reach;
 use crate::LaneId;
 use crate::error::{Error, cannot};
 use crate::host::Host;
-use crate::join::Secret;
+use crate::keys::{self, Key, KeyPair};
 use crate::transport::Closed;
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, bytes_of};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Mutex, PoisonError};
+use std::net::{Shutdown, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// How many silent callers are put up with, beyond the job's own. Past that, the oldest is dropped.
 const STRANGERS: usize = 64;
@@ -22,98 +28,127 @@ const STRANGERS: usize = 64;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Greeting {
-    secret: Secret,
+    claim: Claim,
+    proof: Key,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Claim {
     rank: u64,
     lane: u64,
+    nonce: Key,
 }
 
 pub(crate) struct Switchboard {
-    pub host: Host,
+    pub rank: usize,
+    host: Arc<Host>,
     listener: Socket,
-    addresses: Vec<SocketAddr>,
-    secret: Secret,
+    keys: KeyPair,
+    peers: Vec<Peer>,
     callers: Mutex<Callers>,
+}
+
+pub(crate) struct Peer {
+    address: SocketAddr,
+    public: Key,
+    secret: OnceLock<Key>,
+    gone: AtomicBool,
 }
 
 #[derive(Default)]
 struct Callers {
     /// With as much of the greeting as has come.
     unknown: VecDeque<(Socket, Vec<u8>)>,
-    known: Vec<(Greeting, Socket)>,
+    known: Vec<(Claim, Socket)>,
     closed: Closed,
 }
 
-/// Listens on loopback only.
-pub(crate) fn listen() -> Result<(Socket, SocketAddr), Error> {
-    let listen = || {
-        let listener = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-        configure(&listener)?;
-        listener.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
-        listener.listen(i32::MAX)?;
-        let address = listener.local_addr()?.as_socket().ok_or(ErrorKind::AddrNotAvailable)?;
-        io::Result::Ok((listener, address))
-    };
-    listen().map_err(cannot("listen on loopback"))
+impl Peer {
+    pub fn new(address: SocketAddr, public: Key) -> Self {
+        Self { address, public, secret: OnceLock::new(), gone: AtomicBool::new(false) }
+    }
 }
 
 impl Switchboard {
+    /// The host must be watching the listener.
     pub fn new(
-        host: Host,
+        rank: usize,
+        host: Arc<Host>,
         listener: Socket,
-        addresses: Vec<SocketAddr>,
-        secret: Secret,
-    ) -> Result<Self, Error> {
-        host.watch(&listener).map_err(cannot("watch a listener"))?;
-        Ok(Self { host, listener, addresses, secret, callers: Mutex::default() })
+        keys: KeyPair,
+        peers: Vec<Peer>,
+    ) -> Self {
+        Self { rank, host, listener, keys, peers, callers: Mutex::default() }
     }
 
-    /// Does not wait for the peer, nor even for its kernel. `None` if the peer is gone.
+    pub fn is_gone(&self, rank: usize) -> bool {
+        self.peers[rank].gone.load(Relaxed)
+    }
+
+    pub fn leave(&self) {
+        let _ = self.listener.shutdown(Shutdown::Both);
+        *self.callers.lock().unwrap_or_else(PoisonError::into_inner) = Callers::default();
+    }
+
+    pub(super) fn mark_gone(&self, rank: usize) {
+        if !self.peers[rank].gone.swap(true, Relaxed) {
+            self.host.wake();
+        }
+    }
+
+    /// `None` if the peer is gone.
     pub(super) fn dial(&self, rank: usize, lane: LaneId) -> Result<Option<Connection>, Error> {
         let dial = || {
-            let address = self.addresses[rank];
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            configure(&socket)?;
-            match socket.connect(&address.into()) {
-                Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
-                _ => self.host.watch(&socket).map(|()| socket),
-            }
+            reach::dial(self.peers[rank].address)
+                .and_then(|socket| self.host.watch(&socket).map(|()| socket))
         };
         // Once a rank is gone, its port may be anyone's.
-        let socket = match (!self.host.board.is_gone(rank)).then(dial) {
+        let socket = match (!self.is_gone(rank)).then(dial) {
             None => return Ok(None),
-            Some(Err(cause)) if cause.kind() == ErrorKind::ConnectionRefused => return Ok(None),
+            Some(Err(cause)) if cause.kind() == ErrorKind::ConnectionRefused => {
+                self.mark_gone(rank);
+                return Ok(None);
+            }
             Some(socket) => socket.map_err(cannot(&format!("connect to rank {rank}")))?,
         };
-        let greeting = Greeting { secret: self.secret, rank: self.host.rank as u64, lane: lane.0 };
-        Ok(Some(Connection::new(socket, Some(bytemuck::bytes_of(&greeting)))))
+        let claim = Claim { rank: self.rank as u64, lane: lane.0, nonce: keys::random()? };
+        let greeting = Greeting { claim, proof: self.prove(rank, b"call", &claim) };
+        Ok(Some(Connection::new(socket, bytes_of(&greeting), &self.prove(rank, b"answer", &claim))))
     }
 
     pub(super) fn close(&self, lane: LaneId) {
         let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
-        callers.known.retain(|(greeting, _)| greeting.lane != lane.0);
+        callers.known.retain(|(claim, _)| claim.lane != lane.0);
         callers.closed.insert(lane);
     }
 
     /// The connections for `lane` that have come in, with the ranks that dialled them.
     pub(super) fn answer(&self, lane: LaneId) -> Result<Vec<(usize, Connection)>, Error> {
         let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = callers.known.len();
         for (socket, greeting) in std::mem::take(&mut callers.unknown) {
             self.identify(socket, greeting, &mut callers);
         }
         while let Some(socket) = self.accept().map_err(cannot("accept a connection"))? {
             self.identify(socket, Vec::new(), &mut callers);
         }
-        let for_lane = callers.known.extract_if(.., |(greeting, _)| greeting.lane == lane.0);
-        Ok(for_lane
-            .map(|(from, socket)| (from.rank as usize, Connection::new(socket, None)))
-            .collect())
+        // A lane that has already been polled may be asleep for this very call.
+        if callers.known[known..].iter().any(|(claim, _)| claim.lane != lane.0) {
+            self.host.wake();
+        }
+        let connect = |(claim, socket): (Claim, _)| {
+            let rank = claim.rank as usize;
+            (rank, Connection::new(socket, &self.prove(rank, b"answer", &claim), &[]))
+        };
+        Ok(callers.known.extract_if(.., |(claim, _)| claim.lane == lane.0).map(connect).collect())
     }
 
     fn accept(&self) -> io::Result<Option<Socket>> {
         loop {
             match self.listener.accept() {
                 Ok((socket, _)) => {
-                    configure(&socket)?;
+                    socket.set_nonblocking(true)?;
                     return self.host.watch(&socket).map(|()| Some(socket));
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
@@ -131,24 +166,31 @@ impl Switchboard {
             Ok((0, _)) | Err(_) => return,
             Ok((read, _)) => greeting.extend_from_slice(&rest[..read]),
         }
-        let Ok(whole) = bytemuck::try_pod_read_unaligned::<Greeting>(&greeting) else {
-            if callers.unknown.len() == STRANGERS + self.host.size {
+        let Ok(Greeting { claim, proof }) = bytemuck::try_pod_read_unaligned(&greeting) else {
+            if callers.unknown.len() == STRANGERS + self.peers.len() {
                 callers.unknown.pop_front();
             }
             return callers.unknown.push_back((socket, greeting));
         };
-        let rank = whole.rank as usize;
-        let is_peer =
-            whole.secret == self.secret && rank < self.host.size && rank != self.host.rank;
-        if is_peer && !callers.closed.contains(LaneId(whole.lane)) {
-            callers.known.push((whole, socket));
+        let rank = claim.rank as usize;
+        let is_new = !callers
+            .known
+            .iter()
+            .any(|(other, _)| (other.rank, other.lane) == (claim.rank, claim.lane));
+        if is_new
+            && rank < self.peers.len()
+            && !callers.closed.contains(LaneId(claim.lane))
+            && keys::verify(self.secret(rank), &[b"call", bytes_of(&claim)], &proof)
+        {
+            callers.known.push((claim, socket));
         }
     }
-}
 
-fn configure(socket: &Socket) -> io::Result<()> {
-    // Loopback is never congested, and the pacing of a default such as BBR only slows it down.
-    let _ = socket.set_tcp_congestion(b"reno");
-    socket.set_nonblocking(true)?;
-    socket.set_tcp_nodelay(true)
+    fn prove(&self, peer: usize, role: &[u8], claim: &Claim) -> Key {
+        keys::prove(self.secret(peer), &[role, bytes_of(claim)])
+    }
+
+    fn secret(&self, peer: usize) -> &Key {
+        self.peers[peer].secret.get_or_init(|| self.keys.shared_with(self.peers[peer].public))
+    }
 }

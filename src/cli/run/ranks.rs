@@ -1,0 +1,102 @@
+//! The ranks that run on one host.
+
+use super::group::Group;
+use raben::transport::rendezvous::launcher::{ADDRESS_VARIABLE, RANK_VARIABLE, SIZE_VARIABLE};
+use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::task::JoinSet;
+
+/// What every rank runs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Program {
+    pub command: Vec<OsString>,
+    pub variables: Vec<(OsString, OsString)>,
+    pub size: usize,
+}
+
+pub struct Ranks {
+    group: Group,
+    running: BTreeMap<usize, Pid>,
+    exits: JoinSet<(usize, io::Result<ExitStatus>)>,
+}
+
+/// Why a rank, or a whole host, did not succeed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Failure {
+    /// As a shell would have it.
+    pub status: u8,
+    pub message: String,
+}
+
+impl Ranks {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { group: Group::start()?, running: BTreeMap::new(), exits: JoinSet::new() })
+    }
+
+    pub fn start(
+        &mut self,
+        program: &Program,
+        rank: usize,
+        meeting: &str,
+        stdin: Stdio,
+    ) -> Result<(Option<ChildStdin>, ChildStdout, ChildStderr), Failure> {
+        let mut command = Command::new(&program.command[0]);
+        command
+            .args(&program.command[1..])
+            .envs(program.variables.iter().map(|(name, value)| (name, value)))
+            .env(ADDRESS_VARIABLE, meeting)
+            .env(RANK_VARIABLE, rank.to_string())
+            .env(SIZE_VARIABLE, program.size.to_string())
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child =
+            self.group.spawn(&mut command).map_err(|error| cannot_start(program, &error))?;
+        let (stdin, pipes) = (child.stdin.take(), child.stdout.take().zip(child.stderr.take()));
+        self.running
+            .extend(child.id().and_then(|id| Pid::from_raw(id as i32)).map(|pid| (rank, pid)));
+        self.exits.spawn(async move { (rank, child.wait().await) });
+        let (stdout, stderr) = pipes.expect("both are piped");
+        Ok((stdin, stdout, stderr))
+    }
+
+    /// The next rank to end, or `None` once all have.
+    pub async fn next_exit(&mut self) -> Option<(usize, Option<Failure>)> {
+        let (rank, status) = self.exits.join_next().await?.ok()?;
+        self.running.remove(&rank);
+        let (status, how) = match status.map(|status| (status, status.code(), status.signal())) {
+            Ok((_, Some(0), _)) => return Some((rank, None)),
+            Ok((_, Some(code), _)) => (code, format!("exited with status {code}")),
+            Ok((status, _, signal)) => {
+                (128 + signal.unwrap_or(0), format!("was ended by {status}"))
+            }
+            Err(error) => (1, format!("cannot be waited for: {error}")),
+        };
+        Some((rank, Some(Failure { status: status as u8, message: format!("rank {rank} {how}") })))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.group.signal(signal, self.running.values().copied());
+    }
+}
+
+fn cannot_start(program: &Program, error: &io::Error) -> Failure {
+    let (path, missing) = (Path::new(&program.command[0]), error.kind() == ErrorKind::NotFound);
+    let (name, bare) = (path.display(), path.parent() == Some(Path::new("")));
+    let advice = match missing {
+        true if bare && path.is_file() => format!(": for the file here, write `./{name}`"),
+        true => ": give the path of a program, or the name of one on PATH".into(),
+        false => String::new(),
+    };
+    Failure {
+        status: if missing { 127 } else { 126 },
+        message: format!("cannot start `{name}`: {error}{advice}"),
+    }
+}

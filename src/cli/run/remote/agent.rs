@@ -1,0 +1,148 @@
+//! `raben agent`: runs one host's ranks for a launcher elsewhere. They end when its input does.
+
+use super::frames::{self, CHUNK, Down, GREETING, Up, VERSION};
+use crate::run::STRAGGLERS;
+use crate::run::meeting::Meeting;
+use crate::run::output::Stream;
+use crate::run::ranks::{Failure, Program, Ranks};
+use anyhow::{Context, Result, bail};
+use rustix::process::Signal;
+use std::ops::Range;
+use std::process::{ExitCode, Stdio};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::ChildStdin;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+pub fn agent() -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve());
+    // A read of the input cannot be cancelled.
+    runtime.shutdown_background();
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve() -> Result<()> {
+    let (mut input, mut output) = (tokio::io::stdin(), tokio::io::stdout());
+    output.write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).await?;
+    output.flush().await?;
+    let Down::Start { program, directory, ranks } = frames::read(&mut input).await? else {
+        bail!("expected a job")
+    };
+
+    let ((up, mut frames_up), (down, frames_down)) = (mpsc::channel(16), mpsc::unbounded_channel());
+    tokio::spawn(async move {
+        while frames::read(&mut input).await.is_ok_and(|frame| down.send(frame).is_ok()) {}
+    });
+    let job = async {
+        let entered = std::env::set_current_dir(&directory)
+            .with_context(|| format!("cannot enter `{}`", directory.display()));
+        if let Err(error) =
+            async { run(entered.map(|()| &program)?, ranks, &up, frames_down).await }.await
+        {
+            let _ = up.send(Up::Failed(Failure { status: 1, message: format!("{error:#}") })).await;
+        }
+    };
+    let mut job = std::pin::pin!(job);
+    loop {
+        tokio::select! {
+            // The job must go on taking signals while the launcher is slow to read.
+            Some(frame) = frames_up.recv() => {
+                let mut writing = std::pin::pin!(frames::write(&mut output, &frame));
+                tokio::select! {
+                    written = &mut writing => written?,
+                    () = &mut job => break writing.await?,
+                }
+            }
+            () = &mut job => break,
+        }
+    }
+    while let Ok(frame) = frames_up.try_recv() {
+        frames::write(&mut output, &frame).await?;
+    }
+    Ok(())
+}
+
+async fn run(
+    program: &Program,
+    numbers: Range<usize>,
+    up: &mpsc::Sender<Up>,
+    mut down: mpsc::UnboundedReceiver<Down>,
+) -> Result<()> {
+    let (mut ranks, meeting) = (Ranks::new()?, Meeting::relay(up.clone())?);
+    let (mut readers, hung_up, (input, chunks)) =
+        (JoinSet::new(), watch::Sender::new([false; 2]), mpsc::unbounded_channel());
+    let mut chunks = Some(chunks);
+    for rank in numbers {
+        let stdin = if rank == 0 { Stdio::piped() } else { Stdio::null() };
+        let (stdin, stdout, stderr) = match ranks.start(program, rank, meeting.address(), stdin) {
+            Ok(pipes) => pipes,
+            Err(failure) => return Ok(up.send(Up::Failed(failure)).await?),
+        };
+        readers.spawn(forward(rank, Stream::Out, stdout, up.clone(), hung_up.subscribe()));
+        readers.spawn(forward(rank, Stream::Err, stderr, up.clone(), hung_up.subscribe()));
+        if let Some((stdin, chunks)) = stdin.zip(chunks.take()) {
+            tokio::spawn(feed(stdin, chunks, up.clone()));
+        }
+    }
+
+    let mut reports = JoinSet::new();
+    loop {
+        tokio::select! {
+            exit = ranks.next_exit() => {
+                let (Some((rank, failure)), up) = (exit, up.clone()) else { break };
+                reports.spawn(async move { up.send(Up::Ended { rank, failure }).await.is_ok() });
+            }
+            frame = down.recv() => match frame {
+                Some(Down::Reply(reply)) => meeting.deliver(reply),
+                Some(Down::Signal(signal)) => Signal::from_named_raw(signal).into_iter().for_each(|signal| ranks.signal(signal)),
+                Some(Down::Input(bytes)) => drop(input.send(bytes)),
+                Some(Down::HangUp(stream)) => hung_up.send_modify(|streams| streams[stream as usize] = true),
+                Some(Down::Start { .. }) | None => return Ok(()),
+            },
+        }
+    }
+    let _ = tokio::time::timeout(STRAGGLERS, async {
+        meeting.emptied().await;
+        while readers.join_next().await.is_some() {}
+    })
+    .await;
+    drop(ranks);
+    // What is in the pipes still goes up, however slowly, but a process that escaped is not waited for.
+    drop(hung_up);
+    readers.join_all().await;
+    reports.join_all().await;
+    Ok(())
+}
+
+async fn forward(
+    rank: usize,
+    stream: Stream,
+    mut pipe: impl AsyncRead + Unpin,
+    up: mpsc::Sender<Up>,
+    hung_up: watch::Receiver<[bool; 2]>,
+) {
+    while !hung_up.borrow()[stream as usize] {
+        let mut bytes = Vec::with_capacity(CHUNK);
+        let read = tokio::time::timeout(STRAGGLERS, pipe.read_buf(&mut bytes)).await;
+        if read.is_err() && hung_up.has_changed().is_ok() {
+            continue;
+        }
+        let ended = bytes.is_empty();
+        if up.send(Up::Output { rank, stream, bytes }).await.is_err() || ended {
+            return;
+        }
+    }
+}
+
+async fn feed(
+    mut stdin: ChildStdin,
+    mut chunks: mpsc::UnboundedReceiver<Vec<u8>>,
+    up: mpsc::Sender<Up>,
+) {
+    while let Some(chunk) = chunks.recv().await.filter(|chunk| !chunk.is_empty()) {
+        if stdin.write_all(&chunk).await.is_err() || up.send(Up::InputTaken).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The rank that the cluster suites start. It checks what holds on any placement, and reports.
+
+use raben::op::{Max, Sum};
+use raben::{Communicator, Error};
+use std::time::Instant;
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let outcome = Communicator::from_env().and_then(|mut world| {
+        match arguments.first().map(String::as_str) {
+            Some("link") => time_the_link(&mut world)?,
+            Some("large") => assert_eq!(
+                world.run(raben::call::Allreduce::in_place(vec![1_u8; 128 << 20], Sum))?.pop(),
+                Some(world.size() as u8)
+            ),
+            Some("forever") => loop {
+                world.allreduce(&mut vec![0_u8; 1 << 20], Max)?;
+            },
+            _ => survey(&mut world)?,
+        }
+        world.close()
+    });
+    if let Err(error) = outcome {
+        eprintln!("error: {error}");
+        std::process::exit(1);
+    }
+}
+
+/// The tree that an operator which writes brackets would show, as a hash.
+fn tree(values: &[u64]) -> u64 {
+    let surplus = values.len() - (1 << values.len().ilog2());
+    let (paired, rest) = values.split_at(if surplus == 0 { values.len() } else { 2 * surplus });
+    match values {
+        [one] => *one,
+        _ => tree(
+            &paired
+                .chunks(2)
+                .map(|pair| mix(pair[0], pair[1]))
+                .chain(rest.iter().copied())
+                .collect::<Vec<_>>(),
+        ),
+    }
+}
+
+fn mix(left: u64, right: u64) -> u64 {
+    left.rotate_left(7).wrapping_mul(3) ^ right
+}
+
+fn survey(world: &mut Communicator) -> Result<(), Error> {
+    let (rank, mut leader) = (world.rank(), [world.rank()]);
+    world.split_by_host()?.broadcast(&mut leader, 0)?;
+    let (hosts, _) = world.allgatherv_vec(&leader)?;
+    let ranks: Vec<_> = (1..=world.size() as u64).collect();
+    let runs = ranks.chunk_by(|a, b| hosts[*a as usize - 1] == hosts[*b as usize - 1]);
+    let expected = tree(&runs.map(tree).collect::<Vec<_>>());
+    for len in [1, 50_000] {
+        let mut values = vec![rank as u64 + 1; len];
+        world.allreduce(&mut values, raben::op::from_fn(mix))?;
+        assert!(values == vec![expected; len]);
+    }
+    if rank == 0 {
+        println!("ok {hosts:?}");
+    }
+    Ok(())
+}
+
+/// The median seconds of a 32 MiB allreduce.
+fn time_the_link(world: &mut Communicator) -> Result<(), Error> {
+    let (input, mut output, mut times) = (vec![1.0_f32; 8 << 20], vec![0.0; 8 << 20], [0.0; 7]);
+    for time in &mut times {
+        world.barrier()?;
+        let start = Instant::now();
+        world.allreduce_into(&input, &mut output, Sum)?;
+        *time = start.elapsed().as_secs_f64();
+        assert!(output.iter().all(|&sum| sum == world.size() as f32));
+    }
+    world.allreduce(&mut times, Max)?;
+    times.sort_by(f64::total_cmp);
+    if world.rank() == 0 {
+        println!("{:.4}", times[3]);
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! Ranks that count as on several hosts, with shared memory within each and TCP between them.
+
+mod common;
+
+use common::{Deadline, Way, reference};
+use raben::call::Allreduce;
+use raben::op::{self, Sum};
+use raben::transport::rendezvous::{Rendezvous, Seat};
+use raben::{Communicator, Error, Settings};
+use std::io::Write;
+use std::net::TcpStream;
+
+fn mix(left: u64, right: u64) -> u64 {
+    left.rotate_left(7).wrapping_mul(3) ^ right
+}
+
+/// Each letter is a rank's host.
+fn on_hosts<R: Send>(
+    hosts: &str,
+    settings: &Settings,
+    rank: impl Fn(Communicator) -> R + Sync,
+) -> Vec<R> {
+    let (_deadline, rank) = (Deadline::start(), &rank);
+    std::thread::scope(|scope| {
+        let start = |mut seat: Seat| {
+            scope.spawn(move || {
+                rank(settings.clone().host(&hosts[seat.rank()..][..1]).join(&mut seat).unwrap())
+            })
+        };
+        let ranks: Vec<_> = Seat::table(hosts.len()).into_iter().map(start).collect();
+        ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
+    })
+}
+
+#[test]
+fn every_algorithm_keeps_the_two_level_tree_on_either_transport() {
+    let transports =
+        [raben::TransportChoice::Auto, raben::TransportChoice::Tcp].into_iter().cycle();
+    for (hosts, transport) in
+        ["aabb", "aaab", "abbbcc", "abab", "aaaaaabbbbb"].into_iter().zip(transports)
+    {
+        let ranks: Vec<_> = (1..=hosts.len() as u64).collect();
+        let runs = ranks.chunk_by(|a, b| {
+            hosts.as_bytes()[*a as usize - 1] == hosts.as_bytes()[*b as usize - 1]
+        });
+        let expected = reference(&runs.map(|run| reference(run, mix)).collect::<Vec<_>>(), mix);
+        on_hosts(hosts, &Settings::default().transport(transport), |mut world| {
+            let (own, size) = (world.rank() as u64 + 1, world.size());
+            for (way, len) in
+                Way::in_tree_order(size).into_iter().zip([1, 9, 70_001].into_iter().cycle())
+            {
+                way.check(&mut world, &vec![own; len], op::from_fn(mix), &vec![expected; len]);
+            }
+            for algorithm in ["direct", "recursive-halving", "bruck", "binomial", "direct-scatter"]
+            {
+                world.force_algorithm(algorithm).unwrap();
+                let (mut block, mut all) = (vec![0; 20_001], vec![0; size * 20_001]);
+                world
+                    .reduce_scatter_block_into(&vec![own; all.len()], &mut block, op::from_fn(mix))
+                    .unwrap();
+                world.allgather_into(&block, &mut all).unwrap();
+                assert!(all.iter().all(|&value| value == expected), "{algorithm} on {hosts}");
+                all.fill(own);
+                world.broadcast(&mut all, size - 2).unwrap();
+                assert!(
+                    all.iter().all(|&value| value == size as u64 - 1),
+                    "{algorithm} on {hosts}"
+                );
+            }
+        });
+    }
+}
+
+#[test]
+fn a_split_by_host_follows_the_hosts() {
+    let groups = on_hosts("abab", &Settings::default(), |mut world| {
+        let mut host = world.split_by_host().unwrap();
+        host.allgatherv_vec(&[world.rank()]).unwrap().0
+    });
+    assert_eq!(groups, [[0, 2], [1, 3], [0, 2], [1, 3]]);
+}
+
+#[test]
+fn a_rank_that_leaves_is_named_on_the_other_hosts_too() {
+    for hosts in ["aabbcc", "abcdef"] {
+        let outcomes = on_hosts(hosts, &Settings::default(), |mut world| {
+            (world.rank() != 3).then(|| world.barrier())
+        });
+        assert!(
+            outcomes
+                .iter()
+                .flatten()
+                .all(|outcome| matches!(outcome, Err(Error::RankLost { rank: 3, .. }))),
+            "{outcomes:?}"
+        );
+    }
+}
+
+/// The loopback ports that this process listens on, within a range.
+fn own_ports(range: &std::ops::RangeInclusive<u16>) -> Vec<u16> {
+    let links = std::fs::read_dir("/proc/self/fd")
+        .unwrap()
+        .flatten()
+        .filter_map(|fd| fd.path().read_link().ok());
+    let sockets: Vec<_> = links.map(|link| link.to_string_lossy().into_owned()).collect();
+    let table = std::fs::read_to_string("/proc/self/net/tcp").unwrap();
+    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let listeners =
+        rows.filter(|row| row[3] == "0A" && sockets.contains(&format!("socket:[{}]", row[9])));
+    let ports =
+        listeners.filter_map(|row| u16::from_str_radix(row[1].strip_prefix("0100007F:")?, 16).ok());
+    ports.filter(|port| range.contains(port)).collect()
+}
+
+#[test]
+fn strangers_at_a_ranks_port_change_nothing() {
+    let ports = 21_000..=21_999;
+    let sums = on_hosts("ab", &Settings::default().ports(ports.clone()), |mut world| {
+        // The second has the form of a greeting from the peer on the world's lane, but no proof.
+        let forged =
+            [&(1 - world.rank() as u64).to_ne_bytes()[..], &1_u64.to_ne_bytes(), &[7; 500]]
+                .concat();
+        let call = |(port, bytes): (u16, &[u8])| {
+            TcpStream::connect(("127.0.0.1", port)).and_then(|mut s| s.write_all(bytes).map(|()| s))
+        };
+        let calls = own_ports(&ports)
+            .into_iter()
+            .flat_map(|port| [&b""[..], &forged, b"GET / HTTP/1.1\r\n"].map(|bytes| (port, bytes)));
+        let strangers: Vec<_> = calls.map(call).collect();
+        assert_eq!(strangers.len(), 6);
+        world.run(Allreduce::in_place([1], Sum))
+    });
+    assert_eq!(sums, [Ok([2]), Ok([2])]);
+}

@@ -1,0 +1,75 @@
+//! The built-in transport: shared memory or TCP, chosen for each pair of ranks.
+
+use crate::host::Host;
+use crate::split::SplitLane;
+use crate::tcp::{Switchboard, TcpLane};
+use crate::{Company, Error, Lane, LaneId, Transport, shm};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) struct Native {
+    pub host: Arc<Host>,
+    /// Each rank's number on this host, if it is here.
+    pub on_host: Vec<Option<usize>>,
+    /// There is none if no rank needs it.
+    pub tcp: Option<Arc<Switchboard>>,
+    pub shares_memory: bool,
+}
+
+impl Transport for Native {
+    fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error> {
+        let here = |(place, &rank): (usize, &usize)| {
+            Some((place, self.on_host[rank].filter(|_| self.shares_memory)?))
+        };
+        let (neighbours, numbers): (Vec<_>, Vec<_>) =
+            members.iter().enumerate().filter_map(here).unzip();
+        let near = || shm::open(&self.host, lane, &numbers);
+        let Some(tcp) = self.tcp.clone().filter(|_| neighbours.len() < members.len()) else {
+            return Ok(Box::new(near()?));
+        };
+        let far = TcpLane::new(tcp, lane, members);
+        Ok(match neighbours.len() {
+            0 | 1 => Box::new(far),
+            _ => Box::new(SplitLane::new(near()?, far, members.len(), neighbours)),
+        })
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.host.descriptor()
+    }
+
+    fn arm(&self) {
+        self.host.arm();
+    }
+
+    fn disarm(&self) {
+        self.host.disarm();
+    }
+
+    fn wake(&self) {
+        self.host.wake();
+    }
+
+    fn leave(&self) {
+        self.tcp.iter().for_each(|tcp| tcp.leave());
+        self.host.leave();
+    }
+
+    fn is_gone(&self, rank: usize) -> bool {
+        match self.on_host[rank] {
+            Some(number) => self.host.board.is_gone(number),
+            None => self.tcp.as_ref().is_some_and(|tcp| tcp.is_gone(rank)),
+        }
+    }
+
+    /// The kernel goes on sending for a process that has ended, and may have to resend. Usually
+    /// the end of the connection gives the news much sooner.
+    fn delivery_lag(&self) -> Duration {
+        if self.tcp.is_some() { Duration::from_millis(500) } else { Duration::ZERO }
+    }
+
+    fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
+        self.host.company(&mut awaited.filter_map(|rank| self.on_host[rank]))
+    }
+}
