@@ -46,7 +46,7 @@ fn worker(rank: usize, mut store: Directory) -> Result<Vec<usize>, Error> {
 
 fn totals() -> Result<Vec<usize>, Box<dyn std::error::Error>> {
     use std::os::unix::fs::DirBuilderExt;
-    // What ranks put in the store lets its reader into the job.
+    // Whoever can write to the store can pose as a rank.
     let directory = &std::env::temp_dir().join(rendezvous::unique_name()?);
     fs::DirBuilder::new().mode(0o700).create(directory)?;
     let totals = thread::scope(|scope| {

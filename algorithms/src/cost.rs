@@ -158,7 +158,9 @@ impl Profile {
                     .sum::<Time>()
             });
             let share = machine.crowding as f64 / samples.len() as f64;
-            times.clone().fold(times.sum::<Time>().scaled(share), Time::max)
+            times
+                .clone()
+                .fold(times.sum::<Time>().on_cores(share), |most, time| most.join(time, f64::max))
         };
         let hop = |round: usize| {
             let hops = samples.iter().map(|(rank, schedule)| {
@@ -166,7 +168,7 @@ impl Profile {
             });
             hops.fold(0.0, f64::max)
         };
-        let hops = Time { fixed: (1..rounds).map(hop).sum(), per_byte: 0.0 };
+        let hops = Time { fixed: (1..rounds).map(hop).sum(), ..Time::default() };
         let critical_path = (0..rounds).map(|r| on_busiest_core(r..r + 1)).chain([hops]).sum();
         let bottleneck = on_busiest_core(0..rounds);
 
@@ -205,6 +207,8 @@ impl Profile {
 struct Time {
     fixed: f64,
     per_byte: f64,
+    /// On the host's link, which crowded cores do not slow.
+    per_byte_far: f64,
 }
 
 impl Time {
@@ -235,31 +239,36 @@ impl Time {
             (sent_far * link.per_byte_sent + taken_far * link.per_byte_taken) * run.len() as f64;
         let messages =
             (sent + taken) as f64 * network.per_message + (sent_far + taken_far) * link.per_message;
-        let per_byte = sending + fetched * network.per_byte_taken + local + far;
+        let (per_byte, share) = (
+            sending + fetched * network.per_byte_taken + local,
+            step.len as f64 / segment_len as f64,
+        );
         Self {
             fixed: messages.max(PER_LOCAL_STEP),
-            per_byte: per_byte * step.len as f64 / segment_len as f64,
+            per_byte: per_byte * share,
+            per_byte_far: far * share,
         }
     }
 
     fn at(self, bytes: f64) -> f64 {
-        self.fixed + self.per_byte * bytes
+        self.fixed + (self.per_byte + self.per_byte_far) * bytes
     }
 
-    fn scaled(self, factor: f64) -> Self {
-        Self { fixed: self.fixed * factor, per_byte: self.per_byte * factor }
+    fn on_cores(self, factor: f64) -> Self {
+        Self { fixed: self.fixed * factor, per_byte: self.per_byte * factor, per_byte_far: 0.0 }
     }
 
-    fn max(self, other: Self) -> Self {
-        Self { fixed: self.fixed.max(other.fixed), per_byte: self.per_byte.max(other.per_byte) }
+    fn join(self, other: Self, by: fn(f64, f64) -> f64) -> Self {
+        Self {
+            fixed: by(self.fixed, other.fixed),
+            per_byte: by(self.per_byte, other.per_byte),
+            per_byte_far: by(self.per_byte_far, other.per_byte_far),
+        }
     }
 }
 
 impl Sum for Time {
     fn sum<Times: Iterator<Item = Self>>(times: Times) -> Self {
-        times.fold(Self::default(), |total, time| Self {
-            fixed: total.fixed + time.fixed,
-            per_byte: total.per_byte + time.per_byte,
-        })
+        times.fold(Self::default(), |total, time| total.join(time, |a, b| a + b))
     }
 }

@@ -246,7 +246,10 @@ fn a_hosts_link_carries_what_one_ranks_would() {
         cache: 1 << 20,
         crowding: 1,
     };
-    for (hosts, each) in [(2, 2), (3, 1), (3, 2), (5, 7), (4, 128), (16, 32)] {
+    for (hosts, each, crowding) in
+        [(2, 2, 1), (3, 1, 2), (3, 2, 1), (3, 2, 3), (5, 7, 1), (4, 128, 1), (16, 32, 1)]
+    {
+        let machine = Machine { crowding, ..machine };
         let planner = Planner::new(
             Placement::of_hosts(&Vec::from_iter((0..hosts * each).map(|rank| rank / each))),
             machine,

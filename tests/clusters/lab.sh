@@ -46,8 +46,8 @@ number=0
 for host in a b c; do
   number=$((number + 1))
   ip netns add $host
-  ip link add $host type veth peer name eth0 netns $host
-  ip link set $host master switch up
+  ip link add to-$host type veth peer name eth0 netns $host
+  ip link set to-$host master switch up
   ip -n $host -batch - <<END
 link set lo up
 link add bridge0 type bridge
