@@ -67,7 +67,7 @@ pub enum Error {
     /// An earlier `await` has already taken the request's result.
     #[error("the request has already given up its result")]
     Claimed,
-    /// The communicator was dropped before the call could run.
+    /// The communicator was dropped, or the call's scope failed, before the call could run.
     #[error("the communicator has been dropped")]
     Closed,
     /// Ranks made different calls.

@@ -59,10 +59,11 @@ impl Settings {
 
     /// Like [`Communicator::from_env`], with these settings.
     pub fn world(&self) -> Result<Communicator, Error> {
-        let mut client = match rendezvous::find(self.join_timeout.unwrap_or(JOIN_TIMEOUT))? {
-            Found::Launcher(client) => client,
-            Found::Other(mut rendezvous) => return self.join(&mut *rendezvous),
-        };
+        let mut client =
+            match rendezvous::find(&self.options, self.join_timeout.unwrap_or(JOIN_TIMEOUT))? {
+                Found::Launcher(client) => client,
+                Found::Other(mut rendezvous) => return self.join(&mut *rendezvous),
+            };
         let world = self.join(&mut client)?;
         world.channel.world.launcher.get_or_init(|| client);
         Ok(world)

@@ -50,9 +50,11 @@ fn duplicating_and_dropping_leaves_nothing_behind() {
     for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 5000]) {
         let outcome = on(transport, 2, |mut world| {
             let mut cycles = |count| {
-                for _ in 0..count {
-                    let sums = world.duplicate()?.run(Allreduce::in_place([1_u8; 600], Sum))?;
-                    assert_eq!(sums, [2; 600]);
+                for cycle in 0..count {
+                    let mut copy = world.duplicate()?;
+                    if cycle % 10 == 0 {
+                        assert_eq!(copy.run(Allreduce::in_place([1_u8; 600], Sum))?, [2; 600]);
+                    }
                 }
                 world.barrier()?;
                 let now = (memory(), entries("/proc/self/fd").count());

@@ -149,12 +149,13 @@ impl Algorithm {
             source: Span::whole(Buffer::Input, len),
             target: Span::whole(if gets_result { Buffer::Output } else { Buffer::Scratch }, len),
         };
+        let leaders = |algorithm| hosts::Leaders { placement, rank, root, algorithm };
         let mut builder = Builder::default();
         let schedule = &mut builder;
         match self.build {
             ToAll(build) => hosts::allreduce(schedule, placement, rank, vector, build),
-            ToRoot(build) => hosts::reduce(schedule, placement, rank, vector, root, build),
-            FromRoot(build) => hosts::broadcast(schedule, placement, rank, vector, root, build),
+            ToRoot(build) => leaders(build).reduce(schedule, vector),
+            FromRoot(build) => leaders(build).broadcast(schedule, vector),
             Prefixes(build) => {
                 build(schedule, Scan { rank, ranks, vector, inclusive: self.collective != Exscan })
             }

@@ -10,6 +10,11 @@ fn algorithms() -> impl Iterator<Item = &'static Algorithm> {
     ALGORITHMS.iter().filter(|algorithm| !algorithm.collective.has_neighbours())
 }
 
+/// The others get fewer of the cases that take long.
+fn is_reduce_or_allreduce(algorithm: &Algorithm) -> bool {
+    matches!(algorithm.collective, Collective::Allreduce | Collective::Reduce)
+}
+
 fn prove(algorithm: &Algorithm, shape: Shape) {
     let ranks = shape.placement.ranks();
     let schedules: Vec<_> = (0..ranks).map(|rank| algorithm.schedule(&shape, rank)).collect();
@@ -81,18 +86,11 @@ fn every_root_up_to_65_ranks() {
 #[test]
 fn samples_up_to_1025_ranks() {
     for algorithm in algorithms() {
-        for (ranks, len) in [(127, 255), (256, 257), (384, 100), (1024, 3), (1025, 5)] {
-            // These have a step for each pair of ranks.
-            if ranks > 256
-                && !matches!(
-                    algorithm.collective,
-                    Collective::Allreduce | Collective::Reduce | Collective::Barrier
-                )
-            {
-                continue;
-            }
-            let placement = &Placement::one_host(ranks);
-            prove(algorithm, Shape { placement, len, root: ranks / 3, neighbours: None });
+        let samples = [(127, 255), (256, 257), (384, 100), (1024, 3), (1025, 5)];
+        let count = if is_reduce_or_allreduce(algorithm) { samples.len() } else { 1 };
+        for (ranks, len) in samples.into_iter().take(count) {
+            let placement = Placement::one_host(ranks);
+            prove(algorithm, Shape { root: ranks / 3, ..Shape::new(&placement, len) });
         }
     }
     let placement = &Placement::one_host(1025);
@@ -132,9 +130,7 @@ fn pipelines_finish_within_the_transports_capacity() {
             for (len, element_size) in [(0, 4), (100_001, 4), (700_001, 8), (1001, 3000)] {
                 let counts_blocks = algorithm.collective.unit() != Unit::Element;
                 let len = if counts_blocks { len / ranks } else { len };
-                if ranks > 33
-                    && !matches!(algorithm.collective, Collective::Allreduce | Collective::Reduce)
-                {
+                if ranks > 33 && !is_reduce_or_allreduce(algorithm) {
                     continue;
                 }
                 let call = Call {

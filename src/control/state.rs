@@ -22,6 +22,8 @@ const HEARING: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Message {
     Note(Claim),
+    /// The sender did not make the call with this number. No later message makes that moot.
+    Refusal(u64),
     Dispute(Claim),
     /// The sender's last call.
     Goodbye(Claim),
@@ -57,6 +59,8 @@ pub(crate) struct State {
     history: History,
     /// Each peer's latest note or goodbye.
     claims: BTreeMap<usize, Claim>,
+    /// The calls that peers have refused and this rank has yet to reach, with those peers.
+    refusals: BTreeSet<(u64, usize)>,
     departed: BTreeSet<usize>,
     /// The peers that have reported a failure, after which they send nothing.
     failed: BTreeSet<usize>,
@@ -103,6 +107,7 @@ impl State {
             delivery_lag,
             history: History::new(),
             claims: BTreeMap::new(),
+            refusals: BTreeSet::new(),
             departed: BTreeSet::new(),
             failed: BTreeSet::new(),
             remark: None,
@@ -148,7 +153,8 @@ impl State {
 
     pub(super) fn refuse(&mut self) {
         if let Some(sequence) = self.begin(&Signature::refused()) {
-            self.post(0..self.size, &Message::Note(self.claim(sequence)));
+            self.post(0..self.size, &Message::Refusal(sequence));
+            self.compare_notes();
         }
     }
 
@@ -159,6 +165,7 @@ impl State {
                 self.compare_notes();
                 self.claims.insert(from, claim);
             }
+            Message::Refusal(sequence) => drop(self.refusals.insert((sequence, from))),
             Message::Goodbye(claim) => {
                 self.receive(from, Message::Note(claim));
                 self.departed.insert(from);
@@ -294,6 +301,15 @@ impl State {
     }
 
     fn compare_notes(&mut self) {
+        while let Some((sequence, rank)) =
+            self.refusals.first().copied().filter(|one| one.0 <= self.sequence())
+        {
+            let refused = Signature::refused().to_string();
+            if self.history.describe(sequence).is_some_and(|own| own != refused) {
+                self.receive(rank, Message::Dispute(Claim { sequence, call: Some(refused) }));
+            }
+            self.refusals.pop_first();
+        }
         let differs = |claim: &&Claim| {
             self.history
                 .describe(claim.sequence)

@@ -129,8 +129,12 @@ impl Channel {
     }
 
     /// Waits until the engine holds nothing of a scope's, but for the failed calls that it returns.
-    pub fn drain_scope(&self) -> Vec<Arc<dyn Job>> {
+    pub fn drain_scope(&self, has_failed: bool) -> Vec<Arc<dyn Job>> {
         let mut seat = self.hub.occupy(&self.desk);
+        if has_failed {
+            // The send that a receive was to answer may be what the scope never got to.
+            seat.work().cancel_receives(|call| call.scoped);
+        }
         wait_while(&mut seat, Worker::has_scoped_calls);
         std::mem::take(&mut seat.work().scope.failed)
     }

@@ -44,6 +44,9 @@ pub(crate) trait Job: Send + Sync {
 
     fn finish(&self, failure: Option<Box<Error>>);
 
+    /// Has a future that is parked on it polled again.
+    fn wake(&self);
+
     /// Why it failed, unless its caller has been told.
     fn unclaimed_failure(&self) -> Option<Error>;
 }

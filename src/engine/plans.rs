@@ -18,7 +18,7 @@ pub(crate) struct Prepared {
     pub unit: Unit,
     /// The ranks that the result takes in, if the operator has a last step that needs it.
     pub finish: Option<usize>,
-    /// The blocks of the output that it writes. A vector is one block.
+    /// The blocks of the output that it writes, where spans count blocks.
     pub written: Vec<usize>,
 }
 
@@ -97,12 +97,9 @@ impl Plans {
             self.weight += step.operands.len() + step.send.len();
         }
         let (reduction, unit) = (signature.reduction.get(), collective.unit());
-        let written = if unit == Unit::Element {
-            vec![0]
-        } else {
-            let stores = plan.schedule(0).steps().filter_map(|step| step.store);
-            stores.filter(|span| span.buffer == Buffer::Output).map(|span| span.start).collect()
-        };
+        let stores = plan.schedule(0).steps().filter_map(|step| step.store);
+        let written =
+            stores.filter(|span| span.buffer == Buffer::Output).map(|span| span.start).collect();
         let operands = match collective {
             Collective::Scan => self.rank + 1,
             Collective::Exscan => self.rank,

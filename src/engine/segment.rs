@@ -3,7 +3,7 @@
 use super::Prepared;
 use crate::buffer::{Pack, Sink, Source};
 use crate::kernel::Kernel;
-use raben_algorithms::{Buffer, Span, Step, Unit};
+use raben_algorithms::{Buffer, Span, Step};
 use std::ops::Range;
 
 /// A call's buffers and operator.
@@ -92,23 +92,26 @@ impl Data<'_> {
             _ => None,
         }
     }
-
-    #[inline]
-    fn blocks(&self, call: &Prepared) -> [Blocks<'_>; 2] {
-        self.blocks.unwrap_or([Blocks::Equal { start: 0, len: call.signature.len, count: 1 }; 2])
-    }
 }
 
 impl Bay {
     /// Gets ready for a segment's first step.
     #[inline]
     pub fn load(&mut self, call: &Prepared, data: &Data, index: usize) {
-        let is_plain = data.packed_input().is_none() && matches!(data.output, Sink::Plain(_));
-        if call.unit == Unit::Element {
-            grow(&mut self.memory[Buffer::Scratch as usize], call.plan.scratch * call.element_size);
+        if let Some(blocks) = &data.blocks {
+            return self.lay_out(call, data, blocks, index);
         }
-        if call.unit != Unit::Element || !is_plain {
-            self.lay_out(call, data, index);
+        let [input, output, scratch] = &mut self.memory;
+        grow(scratch, call.plan.scratch * call.element_size);
+        if matches!(data.output, Sink::Packed(_)) {
+            grow(output, call.plan.segment_len * call.element_size);
+        }
+        if let Some(packed) = data.packed_input() {
+            // In place, one copy serves as both.
+            let staged = if matches!(data.input, Source::InPlace) { output } else { input };
+            let len = part_of_vector(call, index).len();
+            grow(staged, len);
+            packed.copy_out(index * call.plan.segment_len, &mut staged[..len]);
         }
     }
 
@@ -120,12 +123,8 @@ impl Bay {
         index: usize,
     ) -> Segment<'a> {
         let (size, [staged_input, staged_output, scratch]) = (call.element_size, &mut self.memory);
-        let (places, vector) = if call.unit == Unit::Element {
-            let start = index * call.plan.segment_len;
-            (None, Some(start * size..call.signature.len.min(start + call.plan.segment_len) * size))
-        } else {
-            (Some(&self.places), None)
-        };
+        let places = data.blocks.is_some().then_some(&self.places);
+        let vector = places.is_none().then(|| part_of_vector(call, index));
         let input = match (&data.input, &data.output) {
             (Source::Plain(input), _) => {
                 Some(vector.clone().map_or(*input, |part| input.get(part).unwrap_or_default()))
@@ -154,8 +153,8 @@ impl Bay {
         }
     }
 
-    fn lay_out(&mut self, call: &Prepared, data: &Data, index: usize) {
-        let (size, blocks, packed) = (call.element_size, data.blocks(call), data.packed_input());
+    fn lay_out(&mut self, call: &Prepared, data: &Data, blocks: &[Blocks; 2], index: usize) {
+        let (size, packed) = (call.element_size, data.packed_input());
         let staged = [packed.is_some(), matches!(data.output, Sink::Packed(_))];
         for side in 0..2 {
             let slices =
@@ -177,14 +176,12 @@ impl Bay {
             self.line_up(Buffer::Scratch as usize, lengths);
         }
         if let Some(packed) = packed {
-            // In place, one copy of a vector serves as both.
-            let shared = call.unit == Unit::Element && matches!(data.input, Source::InPlace);
             for (block, place) in
                 self.places[0].iter().enumerate().filter(|(_, place)| !place.is_empty())
             {
                 packed.copy_out(
                     blocks[0].slice(block, call, index).start,
-                    &mut self.memory[usize::from(shared)][place.clone()],
+                    &mut self.memory[0][place.clone()],
                 );
             }
         }
@@ -206,16 +203,14 @@ impl Bay {
                 segment.map.places.map_or(0..segment.output.len(), |places| places[1][0].clone());
             kernel.finish(&mut segment.output[totals], ranks);
         }
-        let blocks = data
-            .blocks
-            .map_or(Blocks::Equal { start: 0, len: call.signature.len, count: 1 }, |blocks| {
-                blocks[1]
-            });
-        if let Sink::Packed(packed) = &mut data.output {
-            for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
-                let staged = &self.memory[1][self.places[1][block].clone()];
-                packed.copy_in(blocks.slice(block, call, index).start, staged);
-            }
+        let Sink::Packed(packed) = &mut data.output else { return };
+        let Some([_, blocks]) = data.blocks else {
+            let staged = &self.memory[1][..part_of_vector(call, index).len()];
+            return packed.copy_in(index * call.plan.segment_len, staged);
+        };
+        for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
+            let staged = &self.memory[1][self.places[1][block].clone()];
+            packed.copy_in(blocks.slice(block, call, index).start, staged);
         }
     }
 }
@@ -252,6 +247,14 @@ impl Map<'_> {
             Some(_) => step.reads().next().or(step.store).map_or(0, |span| self.bytes(span).len()),
         }
     }
+}
+
+/// Where a segment lies in a vector, in bytes.
+#[inline(always)]
+fn part_of_vector(call: &Prepared, index: usize) -> Range<usize> {
+    let start = index * call.plan.segment_len;
+    let end = call.signature.len.min(start + call.plan.segment_len);
+    start * call.element_size..end * call.element_size
 }
 
 #[inline]

@@ -154,12 +154,19 @@ impl Worker {
         outcome.ok()
     }
 
+    /// Ends the chosen receives that no message has come for.
+    #[cold]
+    pub(super) fn cancel_receives(&mut self, chosen: fn(&Submission) -> bool) {
+        while self.advance_transfers(Look::Glance).moved {}
+        self.mail.cancel_unmatched(chosen);
+        self.advance_transfers(Look::Glance);
+    }
+
     #[cold]
     fn part(&mut self, parting: Parting) {
         self.life = Life::Leaving(parting);
         // Its goodbye must not wait for a message that may never come.
-        self.mail.cancel_unmatched(&Error::Closed);
-        self.advance_transfers(Look::Glance);
+        self.cancel_receives(|_| true);
         if parting == Parting::Panic || parting == Parting::Now && self.is_busy() {
             let calls = self.driver.control.state.sequence() - u64::from(self.first_has_begun);
             let how = if parting == Parting::Panic {
@@ -187,7 +194,12 @@ impl Worker {
             let (world, partners) = (Arc::clone(&control.world), &self.driver.plans.partners);
             // A rank that leaves the job is seen to be gone. Its goodbye only says when.
             let is_last = world.close_one();
-            let told = |&rank: &usize| parting != Parting::Agreed && (!is_last || partners[rank]);
+            // After `close`, only a rank whose message was never received can still be waiting.
+            let senders = self.mail.senders();
+            let told = |rank: &usize| {
+                senders.contains(rank)
+                    || parting != Parting::Agreed && (!is_last || partners[*rank])
+            };
             control.leave((0..partners.len()).filter(told));
             if is_last {
                 world.leave(|| control.write());
@@ -252,6 +264,10 @@ impl Work for Worker {
             status = status.and(self.wind_down());
         }
         status
+    }
+
+    fn recall_callers(&mut self) {
+        self.queue.iter().chain(self.mail.calls()).for_each(|call| call.job.wake());
     }
 
     #[inline]

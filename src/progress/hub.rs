@@ -72,15 +72,25 @@ impl<W: Work> Hub<W> {
 
     /// Repeats `attempt` until it breaks. It is tried again within the time that it says is due.
     #[inline]
-    pub fn wait<T>(&self, mut attempt: impl FnMut(Look) -> ControlFlow<T, Status>) -> T {
-        let (mut wait, mut slept) = (Wait::default(), false);
+    pub fn wait<T>(&self, attempt: impl FnMut(Look) -> ControlFlow<T, Status>) -> T {
+        self.resume(&mut Wait::default(), attempt)
+    }
+
+    /// Like `wait`, for one that has already been going on.
+    #[inline]
+    pub fn resume<T>(
+        &self,
+        wait: &mut Wait,
+        mut attempt: impl FnMut(Look) -> ControlFlow<T, Status>,
+    ) -> T {
+        let mut slept = false;
         let outcome = loop {
-            match self.turn(&mut wait, &mut attempt) {
+            match self.turn(wait, &mut attempt) {
                 Break(outcome) => break outcome,
                 Continue(Turn::Moved | Turn::Paused) => {}
                 Continue(Turn::Tired) => {
                     slept = true;
-                    if let Break(outcome) = self.sleep(&mut wait, None, &mut attempt) {
+                    if let Break(outcome) = self.sleep(wait, None, &mut attempt) {
                         break outcome;
                     }
                 }
@@ -133,6 +143,14 @@ impl<W: Work> Hub<W> {
         Continue(())
     }
 
+    /// Attends to bad news, for a caller that never waits long enough to sleep.
+    pub fn check(&self) {
+        let _ = self.sleep::<()>(&mut Wait::default(), Some(Duration::ZERO), &mut |_| {
+            Continue(Status::STILL)
+        });
+        self.sleepers.rouse_event_loop();
+    }
+
     /// Whether work goes on while no caller waits for it.
     pub fn is_attended(&self) -> bool {
         self.background.is_enabled() || self.sleepers.have_event_loop()
@@ -164,7 +182,12 @@ impl<W: Work> Hub<W> {
 
     pub fn detach_event_loop(self: &Arc<Self>) {
         self.sleepers.count_event_loop(false);
-        self.desks().iter().for_each(|desk| self.hand_over(desk, true));
+        for desk in self.desks().iter() {
+            if !self.is_attended() {
+                self.occupy(desk).work().recall_callers();
+            }
+            self.hand_over(desk, true);
+        }
     }
 
     /// An event loop's turn. Returns how long it may sleep on the bell.
@@ -178,14 +201,17 @@ impl<W: Work> Hub<W> {
         Arc::clone(&lock(&self.desks))
     }
 
-    /// Looks at the chosen desks that have work, if any do.
+    /// Looks at the chosen desks that have work, if any do. A thorough look takes in the idle ones
+    /// too, where a peer may be stuck with something to hand over.
     pub(super) fn sweep(
         &self,
         look: Look,
         mut chosen: impl FnMut(&Desk<W>) -> bool,
     ) -> Option<Status> {
         let desks = self.desks();
-        let due = desks.iter().filter(|desk| chosen(desk) && desk.backlog() > 0);
+        let due = desks
+            .iter()
+            .filter(|desk| chosen(desk) && (look == Look::Thorough || desk.backlog() > 0));
         due.map(|desk| self.look(desk, look)).reduce(Status::and)
     }
 

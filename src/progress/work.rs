@@ -12,6 +12,9 @@ pub(crate) trait Work: Send + 'static {
     fn advance(&mut self, look: Look) -> Status;
 
     fn load(&self) -> Load;
+
+    /// Nobody attends to the work any more, so those who are parked on it must.
+    fn recall_callers(&mut self) {}
 }
 
 pub(crate) trait Bell: Send + Sync {

@@ -32,9 +32,13 @@ impl Completion {
     #[inline]
     pub fn complete(&self) {
         if self.state.swap(DONE, AcqRel) == PARKED {
-            let waker = lock(&self.waker).take();
-            waker.into_iter().for_each(Waker::wake);
+            self.wake();
         }
+    }
+
+    pub fn wake(&self) {
+        let waker = lock(&self.waker).take();
+        waker.into_iter().for_each(Waker::wake);
     }
 
     /// Returns `false` if it is too late, and `waker` may never be woken.

@@ -81,7 +81,7 @@ impl<'env> Scope<'_, 'env> {
     ) -> Result<R, Error> {
         let scope = Scope { channel, place, borrows: PhantomData };
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        let failed = without_unwinding(|| channel.drain_scope());
+        let failed = without_unwinding(|| channel.drain_scope(!matches!(outcome, Ok(Ok(_)))));
         let result = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
         failed.iter().find_map(|job| job.unclaimed_failure()).map_or(Ok(result), Err)
     }

@@ -53,6 +53,10 @@ impl<C: Call> Job for Task<C> {
         self.completion.complete();
     }
 
+    fn wake(&self) {
+        self.completion.wake();
+    }
+
     fn unclaimed_failure(&self) -> Option<Error> {
         let slot = self.slot();
         slot.failure.as_deref().filter(|_| !slot.claimed).cloned()

@@ -61,7 +61,7 @@ impl Watch {
         if turn == Turn::Tired {
             hub.hand_over(desk, true);
         }
-        if turn != Turn::Tired || !hub.is_attended() || !call.park(context.waker()) {
+        if turn != Turn::Tired || !call.park(context.waker()) || !hub.is_attended() {
             context.waker().wake_by_ref();
         }
         Poll::Pending
@@ -91,10 +91,11 @@ pub(super) fn wait_on<'a>(
     let worlds: Vec<_> = channels.chunk_by(|a, b| Arc::ptr_eq(&a.hub, &b.hub)).collect();
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
 
-    for world in worlds.iter().cycle() {
+    let mut waits: Vec<_> = worlds.iter().map(|_| Wait::default()).collect();
+    for (turn, world) in worlds.iter().enumerate().cycle() {
         let end_of_turn = (worlds.len() > 1).then(|| Instant::now() + TURN);
         let until = deadline.into_iter().chain(end_of_turn).min();
-        world[0].hub.wait(|look: Look| {
+        world[0].hub.resume(&mut waits[turn], |look: Look| {
             let mut status = Status::STILL;
             for channel in *world {
                 channel.desk.visit();
@@ -109,6 +110,7 @@ pub(super) fn wait_on<'a>(
             break;
         }
     }
+    worlds.iter().filter(|_| !done()).for_each(|world| world[0].hub.check());
     channels.iter().for_each(|channel| channel.hub.hand_over(&channel.desk, false));
     done()
 }

@@ -85,6 +85,8 @@ struct Card {
 struct Listing {
     port: u16,
     addresses: Vec<IpAddr>,
+    /// Whether the user gave the address, which several hosts may then rightly share.
+    advertised: bool,
     key: Key,
 }
 
@@ -120,7 +122,12 @@ pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined
         let ((listener, port, mut addresses), keys) =
             (reach::listen(options, is_apart)?, KeyPair::draw()?);
         addresses.retain(|_| rank == hosts[rank]);
-        let listing = Listing { port, addresses, key: keys.public() };
+        let listing = Listing {
+            port,
+            addresses,
+            advertised: options.advertise.is_some(),
+            key: keys.public(),
+        };
         Ok((Some((listener, keys)), Some(listing)))
     })?;
     let listings: Option<Vec<Listing>> = listings.into_iter().collect();
@@ -193,7 +200,10 @@ fn probe_next_host(
     let is_its_own = |address: &&IpAddr| {
         !(0..hosts.len()).filter(elsewhere).any(|other| listings[other].addresses.contains(address))
     };
-    let candidates = listings[next].addresses.iter().filter(is_its_own);
+    let candidates = listings[next]
+        .addresses
+        .iter()
+        .filter(|address| listings[next].advertised || is_its_own(address));
     let candidates: Vec<SocketAddr> =
         candidates.map(|&address| (address, listings[next].port).into()).collect();
     let action =

@@ -73,59 +73,50 @@ fn spread(schedule: &mut Builder, group: Group, target: Span, blocks: usize) {
     }
 }
 
-/// The root stands for its own run, and every other run is stood for by its first rank.
-pub(crate) fn reduce(
-    schedule: &mut Builder,
-    placement: &Placement,
-    rank: usize,
-    vector: Vector,
-    root: usize,
-    algorithm: Rooted,
-) {
-    let (run, root_run) = (placement.run_of(rank), placement.run_of(root));
-    let leader = |run| if run == root_run { root } else { placement.run(run).start };
-    let vector = within_runs(schedule, placement, rank, vector, |schedule, group, vector| {
-        let local_root = group.me.map_or(0, |_| leader(run) - placement.run(run).start);
-        algorithm(schedule, group, vector, local_root);
-    });
-    if placement.runs() > 1 {
-        let me = (rank == leader(run)).then_some(run);
-        algorithm(
-            schedule,
-            Group { size: placement.runs(), me, rank_of: &leader },
-            vector,
-            root_run,
-        );
-    }
+/// A rank's view of a call with a root. The root leads its own run, and the first rank any other.
+#[derive(Clone, Copy)]
+pub(crate) struct Leaders<'a> {
+    pub placement: &'a Placement,
+    pub rank: usize,
+    pub root: usize,
+    pub algorithm: Rooted,
 }
 
-/// The mirror of `reduce`. The root copies its own vector last, when nobody is waiting for it.
-pub(crate) fn broadcast(
-    schedule: &mut Builder,
-    placement: &Placement,
-    rank: usize,
-    vector: Vector,
-    root: usize,
-    algorithm: Rooted,
-) {
-    let (run, root_run) = (placement.run_of(rank), placement.run_of(root));
-    let leader = |run| if run == root_run { root } else { placement.run(run).start };
-    if placement.runs() > 1 {
-        let me = (rank == leader(run)).then_some(run);
-        algorithm(
-            schedule,
-            Group { size: placement.runs(), me, rank_of: &leader },
-            vector,
-            root_run,
-        );
+impl Leaders<'_> {
+    pub fn reduce(self, schedule: &mut Builder, vector: Vector) {
+        let vector = self.within(schedule, vector);
+        self.across(schedule, vector);
     }
-    let held = if rank == root { vector } else { vector.advanced() };
-    within_runs(schedule, placement, rank, held, |schedule, group, vector| {
-        let local_root = group.me.map_or(0, |_| leader(run) - placement.run(run).start);
-        algorithm(schedule, group, vector, local_root);
-    });
-    if rank == root && placement.ranks() > 1 {
-        schedule.copy(vector.source, vector.target);
+
+    /// The root copies its own vector last, when nobody is waiting for it.
+    pub fn broadcast(self, schedule: &mut Builder, vector: Vector) {
+        self.across(schedule, vector);
+        self.within(schedule, if self.rank == self.root { vector } else { vector.advanced() });
+        if self.rank == self.root && self.placement.ranks() > 1 {
+            schedule.copy(vector.source, vector.target);
+        }
+    }
+
+    fn of(self, run: usize) -> usize {
+        let ranks = self.placement.run(run);
+        if ranks.contains(&self.root) { self.root } else { ranks.start }
+    }
+
+    fn within(self, schedule: &mut Builder, vector: Vector) -> Vector {
+        let (placement, run) = (self.placement, self.placement.run_of(self.rank));
+        within_runs(schedule, placement, self.rank, vector, |schedule, group, vector| {
+            let leader = group.me.map_or(0, |_| self.of(run) - placement.run(run).start);
+            (self.algorithm)(schedule, group, vector, leader);
+        })
+    }
+
+    fn across(self, schedule: &mut Builder, vector: Vector) {
+        let (placement, run) = (self.placement, self.placement.run_of(self.rank));
+        let me = (self.rank == self.of(run)).then_some(run);
+        let leaders = Group { size: placement.runs(), me, rank_of: &|run| self.of(run) };
+        if leaders.size > 1 {
+            (self.algorithm)(schedule, leaders, vector, placement.run_of(self.root));
+        }
     }
 }
 

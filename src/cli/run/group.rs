@@ -1,19 +1,23 @@
 //! The process group that holds a job, so that none of it outlives the launcher.
 //!
 //! A *guard* process leads the group and reads a pipe from the launcher. However the launcher
-//! ends, the pipe closes, and the guard kills the group.
+//! ends, the pipe closes, and the guard kills the group. The pipe also names the ranks that are
+//! running, since one may have made a group of its own, as `timeout` does.
 
 #![allow(unsafe_code)]
 
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
 pub struct Group {
     guard: Child,
+    /// What the launcher was given, before it raised its own.
+    descriptors: Rlimit,
 }
 
 impl Group {
@@ -27,15 +31,30 @@ impl Group {
             }
             Ok(())
         };
+        // Each rank costs the launcher four descriptors.
+        let descriptors = process::getrlimit(Resource::Nofile);
+        let _ = process::setrlimit(
+            Resource::Nofile,
+            Rlimit { current: descriptors.maximum, ..descriptors },
+        );
         // SAFETY: the closure only sets signal dispositions, which is safe after a fork.
-        Ok(Self { guard: unsafe { guard.pre_exec(deafen) }.spawn()? })
+        Ok(Self { guard: unsafe { guard.pre_exec(deafen) }.spawn()?, descriptors })
     }
 
     pub fn spawn(&self, rank: &mut tokio::process::Command) -> io::Result<tokio::process::Child> {
-        // For a rank that leaves the group, as `timeout` and `setsid` do.
-        let tether = || Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
-        // SAFETY: the closure makes one system call, which is safe after a fork.
-        unsafe { rank.pre_exec(tether) }.process_group(self.id().as_raw_pid()).spawn()
+        let descriptors = self.descriptors;
+        let prepare = move || {
+            process::setrlimit(Resource::Nofile, descriptors)?;
+            Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        };
+        // SAFETY: the closure makes two system calls, which is safe after a fork.
+        unsafe { rank.pre_exec(prepare) }.process_group(self.id().as_raw_pid()).spawn()
+    }
+
+    /// Tells the guard that a rank has started, or the second time that it has ended.
+    pub fn toggle(&self, rank: Pid) {
+        let line = format!("{}\n", rank.as_raw_pid());
+        let _ = self.guard.stdin.as_ref().map(|mut pipe| pipe.write_all(line.as_bytes()));
     }
 
     /// Signals the group, and those of `ranks` that have left it.
@@ -57,6 +76,11 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
+        let _ = process::kill_process(self.id(), Signal::CONT);
+        drop(self.guard.stdin.take());
+        let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let _ = process::waitid(WaitId::Pid(self.id()), exited);
+        // In case something else killed the guard.
         self.signal(Signal::KILL, []);
         let _ = self.guard.wait();
     }
@@ -64,7 +88,15 @@ impl Drop for Group {
 
 /// The guard's whole life.
 pub fn guard() -> anyhow::Result<ExitCode> {
-    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    let mut running = BTreeSet::new();
+    for rank in io::stdin().lines().map_while(|line| line.ok()?.parse().ok()) {
+        if !running.insert(rank) {
+            running.remove(&rank);
+        }
+    }
+    for rank in running.into_iter().filter_map(Pid::from_raw) {
+        let _ = process::kill_process_group(rank, Signal::KILL);
+    }
     process::kill_process_group(process::getpid(), Signal::KILL)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use raben::transport::MAX_RANKS;
 use std::io::Read;
-use std::net::{Ipv6Addr, ToSocketAddrs, UdpSocket};
+use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::ops::Range;
 use std::path::Path;
 
@@ -102,15 +102,21 @@ fn parse(entry: &str) -> Result<(String, usize)> {
     Ok((name.into(), slots.or(most).unwrap_or(1).into()))
 }
 
-/// A host is this one if it has its name, or an address that can be bound here.
+/// A host is this one if it has its name, or one of its addresses.
 pub fn is_local(host: &str) -> bool {
     let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let is_ours = |address| UdpSocket::bind(address).is_ok();
+    // Connecting sends nothing. It only asks which of its addresses this host would use.
+    let source = |to: SocketAddr| {
+        let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+        socket.connect(to).and_then(|()| socket.local_addr())
+    };
+    let is_ours =
+        |to: SocketAddr| to.ip().is_loopback() || source(to).is_ok_and(|from| from.ip() == to.ip());
     [own.as_str(), own.split('.').next().unwrap_or_default()]
         .iter()
         .any(|name| name.eq_ignore_ascii_case(host))
         || !host.contains('@')
-            && (host, 0).to_socket_addrs().is_ok_and(|mut addresses| addresses.any(is_ours))
+            && (host, 1).to_socket_addrs().is_ok_and(|mut addresses| addresses.any(is_ours))
 }
 
 #[cfg(test)]

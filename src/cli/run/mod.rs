@@ -108,7 +108,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     let is_here: Vec<_> =
         placement.iter().map(|(host, _)| host.is_empty() || hosts::is_local(host)).collect();
 
-    let signals = Signals::listen().context("cannot listen for signals")?;
+    let mut signals = Signals::listen().context("cannot listen for signals")?;
     let (mut local, mut remote) =
         (Ranks::new().context("cannot start the job's guard")?, Remotes::new());
     let meeting = Meeting::open(program.size).context("cannot open a rendezvous")?;
@@ -135,17 +135,26 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     let (grace, on_exit) =
         (Duration::from_secs(arguments.grace.into()), |rank| meeting.rank_ended(rank));
     let failures =
-        supervise((&mut local, &mut remote), program.size, signals, grace, on_exit).await?;
-    remote.finish().await;
-    let last_words = async { tokio::join!(meeting.emptied(), output.ended()) };
-    let _ = tokio::time::timeout(STRAGGLERS, last_words).await;
-    drop(local);
-    let written = output.finish().await;
+        supervise((&mut local, &mut remote), program.size, &mut signals, grace, on_exit).await?;
+    let rest = async {
+        let lost = remote.finish().await;
+        let last_words = async { tokio::join!(meeting.emptied(), output.ended()) };
+        let _ = tokio::time::timeout(STRAGGLERS, last_words).await;
+        drop(local);
+        (lost, output.finish().await)
+    };
+    let (lost, written) = tokio::select! {
+        rest = rest => rest,
+        // Nobody is reading, so not even a report could be written.
+        () = signals.give_up(grace) => std::process::exit(failures.first().map_or(1, |(_, first)| first.status.into())),
+    };
 
     // A rank that failed because another did can still be the first to exit.
     let has_failed = |culprit| failures.iter().any(|(rank, _)| *rank == culprit);
-    match failures.iter().min_by_key(|(rank, _)| meeting.blamed_by(*rank).is_some_and(has_failed)) {
-        Some((_, first)) => Ok(fail(first)),
+    let first =
+        failures.iter().min_by_key(|(rank, _)| meeting.blamed_by(*rank).is_some_and(has_failed));
+    match first.map(|(_, first)| first).or(lost.as_ref()) {
+        Some(first) => Ok(fail(first)),
         None => written.map(|()| ExitCode::SUCCESS).context("cannot write the ranks' output"),
     }
 }

@@ -1,6 +1,9 @@
 //! Carries the ranks' output to the launcher's own, in whole lines.
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,6 +15,10 @@ use tokio::task::{JoinHandle, JoinSet};
 const LONGEST_LINE: usize = 16 << 20;
 /// On a terminal, an unfinished line is shown after this long, since it may be a prompt.
 const PROMPT: Duration = Duration::from_millis(250);
+
+/// A process that escaped the job may hold a pipe open, and write to it, for ever. So once the job
+/// is over a pipe gets enough more reads to empty it, each of which may wait this long.
+pub const LAST_READS: (u32, Duration) = (64, Duration::from_millis(20));
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Stream {
@@ -60,20 +67,21 @@ impl Output {
             Stream::Err => io::stderr().is_terminal(),
         };
         self.readers.spawn(async move {
-            let (mut held, mut open) = (Vec::new(), true);
+            let (mut held, mut open, (mut reads_left, last_wait)) = (Vec::new(), true, LAST_READS);
             // Dropping the pipe tells the rank, as a shell would, that nobody is reading.
             while open && !shared.closed[stream as usize].load(Relaxed) {
                 let (before, job_over) = (held.len(), shared.job_over.load(Relaxed));
                 held.reserve(16 << 10);
-                let read = tokio::time::timeout(PROMPT, pipe.read_buf(&mut held)).await;
-                // A process that escaped the job may hold the pipe open for ever.
-                open = read.as_ref().map_or(!job_over, |read| matches!(read, Ok(1..)));
+                let patience = if job_over { last_wait } else { PROMPT };
+                let read = tokio::time::timeout(patience, pipe.read_buf(&mut held)).await;
+                reads_left -= u32::from(job_over);
+                open = reads_left > 0
+                    && read.as_ref().map_or(!job_over, |read| matches!(read, Ok(1..)));
                 let whole = held[before..].iter().rposition(|&byte| byte == b'\n');
                 let ready = match whole {
+                    _ if !open => held.len(),
                     Some(last) => before + last + 1,
-                    None if !open || held.len() > LONGEST_LINE || terminal && read.is_err() => {
-                        held.len()
-                    }
+                    None if held.len() > LONGEST_LINE || terminal && read.is_err() => held.len(),
                     None => 0,
                 };
                 if ready > 0 {
@@ -115,8 +123,8 @@ fn write_pieces(mut queue: mpsc::Receiver<Piece>, tagged: bool, shared: &Shared)
             *unfinished = (!line.ends_with(b"\n")).then_some(rank);
         }
         let written = match stream {
-            Stream::Out => io::stdout().write_all(&text).and_then(|()| io::stdout().flush()),
-            Stream::Err => io::stderr().write_all(&text),
+            Stream::Out => write_all(io::stdout(), &text),
+            Stream::Err => write_all(io::stderr(), &text),
         };
         if let Err(error) = written {
             shared.closed[stream as usize].store(true, Relaxed);
@@ -126,4 +134,18 @@ fn write_pieces(mut queue: mpsc::Receiver<Piece>, tagged: bool, shared: &Shared)
         }
     }
     outcome
+}
+
+/// Another process that shares the stream may have made it non-blocking.
+fn write_all(stream: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(&stream, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None);
+            }
+            Err(cause) => return Err(cause.into()),
+        }
+    }
+    Ok(())
 }

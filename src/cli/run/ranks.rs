@@ -60,8 +60,10 @@ impl Ranks {
         let mut child =
             self.group.spawn(&mut command).map_err(|error| cannot_start(program, &error))?;
         let (stdin, pipes) = (child.stdin.take(), child.stdout.take().zip(child.stderr.take()));
-        self.running
-            .extend(child.id().and_then(|id| Pid::from_raw(id as i32)).map(|pid| (rank, pid)));
+        if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+            self.group.toggle(pid);
+            self.running.insert(rank, pid);
+        }
         self.exits.spawn(async move { (rank, child.wait().await) });
         let (stdout, stderr) = pipes.expect("both are piped");
         Ok((stdin, stdout, stderr))
@@ -70,7 +72,11 @@ impl Ranks {
     /// The next rank to end, or `None` once all have.
     pub async fn next_exit(&mut self) -> Option<(usize, Option<Failure>)> {
         let (rank, status) = self.exits.join_next().await?.ok()?;
-        self.running.remove(&rank);
+        if let Some(pid) = self.running.remove(&rank) {
+            // Its number may soon be another's, so a group that it made cannot wait for the end.
+            let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+            self.group.toggle(pid);
+        }
         let (status, how) = match status.map(|status| (status, status.code(), status.signal())) {
             Ok((_, Some(0), _)) => return Some((rank, None)),
             Ok((_, Some(code), _)) => (code, format!("exited with status {code}")),

@@ -16,32 +16,35 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const ENDING: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
 const PASSING: [Signal; 4] = [Signal::USR1, Signal::USR2, Signal::TSTP, Signal::CONT];
 
-pub struct Signals(Vec<(Signal, unix::Signal)>);
+pub struct Signals {
+    listeners: Vec<(Signal, unix::Signal)>,
+    interrupted: bool,
+}
 
 /// Returns the ranks that failed by themselves, in the order that they ended.
 pub async fn supervise(
     (local, remote): (&mut Ranks, &mut Remotes),
     size: usize,
-    mut signals: Signals,
+    signals: &mut Signals,
     grace: Duration,
     on_exit: impl Fn(usize),
 ) -> io::Result<Vec<(usize, Failure)>> {
     let (mut running, mut failures) = (size, Vec::new());
     // After the last signal, what is due is to cut off the hosts that have not answered it.
     let mut escalation: Option<(Instant, Option<Signal>)> = None;
-    let (mut interrupted, mut escalated) = (false, false);
+    let mut escalated = false;
     while running > 0 {
         let (rank, failure) = tokio::select! {
             Some(exit) = local.next_exit() => exit,
             Some(exit) = remote.exits.recv() => exit,
             signal = signals.next() => {
-                let impatient = interrupted && signal == Signal::INT;
+                let impatient = signals.interrupted && signal == Signal::INT;
                 let sent = if impatient { Signal::KILL } else { signal };
                 local.signal(sent);
                 remote.signal(sent);
                 if impatient {
                     escalation = Some((Instant::now() + AFTER_FAILURE, None));
-                } else if ENDING.contains(&signal) && !std::mem::replace(&mut interrupted, true) {
+                } else if ENDING.contains(&signal) && !std::mem::replace(&mut signals.interrupted, true) {
                     escalation = Some((Instant::now() + grace, Some(Signal::KILL)));
                 } else if signal == Signal::TSTP {
                     // Lets the signal leave for the other hosts first.
@@ -87,12 +90,23 @@ impl Signals {
         let wanted = ENDING.into_iter().chain(PASSING).filter(|&s| !(nohup && s == Signal::HUP));
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        wanted.map(listen).collect::<io::Result<_>>().map(Self)
+        wanted
+            .map(listen)
+            .collect::<io::Result<_>>()
+            .map(|listeners| Self { listeners, interrupted: false })
+    }
+
+    /// Returns when a job whose ranks have ended should stop waiting to write their output.
+    pub async fn give_up(&mut self, grace: Duration) {
+        while !self.interrupted {
+            self.interrupted = ENDING.contains(&self.next().await);
+        }
+        sleep(grace).await;
     }
 
     async fn next(&mut self) -> Signal {
         future::poll_fn(|context| {
-            let mut listeners = self.0.iter_mut();
+            let mut listeners = self.listeners.iter_mut();
             let came = listeners
                 .find_map(|(signal, on)| on.poll_recv(context).is_ready().then_some(*signal));
             came.map_or(Poll::Pending, Poll::Ready)

@@ -82,8 +82,20 @@ impl Mail {
         self.matcher.transfers.iter_mut().for_each(|transfer| transfer.fail(&lost, error));
     }
 
-    pub fn cancel_unmatched(&mut self, error: &Error) {
-        self.matcher.transfers.iter_mut().for_each(|transfer| transfer.cancel_unmatched(error));
+    pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool) {
+        let transfers = self.matcher.transfers.iter_mut();
+        transfers.filter(|transfer| chosen(&transfer.call)).for_each(Transfer::cancel_unmatched);
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Submission> {
+        self.matcher.transfers.iter().map(|transfer| &transfer.call)
+    }
+
+    /// The peers that may have sent something.
+    pub fn senders(&mut self) -> &[usize] {
+        self.peers.clear();
+        let _ = self.lane.senders(&mut self.peers);
+        &self.peers
     }
 
     /// Takes out the transfers that have ended.

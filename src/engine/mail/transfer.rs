@@ -81,9 +81,9 @@ impl Transfer {
         }
     }
 
-    pub fn cancel_unmatched(&mut self, error: &Error) {
+    pub fn cancel_unmatched(&mut self) {
         if self.receiving == Half::Pending {
-            (self.receiving, self.failure) = (Half::Done, Some(error.clone()));
+            (self.receiving, self.failure) = (Half::Done, Some(Error::Closed));
         }
     }
 
@@ -190,6 +190,7 @@ impl Transfer {
             Sink::Plain(bytes) => bytes[at..end].copy_from_slice(piece),
             Sink::Packed(buffer) => buffer.copy_in(at / size, piece),
         });
+        self.missed_since = None;
         self.receiving = if end < total { Half::Moving { at: end, total } } else { Half::Done };
         true
     }

@@ -4,8 +4,8 @@ use super::launcher::{self, Client};
 use super::pmi::Pmi;
 use super::star::{Star, Venue};
 use super::{Rendezvous, Seat};
-use crate::MAX_RANKS;
 use crate::error::{Error, unmet};
+use crate::{MAX_RANKS, Options};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -43,16 +43,20 @@ pub enum Found {
 
 /// Finds this process's job. Ranks wait up to `timeout` for each other, except under `raben run`,
 /// which knows whether they are still alive.
-pub fn find(timeout: Duration) -> Result<Found, Error> {
+pub fn find(options: &Options, timeout: Duration) -> Result<Found, Error> {
     let is_set = |&&(launcher, rank, size): &&(Launcher, &str, &str)| {
-        // A batch script has a rank from Slurm, and `RANK` could be anyone's.
-        variable(size).is_some()
-            || variable(rank).is_some() && !matches!(launcher, Launcher::Slurm | Launcher::Torch)
+        match launcher {
+            // Batch scripts export one of these for ranks that another launcher will start.
+            Launcher::Torch => variable(rank).and(variable(size)).is_some(),
+            // A batch script itself has a rank, and no step.
+            Launcher::Slurm => variable(size).is_some(),
+            _ => variable(rank).or(variable(size)).is_some(),
+        }
     };
     let Some(&(launcher, rank, size)) = LAUNCHERS.iter().find(is_set) else {
-        if let Some(name) = [ADDRESS, FILE, "PMI_PORT", "PMIX_RANK"]
+        if let Some(name) = [ADDRESS, FILE, "PMI_PORT", "PMIX_RANK", "WORLD_SIZE"]
             .into_iter()
-            .find(|name| variable(name).is_some())
+            .find(|name| variable(name).is_some_and(|value| value != "1" || *name != "WORLD_SIZE"))
         {
             return Err(unmet(format!(
                 "{name} shows a job, but not its shape: set RABEN_RANK and RABEN_SIZE"
@@ -67,7 +71,7 @@ pub fn find(timeout: Duration) -> Result<Found, Error> {
     {
         return Client::connect(&name, rank, size).map(Found::Launcher);
     }
-    let venue = match chosen_venue()? {
+    let venue = match chosen_venue(options)? {
         _ if size == 1 => return Ok(Found::Other(Box::new(Seat::table(1).remove(0)))),
         Some(venue) => venue,
         None if launcher == Launcher::Pmi && variable("PMI_FD").is_some() => {
@@ -79,11 +83,11 @@ pub fn find(timeout: Duration) -> Result<Found, Error> {
     Ok(Found::Other(Box::new(Star::meet(&venue, rank, size, timeout)?)))
 }
 
-fn chosen_venue() -> Result<Option<Venue>, Error> {
+fn chosen_venue(options: &Options) -> Result<Option<Venue>, Error> {
     match (variable(ADDRESS), variable(FILE)) {
         (Some(_), Some(_)) => Err(unmet(format!("set {ADDRESS} or {FILE}, and not both"))),
         (Some(address), None) => at_address(address).map(Some),
-        (None, Some(path)) => Ok(Some(Venue::File(path.into(), secret()?))),
+        (None, Some(path)) => Ok(Some(Venue::File(path.into(), secret()?, options.clone()))),
         (None, None) => Ok(None),
     }
 }

@@ -72,7 +72,7 @@ pub(crate) fn bind(
 }
 
 /// Those of one interface, or of all that are up but loopback: the fastest first, then IPv4.
-pub(crate) fn addresses(interface: Option<&str>) -> Result<Vec<IpAddr>, Error> {
+fn addresses(interface: Option<&str>) -> Result<Vec<IpAddr>, Error> {
     let mut all = if_addrs::get_if_addrs().map_err(cannot("list the network interfaces"))?;
     all.retain(|one| {
         let is_wanted = interface.map_or(!one.is_loopback(), |name| one.name == name);

@@ -3,7 +3,7 @@
 use super::frames::{self, CHUNK, Down, GREETING, Up, VERSION};
 use crate::run::STRAGGLERS;
 use crate::run::meeting::Meeting;
-use crate::run::output::Stream;
+use crate::run::output::{LAST_READS, Stream};
 use crate::run::ranks::{Failure, Program, Ranks};
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
@@ -108,7 +108,7 @@ async fn run(
     })
     .await;
     drop(ranks);
-    // What is in the pipes still goes up, however slowly, but a process that escaped is not waited for.
+    // This tells the readers that the job is over.
     drop(hung_up);
     readers.join_all().await;
     reports.join_all().await;
@@ -122,11 +122,16 @@ async fn forward(
     up: mpsc::Sender<Up>,
     hung_up: watch::Receiver<[bool; 2]>,
 ) {
+    let (mut reads_left, last_wait) = LAST_READS;
     while !hung_up.borrow()[stream as usize] {
-        let mut bytes = Vec::with_capacity(CHUNK);
-        let read = tokio::time::timeout(STRAGGLERS, pipe.read_buf(&mut bytes)).await;
-        if read.is_err() && hung_up.has_changed().is_ok() {
-            continue;
+        let (mut bytes, job_over) = (Vec::with_capacity(CHUNK), hung_up.has_changed().is_err());
+        reads_left -= u32::from(job_over);
+        if reads_left > 0 {
+            let patience = if job_over { last_wait } else { STRAGGLERS };
+            if tokio::time::timeout(patience, pipe.read_buf(&mut bytes)).await.is_err() && !job_over
+            {
+                continue;
+            }
         }
         let ended = bytes.is_empty();
         if up.send(Up::Output { rank, stream, bytes }).await.is_err() || ended {

@@ -46,7 +46,7 @@ pub struct Remotes {
     /// Apart from the ranks', so that signals reach the agents and do not end their ssh.
     group: Option<Group>,
     orders: Vec<mpsc::UnboundedSender<Down>>,
-    hosts: JoinSet<()>,
+    hosts: JoinSet<Option<Failure>>,
     reports: mpsc::UnboundedSender<Exit>,
     pub exits: mpsc::UnboundedReceiver<Exit>,
 }
@@ -97,6 +97,7 @@ impl Remotes {
             std::io::Result::Ok(())
         });
 
+        output.forward(ranks.start, Stream::Err, ssh.stderr.take().context("ssh has no errors")?);
         let pipe = |(rank, stream)| {
             let (ours, theirs) = tokio::io::duplex(CHUNK);
             output.forward(rank, stream, theirs);
@@ -131,9 +132,9 @@ impl Remotes {
         self.group = None;
     }
 
-    /// Returns once the agents have sent all that they had.
-    pub async fn finish(mut self) {
-        while self.hosts.join_next().await.is_some() {}
+    /// Returns once the agents have sent all that they had, or one could not.
+    pub async fn finish(self) -> Option<Failure> {
+        self.hosts.join_all().await.into_iter().flatten().next()
     }
 }
 
@@ -144,17 +145,23 @@ impl Login {
         let raben = self.remote_raben.clone().map_or_else(own, Ok)?;
         let mut command = Command::new(words.first().context("--ssh is empty")?);
         command.args(&words[1..]).arg(host).arg(shell_words::join([&raben, "agent"]));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }
 }
 
 impl Host {
-    async fn follow(mut self, mut ssh: Child) {
+    /// Returns a failure if output was lost.
+    async fn follow(mut self, mut ssh: Child) -> Option<Failure> {
         let Err(error) = self.relay(&mut ssh).await;
         let failure = Failure { status: 1, message: format!("{error:#}") };
         self.end_all(&failure);
         let _ = ssh.start_kill();
+        (!self.pipes.is_empty()).then(|| self.here(&failure))
+    }
+
+    fn here(&self, failure: &Failure) -> Failure {
+        Failure { message: format!("on host `{}`: {}", self.name, failure.message), ..*failure }
     }
 
     async fn relay(&mut self, ssh: &mut Child) -> Result<std::convert::Infallible> {
@@ -187,6 +194,7 @@ impl Host {
                     if let Some(pipe) = self.pipes.get_mut(&(rank, stream))
                         && pipe.write_all(&bytes).await.is_err()
                     {
+                        self.pipes.retain(|&(_, other), _| other != stream);
                         let _ = self.orders.send(Down::HangUp(stream));
                     }
                 }
@@ -195,12 +203,8 @@ impl Host {
     }
 
     fn end(&mut self, rank: usize, failure: Option<&Failure>) {
-        let here = |failure: &Failure| Failure {
-            message: format!("on host `{}`: {}", self.name, failure.message),
-            ..*failure
-        };
         if self.running.remove(&rank) {
-            let _ = self.reports.send((rank, failure.map(here)));
+            let _ = self.reports.send((rank, failure.map(|failure| self.here(failure))));
         }
     }
 

@@ -94,7 +94,7 @@ fn call(venue: &Venue, rank: usize, size: usize, timeout: Duration) -> Result<So
         let cause = match greet(attempt) {
             Ok(Some(socket)) => return Ok(socket),
             // A file may be an earlier job's, until rank 0 replaces it.
-            Ok(None) if matches!(venue, Venue::File(_, None)) => "the file is stale".into(),
+            Ok(None) if matches!(venue, Venue::File(_, None, _)) => "the file is stale".into(),
             Ok(None) => {
                 return Err(unmet(format!(
                     "rank 0 at {venue} does not have the secret that rank {rank} has"

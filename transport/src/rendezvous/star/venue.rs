@@ -1,9 +1,9 @@
 //! Where rank 0 waits for the others.
 
 use crate::error::{Error, cannot, unmet};
-use crate::keys;
 use crate::rendezvous::hex;
 use crate::tcp::reach;
+use crate::{Options, keys};
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -22,7 +22,7 @@ pub(crate) enum Venue {
     /// Rank 0's host and a port, and the job's secret.
     Address(String, String),
     /// A file on which rank 0 posts its addresses, and a secret unless the job has one.
-    File(PathBuf, Option<String>),
+    File(PathBuf, Option<String>, Options),
 }
 
 impl Venue {
@@ -46,13 +46,10 @@ impl Venue {
                     reach::bind(&reach::ANYWHERE, port.into_iter()).map_err(cannot(&action))?;
                 Ok((listener, secret.clone().into()))
             }
-            Self::File(path, given) => {
-                let (listener, port) =
-                    reach::bind(&reach::ANYWHERE, 0..=0).map_err(cannot(&action))?;
+            Self::File(path, given, options) => {
+                let (listener, port, hosts) = reach::listen(options, true)?;
                 let drawn = hex(&keys::random()?);
-                let hosts = reach::addresses(None)?
-                    .into_iter()
-                    .chain([std::net::Ipv4Addr::LOCALHOST.into()]);
+                let hosts = hosts.into_iter().chain([std::net::Ipv4Addr::LOCALHOST.into()]);
                 let lines = hosts.map(|host| format!("{}\n", SocketAddr::from((host, port))));
                 let notice = format!(
                     "{HEADING}\n{}\n{}",
@@ -83,7 +80,7 @@ impl Venue {
     }
 
     pub(super) fn close(&self) {
-        if let Self::File(path, _) = self {
+        if let Self::File(path, ..) = self {
             let _ = fs::remove_file(path);
         }
     }
@@ -99,7 +96,7 @@ impl Venue {
             Self::Address(address, secret) => {
                 (address.to_socket_addrs()?.collect(), secret.clone())
             }
-            Self::File(path, given) => {
+            Self::File(path, given, _) => {
                 let notice = fs::read_to_string(path)?;
                 let mut lines = notice.lines().skip(1);
                 let posted = lines.next().unwrap_or_default().into();
@@ -133,7 +130,7 @@ impl std::fmt::Display for Venue {
         match self {
             Self::Local(name) => write!(f, "`{name}` on this host"),
             Self::Address(address, _) => write!(f, "`{address}`"),
-            Self::File(path, _) => write!(f, "the file `{}`", path.display()),
+            Self::File(path, ..) => write!(f, "the file `{}`", path.display()),
         }
     }
 }

@@ -1,8 +1,6 @@
 //! Buffers that are not contiguous.
 
-mod common;
-
-use common::on_both;
+use crate::common::on_both;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use raben::op::Sum;

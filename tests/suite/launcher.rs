@@ -1,8 +1,6 @@
 //! `raben run` and `raben bench`, as a shell sees them.
 
-mod common;
-
-use common::job::{Ended, Marker, await_ready, finish, raben, signal};
+use crate::common::job::{Ended, Marker, await_ready, finish, raben, signal};
 use rustix::process::Signal;
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
@@ -176,4 +174,39 @@ fn the_bench_takes_every_collective_by_name() {
         let job = finish(&mut raben(&format!("bench {name} -n 3 --sizes 1000")));
         assert!(job.status == Some(0) && job.stdout.lines().count() == 3, "{job:?}");
     }
+}
+
+#[test]
+fn a_rank_that_makes_its_own_group_takes_it_along() {
+    let mut command = raben("run -n 2 timeout 600 sh -c");
+    let marker = Marker::on(command.arg("echo ready; sleep 600; true"));
+    let mut job = command.spawn().unwrap();
+    await_ready(&mut job, 2);
+    signal(&job, Signal::KILL);
+    job.wait().unwrap();
+    marker.await_none();
+}
+
+#[test]
+fn neither_an_unread_pipe_nor_an_escaped_writer_keeps_the_launcher() {
+    let _deadline = crate::common::Deadline::start();
+    let mut job = raben("run -n 1 --grace 0 sh -c").arg("echo ready; exec yes").spawn().unwrap();
+    await_ready(&mut job, 1);
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    signal(&job, Signal::TERM);
+    assert!(!job.wait().unwrap().success());
+
+    // The writer ends when the launcher closes its pipe.
+    let chatter = "setsid sh -c 'while echo more; do sleep 0.005; done' & sleep 0.1";
+    assert_eq!(finish(raben("run -n 1 sh -c").arg(chatter)).status, Some(0));
+}
+
+#[test]
+fn the_launcher_raises_its_limit_on_descriptors_but_not_the_ranks() {
+    let script = format!(
+        "ulimit -Sn 64; exec '{}' run -n 40 sh -c 'ulimit -Sn'",
+        env!("CARGO_BIN_EXE_raben")
+    );
+    let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "64\n".repeat(40));
 }

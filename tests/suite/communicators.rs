@@ -1,8 +1,6 @@
 //! Several communicators, and several threads.
 
-mod common;
-
-use common::{Deadline, Form, TRANSPORTS, on, on_both};
+use crate::common::{Deadline, Form, TRANSPORTS, on, on_both};
 use raben::call::Allreduce;
 use raben::op::Sum;
 use raben::transport::rendezvous::Seat;

@@ -1,8 +1,6 @@
 //! Every algorithm against the serial reference, at awkward lengths and rank counts.
 
-mod common;
-
-use common::{Form, TRANSPORTS, Way, on, on_both, reference_of, scramble};
+use crate::common::{Form, TRANSPORTS, Way, on, on_both, reference_of, scramble};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use raben::op::{self, Max, Mean, Operator, Sum, Xor};

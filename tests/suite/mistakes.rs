@@ -1,8 +1,6 @@
 //! Bad arguments, disagreements and departures end in errors that say what happened.
 
-mod common;
-
-use common::{TRANSPORTS, errors, on, on_both};
+use crate::common::{TRANSPORTS, errors, on, on_both};
 use raben::op::{self, Max, Sum};
 use raben::{Communicator, Departure, Error, Settings};
 

@@ -1,8 +1,6 @@
 //! Started, scoped and planned calls.
 
-mod common;
-
-use common::{Deadline, Form, TRANSPORTS, Way, block_on, everywhere, on, on_both};
+use crate::common::{Deadline, Form, TRANSPORTS, Way, block_on, everywhere, on, on_both};
 use raben::call::{Allreduce, Barrier, Reduce};
 use raben::op::{self, Sum};
 use raben::{Departure, Error, Settings, wait_all, wait_any};
@@ -275,4 +273,50 @@ fn with_no_thread_to_finish_them_they_fail_on_all_ranks() {
         errors.unwrap(),
         ["rank 1 left after 0 collectives", "the communicator has been dropped"]
     );
+}
+
+#[test]
+fn a_loop_of_short_timeouts_learns_of_a_failure() {
+    everywhere(2, |mut world| {
+        let mut request = world.start(Reduce::in_place([1], Sum, world.rank()));
+        while !request.wait_timeout(Duration::from_micros(100)) {}
+        assert!(matches!(request.wait(), Err(Error::Disagreement { .. })));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_parked_future_outlives_the_engine_that_it_relied_on() {
+    let dropped = Together::new(2);
+    everywhere(2, |mut world| {
+        if world.rank() == 1 {
+            dropped.wait();
+            return world.barrier();
+        }
+        let (engine, request) = (world.engine(), world.start(Barrier::new()));
+        std::thread::scope(|scope| {
+            let awaited = scope.spawn(|| block_on(request));
+            std::thread::sleep(MOMENT);
+            drop(engine);
+            dropped.wait();
+            awaited.join().unwrap()
+        })
+    });
+}
+
+#[test]
+fn a_second_refusal_does_not_hide_the_first() {
+    let refused = Together::new(2);
+    everywhere(2, |mut world| {
+        let mut copy = world.duplicate()?;
+        if world.rank() == 0 {
+            assert!((0..2).all(|_| copy.broadcast(&mut [0], 9).is_err()));
+            refused.wait();
+        } else {
+            refused.wait();
+            let error = copy.broadcast(&mut [0], 0).unwrap_err().to_string();
+            assert!(error.contains("collective 1 ") && error.contains("bad arguments"), "{error}");
+        }
+        world.barrier()
+    });
 }

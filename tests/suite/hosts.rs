@@ -1,8 +1,6 @@
 //! Ranks that count as on several hosts, with shared memory within each and TCP between them.
 
-mod common;
-
-use common::{Deadline, Way, reference};
+use crate::common::{Deadline, Way, reference};
 use raben::call::Allreduce;
 use raben::op::{self, Sum};
 use raben::transport::rendezvous::{Rendezvous, Seat};

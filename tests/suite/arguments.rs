@@ -1,8 +1,6 @@
 //! Counts, views and graphs that do not fit, on one rank or between ranks.
 
-mod common;
-
-use common::{TRANSPORTS, errors, on, on_both};
+use crate::common::{TRANSPORTS, errors, on, on_both};
 use raben::op::Sum;
 use raben::{Communicator, Counts, Error, Grid, Strided};
 

@@ -1,9 +1,7 @@
 //! The real engine on a simulated network.
 
-mod common;
-
-use common::sim::Simulation;
-use common::{reference_of, scramble};
+use crate::common::sim::Simulation;
+use crate::common::{reference_of, scramble};
 use raben::algorithms::{Algorithm, Collective};
 use raben::call::{Allreduce, Reduce};
 use raben::op::Sum;

@@ -1,9 +1,7 @@
 //! Compound elements, users' reducers, and reductions across teams of threads.
 
-mod common;
-
+use crate::common::{TRANSPORTS, on, on_both};
 use bytemuck::{Pod, Zeroable};
-use common::{TRANSPORTS, on, on_both};
 use raben::op::{
     self, BitOr, Fused2, Fused3, Located, Max, MaxLoc, Mean, MinLoc, Product, Reducer, Sum,
 };

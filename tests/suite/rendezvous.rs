@@ -1,8 +1,6 @@
 //! Ranks that meet with no `raben run`, by their variables. Each test starts copies of itself.
 
-mod common;
-
-use common::job::Ended;
+use crate::common::job::Ended;
 use raben::Communicator;
 use raben::op::Sum;
 use raben::transport::rendezvous::unique_name;
@@ -67,7 +65,7 @@ fn each_launchers_variables_form_a_world_in_any_order() {
             "PMIX_NAMESPACE={job} OMPI_COMM_WORLD_LOCAL_SIZE=3 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_RANK"
         ),
         format!(
-            "SLURM_JOB_ID={job} SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=1 SLURM_STEP_NUM_TASKS=3 SLURM_PROCID"
+            "WORLD_SIZE=3 SLURM_JOB_ID={job} SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=1 SLURM_STEP_NUM_TASKS=3 SLURM_PROCID"
         ),
         format!(
             "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 TORCHELASTIC_RUN_ID={job} LOCAL_WORLD_SIZE=3 WORLD_SIZE=3 RANK"
@@ -112,7 +110,7 @@ fn too_little_is_an_error_that_says_what_to_set() {
             "`head` is not a valid RABEN_ADDRESS: expected host:port",
         ),
         ("RABEN_RANK=0", "RABEN_SIZE is not set: expected a number from 1 to 4096"),
-        ("WORLD_SIZE=4", "RANK is not set"),
+        ("WORLD_SIZE=4", "WORLD_SIZE shows a job, but not its shape"),
         (
             "RABEN_RANK=2 RABEN_SIZE=2",
             "`2` is not a valid RABEN_RANK: expected a number from 0 to 1",

@@ -1,8 +1,6 @@
 //! Requests as futures on tokio.
 
-mod common;
-
-use common::{Deadline, on_both};
+use crate::common::{Deadline, on_both};
 use raben::Settings;
 use raben::call::Allreduce;
 use raben::op::Sum;

@@ -1,9 +1,7 @@
 //! Ranks that are real processes. Each test starts copies of itself under `raben run`.
 
-mod common;
-
-use common::job::{Ended, Marker, await_ready, finish, raben, signal};
-use common::{Way, reference_of};
+use crate::common::job::{Ended, Marker, await_ready, finish, raben, signal};
+use crate::common::{Way, reference_of};
 use raben::Communicator;
 use raben::op::{Max, Sum};
 use rustix::process::{Signal, getpid, kill_process};

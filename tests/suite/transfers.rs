@@ -1,8 +1,6 @@
 //! Sends and receives.
 
-mod common;
-
-use common::{Form, everywhere};
+use crate::common::{Form, everywhere};
 use raben::call::{Allreduce, Receive, Send, SendReceive};
 use raben::op::Sum;
 use raben::{Departure, Error, Strided, wait_all};
@@ -137,6 +135,50 @@ fn a_peer_that_leaves_is_named_after_its_last_message() {
             copy.send(&vec![0; 10 * LONG], 0, 0),
             Err(Error::RankLost { rank: 0, .. })
         ));
+        world.barrier()
+    });
+}
+
+#[test]
+fn a_rank_that_waits_on_another_communicator_takes_a_long_message() {
+    everywhere(2, |mut world| {
+        let mut copy = world.duplicate()?;
+        if world.rank() == 0 {
+            return copy.send(&vec![7; LONG], 1, 0).and_then(|()| world.barrier());
+        }
+        world.barrier()?;
+        assert!(copy.run(Receive::new(vec![0; LONG], 0, 0))?.buffers == vec![7; LONG]);
+        Ok(())
+    });
+}
+
+#[test]
+fn close_keeps_what_has_come_and_strands_no_send() {
+    everywhere(2, |mut world| {
+        let mut copy = world.duplicate()?;
+        if world.rank() == 0 {
+            copy.send(&[7], 1, 0)?;
+            let unwanted = copy.start(Send::new(vec![0_u8; 10 * LONG], 1, 1));
+            copy.close()?;
+            assert!(matches!(unwanted.wait(), Ok(_) | Err(Error::RankLost { rank: 1, .. })));
+        } else {
+            let wanted = copy.start(Receive::new([0], 0, 0));
+            copy.close()?;
+            assert_eq!(wanted.wait()?.buffers, [7]);
+        }
+        world.barrier()
+    });
+}
+
+#[test]
+fn a_scope_that_fails_does_not_wait_for_an_answer_it_never_asked_for() {
+    everywhere(2, |mut world| {
+        let (peer, mut answer) = (1 - world.rank(), [0]);
+        let outcome = world.scope(|scope| {
+            drop(scope.start(Receive::new(&mut answer, peer, 0)));
+            scope.run(Send::new([1], 9, 0))
+        });
+        assert!(matches!(outcome, Err(Error::InvalidArgument { .. })));
         world.barrier()
     });
 }

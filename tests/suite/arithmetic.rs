@@ -1,8 +1,6 @@
 //! Values at the edges of each type, by every algorithm, on both transports.
 
-mod common;
-
-use common::{Way, on_both, reference_of, scramble};
+use crate::common::{Way, on_both, reference_of, scramble};
 use raben::op::*;
 use raben::{Element, bf16, f16};
 use std::time::Duration;

@@ -1,8 +1,6 @@
 //! Every collective, in every form and layout, against a serial reference.
 
-mod common;
-
-use common::{Form, TRANSPORTS, on, on_both, reference, scramble};
+use crate::common::{Form, TRANSPORTS, on, on_both, reference, scramble};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use raben::algorithms::Collective::{self, *};

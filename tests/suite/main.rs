@@ -1,0 +1,24 @@
+//! The integration tests that can share a process. They are one program, which builds the faster.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod arguments;
+mod arithmetic;
+mod awaiting;
+mod collectives;
+mod communicators;
+mod hosts;
+#[cfg(feature = "cli")]
+mod launcher;
+mod layouts;
+mod mistakes;
+mod operators;
+#[cfg(feature = "cli")]
+mod processes;
+mod reductions;
+#[cfg(feature = "cli")]
+mod rendezvous;
+mod requests;
+mod simulated;
+mod transfers;
