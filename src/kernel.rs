@@ -158,7 +158,8 @@ fn combine_avx512<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
 /// A cache line at a time, then the rest singly.
 #[inline(always)]
 fn combine<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
-    let done = match size_of::<T>() {
+    // A constant, so that only one of these is ever compiled.
+    let done = match const { size_of::<T>() } {
         0 => return,
         1 => in_groups::<T, 64>(operator, pass, 0),
         2 => in_groups::<T, 32>(operator, pass, 0),

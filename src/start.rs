@@ -2,6 +2,7 @@
 
 use crate::engine::{Channel, World};
 use crate::progress::Hub;
+use crate::progress::sync::{Mutex, lock};
 use crate::settings::invalid;
 use crate::{Communicator, Departure, Error, Settings};
 use raben_algorithms::{Capacity, Machine, Network};
@@ -32,29 +33,47 @@ impl Settings {
         size: usize,
         rank: impl Fn(Communicator) -> Result<R, Error> + Sync,
     ) -> Result<Vec<R>, Error> {
+        let results = Mutex::new(Vec::new());
+        self.run_threads(size, &|world| {
+            let (number, result) = (world.rank(), rank(world)?);
+            let mut results = lock(&results);
+            results.resize_with(size, || None);
+            results[number] = Some(result);
+            Ok(())
+        })?;
+        Ok(lock(&results).drain(..).flatten().collect())
+    }
+
+    /// Not generic, so that it is compiled once.
+    fn run_threads(
+        &self,
+        size: usize,
+        rank: &(dyn Fn(Communicator) -> Result<(), Error> + Sync),
+    ) -> Result<(), Error> {
         check("number of ranks", size, 1..MAX_RANKS + 1)?;
-        let outcomes: Vec<_> = thread::scope(|scope| {
+        let failures: Vec<_> = thread::scope(|scope| {
             let spawn = |mut seat: Seat| {
-                let (builder, rank) =
-                    (thread::Builder::new().name(format!("rank {}", seat.rank())), &rank);
+                let builder = thread::Builder::new().name(format!("rank {}", seat.rank()));
                 builder.spawn_scoped(scope, move || rank(self.join(&mut seat)?))
             };
             let ranks: Vec<_> = Seat::table(size).into_iter().map(spawn).collect();
-            let outcome =
+            let failure =
                 |(rank, thread): (usize, std::io::Result<thread::ScopedJoinHandle<_>>)| {
-                    let lost = |how| Error::RankLost { rank, how };
-                    let thread =
-                        thread.map_err(|e| lost(Departure::Failed { cause: e.to_string() }))?;
-                    thread.join().map_err(|_| lost(Departure::Panicked))?
+                    let how = match thread.map(|thread| thread.join()) {
+                        Ok(Ok(outcome)) => return Result::err(outcome),
+                        Ok(Err(_)) => Departure::Panicked,
+                        Err(cause) => Departure::Failed { cause: cause.to_string() },
+                    };
+                    Some(Error::RankLost { rank, how })
                 };
-            ranks.into_iter().enumerate().map(outcome).collect()
+            ranks.into_iter().enumerate().map(failure).collect()
         });
         // A rank that only found another missing is not where the trouble began.
-        let is_echo = |error: &&Error| matches!(error, Error::RankLost { rank, .. } if outcomes.get(*rank).is_some_and(|o| o.as_ref().is_err_and(|own| own != *error)));
-        match outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).min_by_key(is_echo) {
-            Some(first_cause) => Err(first_cause.clone()),
-            None => outcomes.into_iter().collect(),
-        }
+        let is_echo = |error: &&Error| {
+            let Error::RankLost { rank, .. } = error else { return false };
+            matches!(failures.get(*rank), Some(Some(own)) if own != *error)
+        };
+        failures.iter().flatten().min_by_key(is_echo).cloned().map_or(Ok(()), Err)
     }
 
     /// Like [`Communicator::from_env`], with these settings.

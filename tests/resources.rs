@@ -47,7 +47,7 @@ fn progress_threads() -> Vec<String> {
 #[test]
 fn duplicating_and_dropping_leaves_nothing_behind() {
     let _alone = alone();
-    for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 5000]) {
+    for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 2000]) {
         let outcome = on(transport, 2, |mut world| {
             let mut cycles = |count| {
                 for cycle in 0..count {

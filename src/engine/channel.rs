@@ -94,7 +94,6 @@ impl Channel {
         seat
     }
 
-    #[inline]
     pub fn submit(&self, submission: Submission) {
         // A transfer may wait for long, so it does not count as heavy work after its start.
         let is_long_transfer =

@@ -29,7 +29,6 @@ impl Watch {
         self.wait = Wait::default();
     }
 
-    #[inline]
     pub fn wait(&self, call: &Completion) {
         if !call.is_done() {
             self.channel.wait_until(|| call.is_done());

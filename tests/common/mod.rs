@@ -52,6 +52,10 @@ pub fn on<R: Send>(
 
 /// Runs `rank` on each transport in turn.
 pub fn on_both(ranks: usize, rank: impl Fn(&mut Communicator) + Sync) {
+    on_each_transport(ranks, &rank);
+}
+
+fn on_each_transport(ranks: usize, rank: &(dyn Fn(&mut Communicator) + Sync)) {
     for transport in TRANSPORTS {
         let outcome = on(transport, ranks, |mut world| {
             rank(&mut world);
@@ -120,17 +124,22 @@ impl Way {
         operator: impl Operator<T> + 'static,
         expected: &[T],
     ) {
-        if let Some(result) = self.run(world, input, operator) {
-            assert!(
-                bytes(&result) == bytes(expected),
-                "{self:?} is wrong at {} elements",
-                input.len()
-            );
-        }
+        self.compare(self.run::<true, T>(world, input, operator), expected);
+    }
+
+    /// For tests of many types and operators, which would take long to compile in every form.
+    pub fn check_blocking<T: Element>(
+        self,
+        world: &mut Communicator,
+        input: &[T],
+        operator: impl Operator<T> + 'static,
+        expected: &[T],
+    ) {
+        self.compare(self.run::<false, T>(world, input, operator), expected);
     }
 
     /// The result, on a rank that gets one.
-    pub fn run<T: Element>(
+    pub fn run<const IN_FORM: bool, T: Element>(
         self,
         world: &mut Communicator,
         input: &[T],
@@ -138,15 +147,20 @@ impl Way {
     ) -> Option<Vec<T>> {
         // Out of place, the output starts as a wrong answer.
         let before = if self.in_place { input.to_vec() } else { vec![T::zeroed(); input.len()] };
-        let (own, output, form) = (input.to_vec(), Guarded::new(&before), self.form);
+        let (own, output) = (input.to_vec(), Guarded::new(&before));
+        macro_rules! make {
+            ($call:expr) => {
+                if IN_FORM { self.form.run(world, $call) } else { world.run($call) }
+            };
+        }
 
         world.force_algorithm(self.algorithm).unwrap();
         let output = match (self.root, self.in_place) {
-            (None, true) => form.run(world, Allreduce::in_place(output, operator)),
-            (None, false) => form.run(world, Allreduce::new(own, output, operator)).map(|b| b.1),
-            (Some(root), true) => form.run(world, Reduce::in_place(output, operator, root)),
+            (None, true) => make!(Allreduce::in_place(output, operator)),
+            (None, false) => make!(Allreduce::new(own, output, operator)).map(|both| both.1),
+            (Some(root), true) => make!(Reduce::in_place(output, operator, root)),
             (Some(root), false) => {
-                form.run(world, Reduce::new(own, output, operator, root)).map(|b| b.1)
+                make!(Reduce::new(own, output, operator, root)).map(|both| both.1)
             }
         };
         let output = output.unwrap_or_else(|error| panic!("{self:?}: {error}")).into_inner();
@@ -155,6 +169,11 @@ impl Way {
         let gets_result = self.root.is_none_or(|root| root == world.rank());
         assert!(gets_result || bytes(&output) == bytes(&before), "{self:?} wrote off the root");
         gets_result.then_some(output)
+    }
+
+    fn compare<T: Element>(self, result: Option<Vec<T>>, expected: &[T]) {
+        let is_right = result.is_none_or(|result| bytes(&result) == bytes(expected));
+        assert!(is_right, "{self:?} is wrong at {} elements", expected.len());
     }
 }
 

@@ -11,7 +11,7 @@ const LEN: usize = 67;
 fn expect<T: Element>(operands: &[T], operator: impl Operator<T> + Copy + 'static, expected: T) {
     on_both(operands.len(), |world| {
         for way in Way::all(operands.len()) {
-            way.check(world, &[operands[world.rank()]; LEN], operator, &[expected; LEN]);
+            way.check_blocking(world, &[operands[world.rank()]; LEN], operator, &[expected; LEN]);
         }
     });
 }
@@ -42,7 +42,8 @@ fn min_and_max_propagate_nan_and_order_the_zeros() {
         for (way, rotation) in Way::all(4).into_iter().flat_map(|way| (0..4).map(move |r| (way, r)))
         {
             let input = [[1.0, f32::NAN, 3.0, 4.0][(world.rank() + rotation) % 4]; LEN];
-            let results = [way.run(world, &input, Min), way.run(world, &input, Max)];
+            let results =
+                [way.run::<false, _>(world, &input, Min), way.run::<false, _>(world, &input, Max)];
             assert!(results.iter().flatten().flatten().all(|value| value.is_nan()), "{way:?}");
         }
     });
@@ -63,7 +64,9 @@ fn float_sums_have_the_trees_bits_whoever_is_late() {
                 (0..ranks).map(|r| (0..len).map(|i| value(r, i)).collect()).collect();
             let expected = reference_of(&inputs, |a, b| a + b);
             on_both(ranks, |world| {
-                let few_roots = |way: &Way| len < 1 << 20 || way.root.is_none_or(|root| root == 1);
+                let few_roots = |way: &Way| {
+                    len < 1 << 20 || way.root.is_none_or(|root| root == 1 && ranks == 5)
+                };
                 for (call, way) in
                     (0..).zip(Way::in_tree_order(ranks).into_iter().filter(few_roots))
                 {

@@ -11,7 +11,6 @@ mod communicators;
 mod hosts;
 #[cfg(feature = "cli")]
 mod launcher;
-mod layouts;
 mod mistakes;
 mod operators;
 #[cfg(feature = "cli")]

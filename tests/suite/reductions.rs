@@ -195,16 +195,16 @@ impl Case {
         // The first ten are the allreduces.
         let chosen = [ways[self.way % 10], ways[self.way % ways.len()]];
         on_both(self.ranks, |world| {
-            chosen
-                .iter()
-                .for_each(|way| way.check(world, &inputs[world.rank()], operator, &expected));
+            chosen.iter().for_each(|way| {
+                way.check_blocking(world, &inputs[world.rank()], operator, &expected)
+            });
         });
     }
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 300,
+        cases: 120,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()

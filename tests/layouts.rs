@@ -1,6 +1,8 @@
 //! Buffers that are not contiguous.
 
-use crate::common::on_both;
+mod common;
+
+use common::on_both;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use raben::op::Sum;
