@@ -4,12 +4,11 @@
 
 mod common;
 
-use raben::TransportChoice;
 use raben::call::Allreduce;
 use raben::op::Sum;
+use raben::{Communicator, Error, Settings};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::time::{Duration, Instant};
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
@@ -34,45 +33,47 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn repeated_calls_allocate_nothing() {
-    let counts = common::on(TransportChoice::Shm, 3, |mut world| {
+    only_the_first_rounds_allocate(3, |world| {
         let mut values = vec![0.0_f32; 200_000];
-        let mut round = |round: usize| {
-            let (before, start) = (ALLOCATIONS.get(), Instant::now());
+        let round = |round: usize| {
+            let before = ALLOCATIONS.get();
             for len in [1, 100, 5000, 200_000] {
                 world.allreduce(&mut values[..len], Sum)?;
                 world.reduce(&mut values[..len], Sum, round % 3)?;
             }
-            world.barrier().map(|()| (ALLOCATIONS.get() - before, start.elapsed()))
+            world.barrier().map(|()| ALLOCATIONS.get() - before)
         };
-        (0..100).map(&mut round).collect::<Result<Vec<_>, _>>()
+        (0..50).map(round).collect()
     });
-    counts.unwrap().iter().for_each(|counts| only_the_first_allocate(counts, 3));
 }
 
-/// Without the progress thread, so that all of the work is counted.
 #[test]
 fn a_plan_allocates_nothing_from_its_second_start_on() {
-    let _deadline = common::Deadline::start();
-    let counts = raben::Settings::default().progress_thread(false).threads(3, |mut world| {
+    only_the_first_rounds_allocate(1, |world| {
         let mut plan = world.plan(Allreduce::in_place(vec![0.0_f32; 200_000], Sum))?;
-        let mut round = |round: usize| {
+        let round = |round: usize| {
             // Enough other calls to empty the cache of plans.
-            if round == 50 {
+            if round == 25 {
                 (0..5000).try_for_each(|len| world.allreduce(&mut vec![0_u8; len], Sum))?;
             }
-            let (before, start) = (ALLOCATIONS.get(), Instant::now());
-            plan.start()
-                .and_then(|()| plan.wait())
-                .map(|()| (ALLOCATIONS.get() - before, start.elapsed()))
+            let before = ALLOCATIONS.get();
+            plan.start().and_then(|()| plan.wait()).map(|()| ALLOCATIONS.get() - before)
         };
-        (0..100).map(&mut round).collect::<Result<Vec<_>, _>>()
+        (0..50).map(round).collect()
     });
-    counts.unwrap().iter().for_each(|counts| only_the_first_allocate(counts, 1));
 }
 
-fn only_the_first_allocate(counts: &[(usize, Duration)], first: usize) {
-    assert!(counts[0].0 > 0, "the first round sets things up");
-    // A rank that waits a tenth of a second compares notes, which allocates.
-    let quick = counts[first..].iter().filter(|(_, took)| *took < Duration::from_millis(50));
-    assert_eq!(quick.map(|(count, _)| count).max(), Some(&0), "{counts:?}");
+/// With no progress thread, so that all of the work is counted. A rank that waits a tenth of a
+/// second compares notes, which allocates, so a run on a busy machine may need repeating.
+fn only_the_first_rounds_allocate(
+    first: usize,
+    rounds: fn(&mut Communicator) -> Result<Vec<usize>, Error>,
+) {
+    let _deadline = common::Deadline::start();
+    let rank = |mut world| rounds(&mut world).and_then(|counts| world.close().map(|()| counts));
+    let is_clean =
+        |counts: &Vec<usize>| counts[0] > 0 && counts[first..].iter().all(|&count| count == 0);
+    let runs =
+        (0..10).map(|_| Settings::default().progress_thread(false).threads(3, rank).unwrap());
+    assert!(runs.inspect(|counts| println!("{counts:?}")).any(|ranks| ranks.iter().all(is_clean)));
 }

@@ -15,6 +15,10 @@ fn is_reduce_or_allreduce(algorithm: &Algorithm) -> bool {
     matches!(algorithm.collective, Collective::Allreduce | Collective::Reduce)
 }
 
+fn in_parallel(algorithms: impl Iterator<Item = &'static Algorithm>, test: fn(&Algorithm)) {
+    std::thread::scope(|scope| algorithms.for_each(|one| drop(scope.spawn(move || test(one)))));
+}
+
 fn prove(algorithm: &Algorithm, shape: Shape) {
     let ranks = shape.placement.ranks();
     let schedules: Vec<_> = (0..ranks).map(|rank| algorithm.schedule(&shape, rank)).collect();
@@ -60,19 +64,19 @@ fn uneven_placements() -> Vec<Placement> {
 
 #[test]
 fn every_length_up_to_65_ranks() {
-    for algorithm in algorithms() {
+    in_parallel(algorithms(), |algorithm| {
         for ranks in 1..=65 {
             let placement = &Placement::one_host(ranks);
             for len in lengths(algorithm, ranks) {
                 prove(algorithm, Shape { placement, len, root: len % ranks, neighbours: None });
             }
         }
-    }
+    });
 }
 
 #[test]
 fn every_root_up_to_65_ranks() {
-    for algorithm in algorithms().filter(|algorithm| algorithm.collective.is_rooted()) {
+    in_parallel(algorithms().filter(|algorithm| algorithm.collective.is_rooted()), |algorithm| {
         // The others number their ranks from the root.
         for ranks in 1..=if algorithm.collective == Collective::Reduce { 65 } else { 18 } {
             let placement = &Placement::one_host(ranks);
@@ -80,19 +84,19 @@ fn every_root_up_to_65_ranks() {
                 prove(algorithm, Shape { placement, len: ranks + 1, root, neighbours: None })
             });
         }
-    }
+    });
 }
 
 #[test]
 fn samples_up_to_1025_ranks() {
-    for algorithm in algorithms() {
+    in_parallel(algorithms(), |algorithm| {
         let samples = [(127, 255), (256, 257), (384, 100), (1024, 3), (1025, 5)];
         let count = if is_reduce_or_allreduce(algorithm) { samples.len() } else { 1 };
         for (ranks, len) in samples.into_iter().take(count) {
             let placement = Placement::one_host(ranks);
             prove(algorithm, Shape { root: ranks / 3, ..Shape::new(&placement, len) });
         }
-    }
+    });
     let placement = &Placement::one_host(1025);
     for collective in [Collective::Allreduce, Collective::Reduce] {
         let rabenseifner = Algorithm::find(collective, "rabenseifner").unwrap();

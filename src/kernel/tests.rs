@@ -88,7 +88,14 @@ macro_rules! check_floats {
 
 #[test]
 fn integers() {
-    check_integers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
+    check_integers!(u8, i32);
+}
+
+/// They take long to compile, and only an optimised build has vector code to test.
+#[test]
+#[cfg(not(debug_assertions))]
+fn integers_of_the_other_widths() {
+    check_integers!(i8, i16, i64, i128, isize, u16, u32, u64, u128, usize);
 }
 
 #[test]
