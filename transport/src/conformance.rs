@@ -13,7 +13,7 @@ const LENGTHS: [usize; 11] = [0, 1, 31, 32, 33, 480, 481, 4096, 4097, 100_000, M
 /// # Panics
 /// If they break the contract of [`Transport`] or [`Lane`].
 pub fn run(connect: impl Fn(usize) -> Vec<Box<dyn Transport>>) {
-    let cases: [(usize, fn(Rank)); 10] = [
+    let cases: [(usize, fn(Rank)); 11] = [
         (2, messages_arrive_whole_and_in_order),
         (4, one_message_reaches_many),
         (2, a_reply_is_made_from_what_arrived),
@@ -23,6 +23,7 @@ pub fn run(connect: impl Fn(usize) -> Vec<Box<dyn Transport>>) {
         (4, members_go_by_their_places),
         (1, a_rank_can_wake_itself),
         (2, a_sleeper_is_woken),
+        (2, a_closed_lane_never_overtakes_its_message),
         (2, last_words_outlive_their_sender),
     ];
     for (size, case) in cases {
@@ -150,6 +151,21 @@ fn a_sleeper_is_woken(mut me: Rank) {
         me.until(|lane| Ok(lane.flush()?.then_some(())));
         doze();
         (0..flood).for_each(|_| me.take(0, MAX_MESSAGE));
+    }
+    me.finish();
+}
+
+/// Both ends begin at once, which is when a transport may use two ways between them.
+fn a_closed_lane_never_overtakes_its_message(mut me: Rank) {
+    let _first = std::mem::replace(
+        &mut me.lane,
+        me.transport.open(LaneId(1), &[0, 1]).expect("a lane opens"),
+    );
+    for name in 2..300 {
+        me.send(&[1 - me.rank], 8);
+        me.take(1 - me.rank, 8);
+        me.until(|lane| Ok(lane.flush()?.then_some(())));
+        me.lane = me.transport.open(LaneId(name), &[0, 1]).expect("a lane opens");
     }
     me.finish();
 }

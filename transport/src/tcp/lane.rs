@@ -110,7 +110,11 @@ impl Lane for TcpLane {
             self.answer_calls()?;
             received = self.links[from].receive(expected);
         }
-        received.map_err(|broken| self.blame(from, broken))
+        match received.map_err(|broken| self.blame(from, broken)) {
+            // That connection may still be on its way, so whether the peer is lost is not known.
+            Err(Error::Lost { .. }) if !self.links[from].has_heard() => Ok(None),
+            received => received,
+        }
     }
 
     fn release(&mut self, from: usize) {
