@@ -1,5 +1,5 @@
 //! Each call beside the obvious way to make it from others. Run it with
-//! `cargo bench --bench compositions`. A ratio above 1 means that the call is the faster.
+//! `cargo bench --bench compositions [NAME]`. A ratio above 1 means that the call is the faster.
 //!
 //! Ranks are threads. Every iteration rewrites the input and reads the output, for both alike.
 
@@ -184,6 +184,7 @@ const BLOCKS: [usize; 5] = [16, 1 << 10, 32 << 10, 512 << 10, 4 << 20];
 const SAMPLES: usize = 7;
 
 fn main() -> Result<(), Error> {
+    let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
     for ranks in [2, 4] {
         println!(
             "{ranks} ranks, bytes in a block:{:>13}{}",
@@ -194,7 +195,9 @@ fn main() -> Result<(), Error> {
             let ring = world.cartesian(&Grid::new(&[(ranks, true)]))?;
             let mut rank =
                 Rank { world, ring, root: 0, len: 0, input: vec![], output: vec![], spare: vec![] };
-            for (name, call, composition) in PAIRS {
+            for (name, call, composition) in
+                PAIRS.into_iter().filter(|pair| pair.0.contains(&wanted))
+            {
                 let cell = |bytes| {
                     rank.ratio(bytes / 4, [call, composition]).map(|ratio| format!("{ratio:>9.2}"))
                 };

@@ -7,6 +7,8 @@ use crate::kernel::writable_bytes;
 use bytemuck::bytes_of;
 
 const MAX_DIMENSIONS: usize = 8;
+/// Scattered elements move this many at a time, so that the loop costs less than their loads.
+const GROUP: usize = 8;
 
 /// Elements of a contiguous buffer that lie at regular steps, in up to 8 dimensions. A call takes
 /// them with the last dimension running fastest, and leaves the rest of the buffer alone.
@@ -45,6 +47,7 @@ struct Layout {
 impl<B> Strided<B> {
     /// The elements from `offset` on, with a `(length, stride)` for each dimension. Strides count
     /// elements.
+    #[inline]
     pub fn new(buffer: B, offset: usize, dimensions: &[(usize, usize)]) -> Self {
         Self { buffer, layout: Layout::new(offset, dimensions) }
     }
@@ -61,7 +64,7 @@ impl<B> Strided<B> {
 }
 
 impl Layout {
-    #[inline]
+    #[inline(always)]
     fn new(offset: usize, given: &[(usize, usize)]) -> Result<Self, &'static str> {
         let mut dimensions = [(1, 1); MAX_DIMENSIONS];
         if given.len() > MAX_DIMENSIONS {
@@ -79,17 +82,12 @@ impl Layout {
                 _ => (dimensions[used], used) = ((len, stride), used + 1),
             }
         }
-        let (mut by_stride, mut reach) = (dimensions, 0_usize);
-        by_stride[..used].sort_unstable_by_key(|&(_, stride)| stride);
-        for &(len, stride) in &by_stride[..used] {
-            if stride <= reach {
-                return Err("has strides that overlap");
-            }
-            reach = stride
-                .checked_mul(len - 1)
-                .and_then(|more| more.checked_add(reach))
-                .ok_or(TOO_LARGE)?;
-        }
+        // Nearly all views have their shortest stride last, and need no sorting.
+        let reach = reach(&dimensions[..used]).or_else(|_| {
+            let mut by_stride = dimensions;
+            by_stride[..used].sort_unstable_by_key(|&(_, stride)| stride);
+            reach(&by_stride[..used])
+        })?;
         let end =
             reach.checked_add(offset).and_then(|last| last.checked_add(1)).ok_or(TOO_LARGE)?;
         Ok(Self { offset, count, end, dimensions })
@@ -128,6 +126,17 @@ impl Layout {
     }
 }
 
+/// How far the last element is from the first, if each stride steps over all before it.
+#[inline]
+fn reach(dimensions: &[(usize, usize)]) -> Result<usize, &'static str> {
+    dimensions.iter().try_fold(0, |reach, &(len, stride)| {
+        if stride <= reach {
+            return Err("has strides that overlap");
+        }
+        stride.checked_mul(len - 1).and_then(|more| more.checked_add(reach)).ok_or(TOO_LARGE)
+    })
+}
+
 const TOO_LARGE: &str = "has a size that overflows";
 
 impl<B: Buffer> Buffer for Strided<B> {
@@ -162,12 +171,16 @@ impl<B: Buffer> Buffer for Strided<B> {
             if step == 1 {
                 return run.copy_from_slice(bytemuck::cast_slice(&elements[..len]));
             }
-            // Whole chunks need no bounds check, and the last element may not start one.
-            let (most, last) = elements.split_at((len - 1) * step);
-            for (bits, chunk) in run.chunks_exact_mut(size).zip(most.chunks_exact(step)) {
-                bits.copy_from_slice(bytes_of(&chunk[0]));
-            }
-            run[(len - 1) * size..].copy_from_slice(bytes_of(&last[0]));
+            let (mut at, mut groups) = (0, run.chunks_exact_mut(GROUP * size));
+            let mut gather = |room: &mut [u8]| {
+                let group = &elements[at..=at + (room.len() / size - 1) * step];
+                for (index, bits) in room.chunks_exact_mut(size).enumerate() {
+                    bits.copy_from_slice(bytes_of(&group[index * step]));
+                }
+                at += room.len() / size * step;
+            };
+            groups.by_ref().for_each(&mut gather);
+            groups.into_remainder().chunks_exact_mut(size).for_each(gather);
         });
     }
 }
@@ -190,11 +203,16 @@ impl<B: BufferMut> BufferMut for Strided<B> {
                     None => elements.unpack(at, run),
                 };
             }
-            let (most, last) = elements[at..].split_at_mut((len - 1) * step);
-            for (bits, chunk) in run.chunks_exact(size).zip(most.chunks_exact_mut(step)) {
-                chunk[0] = normalised(bits);
-            }
-            last[0] = normalised(&run[(len - 1) * size..]);
+            let (mut at, mut groups) = (at, run.chunks_exact(GROUP * size));
+            let mut scatter = |values: &[u8]| {
+                let group = &mut elements[at..=at + (values.len() / size - 1) * step];
+                for (index, bits) in values.chunks_exact(size).enumerate() {
+                    group[index * step] = normalised(bits);
+                }
+                at += values.len() / size * step;
+            };
+            groups.by_ref().for_each(&mut scatter);
+            groups.remainder().chunks_exact(size).for_each(scatter);
         });
     }
 }

@@ -140,7 +140,7 @@ impl Arrangement {
         blocks
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(
         &self,
         sides: [Side; 2],

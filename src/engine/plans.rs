@@ -25,8 +25,10 @@ pub(crate) struct Prepared {
 pub(super) struct Plans {
     planner: Planner,
     rank: usize,
-    cache: HashMap<Signature, Arc<Prepared>>,
-    selected: Option<Arc<Prepared>>,
+    plans: Vec<Arc<Prepared>>,
+    /// Places in `plans`, so that calls which take turns touch no reference count.
+    cache: HashMap<Signature, usize>,
+    selected: usize,
     weight: usize,
     /// By number. A call on a graph keeps it alive.
     graphs: HashMap<usize, Weak<Neighbours>>,
@@ -40,8 +42,9 @@ impl Plans {
         Self {
             planner,
             rank,
+            plans: Vec::new(),
             cache,
-            selected: None,
+            selected: 0,
             weight: 0,
             graphs: HashMap::default(),
             partners,
@@ -64,38 +67,60 @@ impl Plans {
         signature: &Signature,
         brought: Option<&Arc<Prepared>>,
     ) -> Result<(), Error> {
-        let brought = brought.filter(|brought| brought.signature == *signature).cloned();
-        self.selected = Some(brought.map_or_else(|| self.find(signature), Ok)?);
+        self.selected = self.place_of(signature, brought)?;
         Ok(())
     }
 
     #[inline]
     pub fn selected(&self) -> Option<&Prepared> {
-        self.selected.as_deref()
+        self.plans.get(self.selected).map(Arc::as_ref)
     }
 
     pub fn find(&mut self, signature: &Signature) -> Result<Arc<Prepared>, Error> {
-        self.cache.get(signature).cloned().map_or_else(|| self.prepare(*signature), Ok)
+        self.place_of(signature, None).map(|place| Arc::clone(&self.plans[place]))
+    }
+
+    #[inline]
+    fn place_of(
+        &mut self,
+        signature: &Signature,
+        brought: Option<&Arc<Prepared>>,
+    ) -> Result<usize, Error> {
+        self.cache.get(signature).copied().map_or_else(|| self.add(signature, brought), Ok)
     }
 
     #[cold]
-    fn prepare(&mut self, signature: Signature) -> Result<Arc<Prepared>, Error> {
-        let collective = signature.collective;
-        let graph = self.graphs.get(&signature.root).filter(|_| collective.has_neighbours());
-        let plan =
-            self.planner.plan(&signature.call(graph.and_then(Weak::upgrade).as_deref()), self.rank);
-        let plan = plan.map_err(|refusal| Error::Unsupported { reason: refusal.to_string() })?;
+    fn add(
+        &mut self,
+        signature: &Signature,
+        brought: Option<&Arc<Prepared>>,
+    ) -> Result<usize, Error> {
+        let brought = brought.filter(|brought| brought.signature == *signature).cloned();
+        let prepared = brought.map_or_else(|| self.prepare(*signature).map(Arc::new), Ok)?;
         if self.weight > BUDGET {
+            // The selected plan may be running.
+            self.plans = vec![self.plans.swap_remove(self.selected)];
+            (self.selected, self.weight) = (0, 0);
             self.cache.clear();
-            self.weight = 0;
         }
         self.weight += 1;
-        for step in plan.schedule(0).steps() {
+        for step in prepared.plan.schedule(0).steps() {
             step.senders()
                 .chain(step.send.iter().copied())
                 .for_each(|peer| self.partners[peer] = true);
             self.weight += step.operands.len() + step.send.len();
         }
+        self.cache.insert(*signature, self.plans.len());
+        self.plans.push(prepared);
+        Ok(self.plans.len() - 1)
+    }
+
+    fn prepare(&self, signature: Signature) -> Result<Prepared, Error> {
+        let collective = signature.collective;
+        let graph = self.graphs.get(&signature.root).filter(|_| collective.has_neighbours());
+        let plan =
+            self.planner.plan(&signature.call(graph.and_then(Weak::upgrade).as_deref()), self.rank);
+        let plan = plan.map_err(|refusal| Error::Unsupported { reason: refusal.to_string() })?;
         let (reduction, unit) = (signature.reduction.get(), collective.unit());
         let stores = plan.schedule(0).steps().filter_map(|step| step.store);
         let written =
@@ -105,7 +130,7 @@ impl Plans {
             Collective::Exscan => self.rank,
             _ => self.partners.len(),
         };
-        let prepared = Arc::new(Prepared {
+        Ok(Prepared {
             signature,
             plan,
             fingerprint: signature.fingerprint(),
@@ -113,8 +138,6 @@ impl Plans {
             unit,
             finish: reduction.finishes.then_some(operands),
             written,
-        });
-        self.cache.insert(signature, Arc::clone(&prepared));
-        Ok(prepared)
+        })
     }
 }
