@@ -2,17 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 /// Why a call failed.
 ///
 /// The kinds before `Disagreement` refuse a call before it touches a buffer, and if all ranks are
 /// refused the communicator goes on working. After a collective fails in any other way, every later
-/// call returns the same error.
+/// call returns the same error, and [`shrink`](crate::Communicator::shrink) is the way on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The root is not a rank of the communicator.
-    #[error("root {root} is out of range: the ranks are 0 to {}", size - 1)]
+    #[error("root {root} is out of range: the ranks are 0 to {}", size.saturating_sub(1))]
     InvalidRoot {
         /// The root that was asked for.
         root: usize,
@@ -88,6 +89,22 @@ pub enum Error {
         /// What became of it.
         how: Departure,
     },
+    /// A call got nowhere for longer than its [timeout](crate::Communicator::set_timeout).
+    #[error("rank {rank} did not take part within the timeout of {after:?}")]
+    TimedOut {
+        /// The rank that held it up.
+        rank: usize,
+        /// The timeout.
+        after: Duration,
+    },
+    /// A rank has [aborted](crate::Communicator::abort) the communicator.
+    #[error("rank {rank} aborted the communicator: {reason}")]
+    Aborted {
+        /// That rank.
+        rank: usize,
+        /// Why, in up to 1,024 bytes.
+        reason: String,
+    },
     /// Ranks could not meet, or bytes could not be moved between them.
     #[error(transparent)]
     Transport(raben_transport::Error),
@@ -114,6 +131,16 @@ pub enum Departure {
 }
 
 impl Error {
+    /// The rank that was lost, timed out or aborted.
+    pub fn culprit(&self) -> Option<usize> {
+        match *self {
+            Self::RankLost { rank, .. }
+            | Self::TimedOut { rank, .. }
+            | Self::Aborted { rank, .. } => Some(rank),
+            _ => None,
+        }
+    }
+
     #[cold]
     pub(crate) fn argument(problem: impl fmt::Display) -> Self {
         Self::InvalidArgument { problem: problem.to_string() }
@@ -134,7 +161,7 @@ impl From<raben_transport::Error> for Error {
 impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Vanished => write!(f, "is gone: it exited or was killed"),
+            Self::Vanished => write!(f, "is gone: it exited, was killed or was cut off"),
             Self::Left { calls: 1 } => write!(f, "left after 1 collective"),
             Self::Left { calls } => write!(f, "left after {calls} collectives"),
             Self::Panicked => write!(f, "panicked"),

@@ -118,7 +118,7 @@ pub(crate) trait Kernel {
 pub(crate) struct Typed<T, O>(O, PhantomData<fn(T) -> T>);
 
 impl<T, O> Typed<T, O> {
-    pub fn new(operator: O) -> Self {
+    pub const fn new(operator: O) -> Self {
         Self(operator, PhantomData)
     }
 }

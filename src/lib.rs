@@ -40,7 +40,7 @@ mod start;
 mod team;
 
 pub use buffer::{Buffer, BufferMut, Buffers, Strided};
-pub use communicator::Communicator;
+pub use communicator::{AbortHandle, Communicator};
 pub use counts::Counts;
 pub use element::Element;
 pub use error::{Departure, Error};

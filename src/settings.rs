@@ -24,6 +24,8 @@ use std::time::Duration;
 pub struct Settings {
     pub(crate) options: Options,
     pub(crate) join_timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) warn_after: Option<Duration>,
     pub(crate) algorithm: Option<AlgorithmId>,
     pub(crate) without_progress_thread: bool,
 }
@@ -46,6 +48,8 @@ impl Settings {
     pub const TRANSPORT_VARIABLE: &str = "RABEN_TRANSPORT";
     /// The variable that [`from_env`](Self::from_env) reads the algorithm from.
     pub const ALGORITHM_VARIABLE: &str = "RABEN_ALGORITHM";
+    /// The variable that [`from_env`](Self::from_env) reads the timeout from.
+    pub const TIMEOUT_VARIABLE: &str = "RABEN_TIMEOUT";
 
     /// The defaults, changed by the variable that each method names, where that is set.
     pub fn from_env() -> Result<Self, Error> {
@@ -73,6 +77,8 @@ impl Settings {
         let settings = Self {
             options,
             join_timeout: read("RABEN_JOIN_TIMEOUT", "a number of seconds above 0", seconds)?,
+            timeout: read(Self::TIMEOUT_VARIABLE, "a number of seconds above 0", seconds)?,
+            warn_after: read("RABEN_WARN_AFTER", "a number of seconds above 0", seconds)?,
             algorithm: algorithm(variable(Self::ALGORITHM_VARIABLE).as_deref().unwrap_or("auto"))?,
             without_progress_thread: read("RABEN_PROGRESS_THREAD", "on or off", switch)?
                 == Some(false),
@@ -111,6 +117,19 @@ impl Settings {
     #[must_use]
     pub fn join_timeout(self, timeout: Duration) -> Self {
         Self { join_timeout: Some(timeout), ..self }
+    }
+
+    /// `RABEN_TIMEOUT`: the world's [timeout](crate::Communicator::set_timeout).
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// `RABEN_WARN_AFTER`: how long a rank waits before `raben run` says what for. The default is a
+    /// minute.
+    #[must_use]
+    pub fn warn_after(self, time: Duration) -> Self {
+        Self { warn_after: Some(time), ..self }
     }
 
     /// `RABEN_PROGRESS_THREAD`: whether a thread advances started calls while their caller is away.

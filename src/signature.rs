@@ -29,6 +29,8 @@ pub(crate) enum Purpose {
     Split,
     Graph,
     Close,
+    Agree,
+    Shrink,
     /// A call with bad arguments takes its place in the sequence, so that peers find out.
     Refused,
 }
@@ -53,9 +55,18 @@ pub(crate) struct Reduction {
 
 impl Signature {
     pub(crate) fn refused() -> Self {
-        let reduction = ReductionId::of::<u8, BitOr>();
-        let (collective, purpose) = (Collective::Barrier, Purpose::Refused);
+        Self::bare(Purpose::Refused)
+    }
+
+    /// That of a call which runs no schedule.
+    pub(crate) fn bare(purpose: Purpose) -> Self {
+        let (collective, reduction) = (Collective::Barrier, ReductionId::of::<u8, BitOr>());
         Self { collective, purpose, len: 0, root: 0, reduction, algorithm: None }
+    }
+
+    #[inline]
+    pub(crate) fn is_vote(&self) -> bool {
+        matches!(self.purpose, Purpose::Agree | Purpose::Shrink)
     }
 
     pub(crate) fn call<'a>(&self, neighbours: Option<&'a Neighbours>) -> Call<'a> {
@@ -66,10 +77,6 @@ impl Signature {
         let root = if collective.is_rooted() { self.root } else { 0 };
         let algorithm = self.algorithm.map(AlgorithmId::name);
         Call { collective, len, element_size, root, commutes, algorithm, neighbours }
-    }
-
-    pub(crate) fn fingerprint(&self) -> u64 {
-        fingerprint(self.to_string().bytes().map(u64::from))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The ways to form a world.
 
-use crate::engine::{Channel, World};
+use crate::engine::{Channel, Launcher, World};
 use crate::progress::Hub;
 use crate::progress::sync::{Mutex, lock};
 use crate::settings::invalid;
@@ -15,6 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(120);
+const WARN_AFTER: Duration = Duration::from_secs(60);
 
 /// Runs `rank` on `size` threads that form one world, and returns their results in rank order.
 ///
@@ -70,8 +71,8 @@ impl Settings {
         });
         // A rank that only found another missing is not where the trouble began.
         let is_echo = |error: &&Error| {
-            let Error::RankLost { rank, .. } = error else { return false };
-            matches!(failures.get(*rank), Some(Some(own)) if own != *error)
+            let Some(rank) = error.culprit() else { return false };
+            matches!(failures.get(rank), Some(Some(own)) if own != *error)
         };
         failures.iter().flatten().min_by_key(is_echo).cloned().map_or(Ok(()), Err)
     }
@@ -84,7 +85,9 @@ impl Settings {
                 Found::Other(mut rendezvous) => return self.join(&mut *rendezvous),
             };
         let world = self.join(&mut client)?;
-        world.channel.world.launcher.get_or_init(|| client);
+        let (shared, patience) = (&world.channel.world, self.warn_after.unwrap_or(WARN_AFTER));
+        shared.transport.logbook_place().inspect(|&place| client.show_logbook(place));
+        shared.launcher.get_or_init(|| Launcher { client, patience });
         Ok(world)
     }
 
@@ -95,7 +98,8 @@ impl Settings {
         let network =
             if self.options.kind == Kind::Tcp { Network::TCP } else { Network::SHARED_MEMORY };
         let joined = raben_transport::join(rendezvous, &self.options)?;
-        self.form(joined, network, rendezvous.rank(), rendezvous.size())
+        let world = self.form(joined, network, rendezvous.rank(), rendezvous.size());
+        Ok(raben_transport::confirm(rendezvous, world)?)
     }
 
     /// Forms a world over a transport of the caller's. It does not wait for the other ranks.
@@ -119,7 +123,7 @@ impl Settings {
         let hub = Hub::new(Arc::clone(&world) as _, !self.without_progress_thread);
         let channel =
             Channel::open(&hub, &world, World::FIRST_LANE, "world".into(), (0..size).collect())?;
-        Ok(Communicator::new(channel, self.algorithm))
+        Ok(Communicator::new(channel, self.algorithm, self.timeout))
     }
 }
 

@@ -2,11 +2,11 @@
 
 mod common;
 
+use common::usage::{entries, field, memory};
 use common::{TRANSPORTS, on, on_both};
 use raben::TransportChoice::Shm;
 use raben::call::{Allreduce, Reduce};
 use raben::op::Sum;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -17,26 +17,6 @@ fn alone() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
-fn entries(directory: &str) -> impl Iterator<Item = std::path::PathBuf> {
-    std::fs::read_dir(directory).unwrap().flatten().map(|entry| entry.path())
-}
-
-fn field(file: impl AsRef<std::path::Path>, key: &str) -> Option<String> {
-    let text = std::fs::read_to_string(file).ok()?;
-    text.lines()
-        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next().map(String::from))
-}
-
-/// Private memory, and shared memory whether it is mapped or not.
-fn memory() -> u64 {
-    let private: u64 = field("/proc/self/status", "RssAnon:").unwrap().parse().unwrap();
-    let is_ours = |fd: &std::path::PathBuf| {
-        fd.read_link().is_ok_and(|to| to.to_string_lossy().contains("memfd:raben"))
-    };
-    let shared = entries("/proc/self/fd").filter(is_ours).filter_map(|fd| fd.metadata().ok());
-    private * 1024 + shared.map(|file| file.blocks() * 512).max().unwrap_or(0)
-}
-
 /// How often each progress thread has been given a core.
 fn progress_threads() -> Vec<String> {
     let statuses = entries("/proc/self/task").map(|task| task.join("status"));
@@ -45,6 +25,7 @@ fn progress_threads() -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow: .ci/run runs it"]
 fn duplicating_and_dropping_leaves_nothing_behind() {
     let _alone = alone();
     for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 2000]) {

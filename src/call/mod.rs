@@ -9,11 +9,13 @@ mod blocks;
 mod exchange;
 mod transfers;
 mod vectors;
+mod vote;
 
 pub use blocks::{Allgather, Alltoall, Gather, ReduceScatter, Scatter};
 pub use blocks::{NeighborAllgather, NeighborAlltoall};
 pub use transfers::{Receive, Received, Send, SendReceive};
 pub use vectors::{Allreduce, Barrier, Broadcast, Exscan, Reduce, Scan};
+pub(crate) use vote::Vote;
 
 use crate::engine::{Blocks, Data, Operation, Place};
 use crate::kernel::Typed;

@@ -53,15 +53,27 @@ impl Communicator {
     ) -> Result<Self, Error> {
         self.children += 1;
         self.channel.listen();
-        let Channel { hub, world, name, .. } = &*self.channel;
-        let channel =
-            Channel::open(hub, world, lane, format!("{name}.{}", self.children).into(), members);
-        let child = channel.map(|channel| Self::new(channel, self.place.algorithm));
-
-        let cause = "it could not open the new communicator".into();
+        let child =
+            self.open(lane, format!("{}.{}", self.channel.name, self.children).into(), members);
         match (self.find_rank(purpose, child.is_err())?, child?) {
             (None, child) => Ok(child),
-            (Some(rank), _) => Err(raben_transport::Error::Join { rank, cause }.into()),
+            (Some(rank), _) => Err(could_not_open(rank)),
         }
     }
+
+    /// This rank's end of a communicator with the same settings as this one.
+    pub(super) fn open(
+        &self,
+        lane: LaneId,
+        name: Arc<str>,
+        members: Arc<[usize]>,
+    ) -> Result<Self, Error> {
+        let channel = Channel::open(&self.channel.hub, &self.channel.world, lane, name, members)?;
+        Ok(Self::new(channel, self.place.algorithm, self.timeout))
+    }
+}
+
+pub(super) fn could_not_open(rank: usize) -> Error {
+    let cause = "it could not open the new communicator".into();
+    raben_transport::Error::Join { rank, cause }.into()
 }

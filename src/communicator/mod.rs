@@ -3,9 +3,12 @@
 mod blocks;
 mod counting;
 mod derive;
+mod recovery;
 mod shorthand;
 mod transfers;
 mod vectors;
+
+pub use recovery::AbortHandle;
 
 use crate::call::{Barrier, Call};
 use crate::engine::{Channel, Place};
@@ -13,6 +16,7 @@ use crate::signature::{AlgorithmId, Purpose};
 use crate::{Engine, Error, Plan, Request, Scope, Settings, request, settings};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// One rank's handle on a group of ranks.
 ///
@@ -21,13 +25,15 @@ use std::sync::Arc;
 /// blocking. Where ranks differ, the call returns [`Error::Disagreement`]. A rank that only sends
 /// in that call may learn of it in a later one, or from [`close`](Self::close).
 ///
-/// A call that fails after it has begun may leave partial results in its output.
+/// A call that fails after it has begun may leave any values in its output, which in place is its
+/// input too. Nothing else is ever written, and nothing at all once it has returned.
 pub struct Communicator {
     pub(crate) channel: Arc<Channel>,
     place: Place,
     /// The communicators that have been made from this one.
     children: u64,
     pub(crate) graphs: usize,
+    timeout: Option<Duration>,
     closed: bool,
 }
 
@@ -46,6 +52,11 @@ impl Communicator {
     /// The number of ranks.
     pub fn size(&self) -> usize {
         self.place.size
+    }
+
+    /// For each rank, its rank in the world that this communicator comes from.
+    pub fn members(&self) -> &[usize] {
+        &self.channel.members
     }
 
     /// Makes a call, and gives back its buffers once it is done.
@@ -121,9 +132,14 @@ impl Communicator {
         Ok(())
     }
 
-    pub(crate) fn new(channel: Channel, algorithm: Option<AlgorithmId>) -> Self {
+    pub(crate) fn new(
+        channel: Channel,
+        algorithm: Option<AlgorithmId>,
+        timeout: Option<Duration>,
+    ) -> Self {
+        channel.set_timeout(timeout);
         let place = Place { algorithm, ..channel.place };
-        Self { channel: Arc::new(channel), place, children: 0, graphs: 0, closed: false }
+        Self { channel: Arc::new(channel), place, children: 0, graphs: 0, timeout, closed: false }
     }
 
     /// Makes a call that errors show as part of another.

@@ -18,15 +18,18 @@ impl History {
         Self { calls: 0, runs: VecDeque::with_capacity(RUNS) }
     }
 
+    /// Returns whether it differs from the call before.
     #[inline]
-    pub fn push(&mut self, signature: &Signature) {
+    pub fn push(&mut self, signature: &Signature) -> bool {
         self.calls += 1;
-        if self.runs.back().is_none_or(|(_, latest)| latest != signature) {
+        let differs = self.runs.back().is_none_or(|(_, latest)| latest != signature);
+        if differs {
             if self.runs.len() == RUNS {
                 self.runs.pop_front();
             }
             self.runs.push_back((self.calls, *signature));
         }
+        differs
     }
 
     /// `None` for a call that is yet to come, or forgotten.

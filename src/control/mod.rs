@@ -1,30 +1,46 @@
 //! Control: what ranks tell each other when a call does not go to plan.
 //!
-//! [`State`] decides, and has neither I/O nor a clock. [`Controller`] connects it to the [`Post`].
+//! [`State`] decides, and has neither I/O nor a clock. [`Controller`] connects it to the [`Post`],
+//! the logbook and the launcher.
 
+mod agreement;
 mod history;
+mod message;
 mod post;
+mod recovery;
+mod stall;
 mod state;
 
+pub(crate) use agreement::Ballot;
+pub use agreement::Outcome;
 pub(crate) use post::Post;
-pub(crate) use state::Stall;
+pub(crate) use stall::{NOTE_AFTER, Stall};
 
 use crate::engine::World;
+use crate::signature::Signature;
 use crate::{Departure, Error};
 use post::Letter;
+use raben_transport::logbook::{Label, Page, Record, Standing};
+use raben_transport::rendezvous::launcher::Wait;
 use raben_transport::{Company, LaneId};
-use state::{Message, State};
+use state::State;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) struct Controller {
     pub state: State,
     pub world: Arc<World>,
+    pub members: Arc<[usize]>,
+    pub page: Option<Page>,
     /// The communicator goes by the name of its lane.
     lane: LaneId,
-    members: Arc<[usize]>,
     /// Whether something that peers must hear has yet to leave.
     unsent: bool,
+    /// When it last looked for news without being stuck.
+    tick: u64,
+    /// The number of the latest agreement that this rank has entered, and why it enters no more.
+    voting_in: u64,
+    withdrawn_for: Option<Error>,
 }
 
 impl Controller {
@@ -36,15 +52,65 @@ impl Controller {
         rank: usize,
     ) -> Self {
         world.post.open_box(lane);
-        let state =
-            State::new(Arc::clone(name), rank, members.len(), world.transport.delivery_lag());
-        Self { state, world: Arc::clone(world), lane, members: Arc::clone(members), unsent: false }
+        Self {
+            state: State::new(
+                Arc::clone(name),
+                rank,
+                members.len(),
+                world.transport.delivery_lag(),
+            ),
+            world: Arc::clone(world),
+            members: Arc::clone(members),
+            page: world.transport.open_page(lane, name),
+            lane,
+            unsent: false,
+            tick: 0,
+            voting_in: 0,
+            withdrawn_for: None,
+        }
     }
 
-    /// Takes in what peers have said. Returns whether anything came, for this communicator or another.
+    /// Returns the new call's sequence number, unless a failure has ended all calls.
+    #[inline]
+    pub fn begin(&mut self, signature: &Signature, label: &Label) -> Option<u64> {
+        let (sequence, differs) = self.state.begin(signature)?;
+        if let Some(page) = &mut self.page {
+            page.begin(sequence);
+            if differs {
+                page.describe(sequence, label);
+            }
+        }
+        Some(sequence)
+    }
+
+    /// The latest call owes its peers nothing more.
+    #[inline]
+    pub fn finish(&self) {
+        if let Some(page) = &self.page {
+            page.finish(self.state.sequence());
+        }
+    }
+
+    /// For a rank that may never wait: looks for news every few milliseconds, and returns whether
+    /// there is any that the latest call must stop for.
+    #[inline]
+    pub fn catch_up(&mut self) -> bool {
+        let tick = self.world.transport.tick();
+        if std::mem::replace(&mut self.tick, tick) == tick {
+            return self.state.has_news() && self.state.is_troubled();
+        }
+        self.read();
+        self.state.is_troubled()
+    }
+
+    /// Takes in what peers have said, and answers it. Returns whether anything came.
     pub fn read(&mut self) -> bool {
         let (letters, for_others) = self.world.post.collect(self.lane);
-        let any = for_others || !letters.is_empty();
+        if for_others {
+            // A thread may be asleep for what this one has just taken off the lane.
+            self.world.transport.wake();
+        }
+        let any = !letters.is_empty();
         for Letter { from, signed, message } in letters {
             let rank = signed as usize;
             match message {
@@ -53,23 +119,34 @@ impl Controller {
                 None => self.state.suffer(raben_transport::Error::Malformed { rank }.into()),
             }
         }
-        any
+        if any {
+            self.write();
+        }
+        any || for_others
     }
 
     /// Like `read`, after a look at who is gone.
     pub fn listen(&mut self, stall: &mut Stall) -> bool {
         stall.gone.clear();
         stall.gone.extend((0..self.members.len()).filter(|&rank| self.is_gone(rank)));
+        for &rank in &stall.gone {
+            if !self.state.last_records.contains_key(&rank) {
+                self.state.last_records.insert(rank, self.record_of(rank));
+            }
+        }
         self.read()
     }
 
     /// Sends what there is room for, and returns whether the lane has finished with it.
     pub fn write(&mut self) -> bool {
-        let mut outbox = std::mem::take(&mut self.state.outbox);
+        let mut outbox = std::mem::take(&mut self.state.outbox.messages);
         outbox.retain(|&(to, _)| !self.is_gone(to));
         let flushed = self.world.post.send(self.lane, self.state.rank, &self.members, &mut outbox);
-        self.unsent = !flushed || outbox.iter().any(|(_, sent)| !matches!(sent, Message::Note(_)));
-        self.state.outbox = outbox;
+        self.unsent = !flushed || outbox.iter().any(|(_, sent)| !sent.is_passing());
+        self.state.outbox.messages = outbox;
+        if let Some(page) = self.page.as_ref().filter(|_| self.state.has_failed() && !self.unsent) {
+            page.set_standing(Standing::Failed);
+        }
         flushed
     }
 
@@ -84,22 +161,34 @@ impl Controller {
 
     /// Fails the call, or says when to judge it again if nothing happens before.
     pub fn judge(&mut self, stall: &mut Stall, now: Instant) -> Result<Option<Instant>, Error> {
+        if let Some((sequence, silent)) = self.state.unheard(now) {
+            for rank in silent {
+                let call = self
+                    .record_of(rank)
+                    .and_then(|record| record.describe(sequence).map(String::from));
+                self.state.speak_for(rank, call);
+            }
+        }
         let verdict = self.state.judge(stall, now);
-        self.write();
-        verdict.inspect_err(|error| self.blame(error))
+        self.conclude(verdict, stall, now)
     }
 
     /// Lets the launcher tell a first failure from those that follow from it.
     pub fn blame(&self, error: &Error) {
-        if let (Error::RankLost { rank, .. }, Some(launcher)) = (error, self.world.launcher.get()) {
-            self.members.get(*rank).into_iter().for_each(|&culprit| launcher.blame(culprit));
+        let culprit = error.culprit().and_then(|rank| self.members.get(rank));
+        if let Some((&culprit, launcher)) = culprit.zip(self.world.launcher.get()) {
+            launcher.client.blame(culprit);
         }
     }
 
     pub fn refuse(&mut self) {
-        self.state.refuse();
+        let refused = Signature::refused();
+        if self.begin(&refused, &Label::new(&refused.to_string())).is_some() {
+            self.state.refuse();
+        }
         self.read();
         self.write();
+        self.finish();
     }
 
     pub fn give_up(&mut self, how: Departure) {
@@ -108,9 +197,32 @@ impl Controller {
     }
 
     pub fn leave(&mut self, told: impl Iterator<Item = usize>) {
-        self.state.leave(told);
         self.read();
+        self.state.leave(told);
         self.world.post.close_box(self.lane);
+        if let Some(page) = self.page.as_ref().filter(|_| !self.state.has_failed()) {
+            page.set_standing(Standing::Closed);
+        }
+    }
+
+    /// Acts on a verdict.
+    fn conclude(
+        &mut self,
+        verdict: Result<Option<Instant>, Error>,
+        stall: &mut Stall,
+        now: Instant,
+    ) -> Result<Option<Instant>, Error> {
+        self.write();
+        let due = verdict.inspect_err(|error| self.blame(error))?;
+        let wait = Wait::Call { lane: self.lane.0, number: self.state.sequence() };
+        let launcher = self.world.launcher.get().filter(|_| !stall.awaited.is_empty());
+        let report = launcher
+            .and_then(|launcher| launcher.report(wait, stall.since, now, &mut stall.is_reported));
+        Ok(due.into_iter().chain(report).min())
+    }
+
+    fn record_of(&self, rank: usize) -> Option<Record> {
+        self.world.transport.read_page(self.members[rank], self.lane)
     }
 
     fn is_gone(&self, rank: usize) -> bool {

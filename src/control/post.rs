@@ -1,9 +1,12 @@
 //! The one control lane, on which all of a rank's communicators send and are sent messages.
 
-use super::state::Message;
+use super::message::Message;
 use crate::progress::sync::{Mutex, lock};
 use raben_transport::{Lane, LaneId};
 use std::collections::HashMap;
+
+/// The most letters that are kept for one communicator, and the most refusals that it remembers.
+pub(super) const MAX_UNREAD: usize = 1 << 20;
 
 pub(crate) struct Post(Mutex<Office>);
 
@@ -52,10 +55,16 @@ impl Post {
         for &from in &*peers {
             while let Ok(Some([addressee, signed])) = lane.receive(from, 0) {
                 if let Some(letters) = boxes.get_mut(&LaneId(addressee)) {
-                    // Whatever a rank says makes its notes moot, which keeps an unread box small.
-                    letters
-                        .retain(|l| l.from != from || !matches!(l.message, Some(Message::Note(_))));
                     let message = postcard::from_bytes(lane.payload(from)).ok();
+                    let is_passing = |message: &Option<Message>| {
+                        message.as_ref().is_some_and(Message::is_passing)
+                    };
+                    if is_passing(&message) {
+                        letters.retain(|older| older.from != from || !is_passing(&older.message));
+                    }
+                    // The letter that fills a box is made unreadable, which fails its communicator.
+                    let message = message.filter(|_| letters.len() < MAX_UNREAD);
+                    letters.truncate(MAX_UNREAD);
                     letters.push(Letter { from, signed, message });
                     for_others |= addressee != name.0;
                 }
@@ -81,7 +90,7 @@ impl Post {
         lane.laggards(laggards);
         outbox.retain(|(to, message)| {
             // Notes must not use up the room that bad news may need, at a peer that never looks.
-            let held_back = matches!(message, Message::Note(_)) && laggards.contains(&members[*to]);
+            let held_back = message.is_passing() && laggards.contains(&members[*to]);
             let send = |bytes: Vec<u8>| lane.send(&[members[*to]], [name.0, rank as u64], &bytes);
             held_back || postcard::to_stdvec(message).map(send) == Ok(Ok(false))
         });

@@ -6,62 +6,42 @@
 //!
 //! Bad news carries a sequence number, and never fails a call that came before it.
 
+use super::agreement::Agreement;
 use super::history::History;
+use super::message::{Claim, Message, Outbox};
+use super::post::MAX_UNREAD;
+use super::stall::Stall;
 use crate::signature::Signature;
 use crate::{Departure, Error};
-use serde::{Deserialize, Serialize};
+use raben_transport::logbook::{Record, Standing};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How long a rank waits for a peer before it compares notes.
-const NOTE_AFTER: Duration = Duration::from_millis(100);
 /// How long a dispute waits for ranks that are busy elsewhere.
 const HEARING: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Message {
-    Note(Claim),
-    /// The sender did not make the call with this number. No later message makes that moot.
-    Refusal(u64),
-    Dispute(Claim),
-    /// The sender's last call.
-    Goodbye(Claim),
-    Failed {
-        sequence: u64,
-        error: Error,
-    },
-}
-
-/// What a rank says that one of its calls was.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Claim {
-    sequence: u64,
-    call: Option<String>,
-}
-
-/// One spell in which a call makes no progress.
-pub(crate) struct Stall {
-    /// The ranks that the call cannot go on without.
-    pub awaited: Vec<usize>,
-    /// The ranks that the transport knew to be gone before the call last looked for messages.
-    pub gone: Vec<usize>,
-    since: Instant,
-    noted: BTreeSet<usize>,
-    missed_since: Option<Instant>,
-}
 
 pub(crate) struct State {
     communicator: Arc<str>,
     pub(super) rank: usize,
     size: usize,
     delivery_lag: Duration,
+    pub timeout: Option<Duration>,
     history: History,
     /// Each peer's latest note or goodbye.
     claims: BTreeMap<usize, Claim>,
     /// The calls that peers have refused and this rank has yet to reach, with those peers.
     refusals: BTreeSet<(u64, usize)>,
     departed: BTreeSet<usize>,
+    /// The peers that take part in no more agreements.
+    pub(super) withdrawn: BTreeSet<usize>,
+    /// What the peers that are gone had written down, where that can be read.
+    pub last_records: BTreeMap<usize, Option<Record>>,
+    greeted: BTreeSet<usize>,
+    /// The peers that want to know whom this rank is waiting for, and the latest such answer.
+    askers: BTreeSet<usize>,
+    answer: Option<(usize, usize)>,
+    pub(super) agreement: Agreement,
     /// The peers that have reported a failure, after which they send nothing.
     failed: BTreeSet<usize>,
     /// What this rank adds when it states its current call.
@@ -72,25 +52,16 @@ pub(crate) struct State {
     /// What this rank ran into itself.
     trouble: Option<Error>,
     failure: Option<(u64, Error)>,
-    pub(super) outbox: Vec<(usize, Message)>,
+    pub(super) outbox: Outbox,
 }
 
 struct Dispute {
     sequence: u64,
     calls: BTreeMap<usize, Option<String>>,
+    /// The calls of ranks that said nothing, from their logbooks.
+    hearsay: BTreeMap<usize, String>,
     /// Set once this rank has stated its own call.
     deadline: Option<Instant>,
-}
-
-impl Stall {
-    pub fn new(since: Instant, ranks: usize) -> Self {
-        let [awaited, gone] = [(); 2].map(|()| Vec::with_capacity(ranks));
-        Self { awaited, gone, since, noted: BTreeSet::new(), missed_since: None }
-    }
-
-    pub fn restart(&mut self, now: Instant) {
-        (self.since, self.noted, self.missed_since) = (now, BTreeSet::new(), None);
-    }
 }
 
 impl State {
@@ -105,17 +76,24 @@ impl State {
             rank,
             size,
             delivery_lag,
+            timeout: None,
             history: History::new(),
             claims: BTreeMap::new(),
             refusals: BTreeSet::new(),
             departed: BTreeSet::new(),
+            withdrawn: BTreeSet::new(),
+            last_records: BTreeMap::new(),
+            greeted: BTreeSet::new(),
+            askers: BTreeSet::new(),
+            answer: None,
+            agreement: Agreement::new(rank, size),
             failed: BTreeSet::new(),
             remark: None,
             dispute: None,
             news: None,
             trouble: None,
             failure: None,
-            outbox: Vec::new(),
+            outbox: Outbox::new(rank),
         }
     }
 
@@ -123,13 +101,12 @@ impl State {
         self.history.calls
     }
 
-    /// Returns the new call's sequence number, unless a failure has ended all calls.
+    /// Returns the new call's sequence number and whether it differs from the one before, unless a
+    /// failure has ended all calls.
     #[inline]
-    pub fn begin(&mut self, signature: &Signature) -> Option<u64> {
-        self.failure.is_none().then(|| {
-            self.history.push(signature);
-            self.history.calls
-        })
+    pub(super) fn begin(&mut self, signature: &Signature) -> Option<(u64, bool)> {
+        let differs = self.failure.is_none().then(|| self.history.push(signature))?;
+        Some((self.history.calls, differs))
     }
 
     #[cfg(test)]
@@ -139,6 +116,24 @@ impl State {
 
     pub fn failure(&self) -> Option<Error> {
         self.failure.as_ref().map(|(_, error)| error.clone())
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Whether peers have said anything that may stop a call.
+    #[inline]
+    pub(super) fn has_news(&self) -> bool {
+        self.news.is_some() || self.dispute.is_some()
+    }
+
+    /// Whether what they have said stops the current one.
+    pub(super) fn is_troubled(&mut self) -> bool {
+        self.compare_notes();
+        let disputed = self.dispute.as_ref().map(|dispute| dispute.sequence);
+        let reported = self.news.as_ref().map(|(sequence, _)| *sequence);
+        disputed.into_iter().chain(reported).any(|sequence| sequence <= self.sequence())
     }
 
     /// A peer's message from the call with this number is not what the current call expects.
@@ -151,24 +146,41 @@ impl State {
         self.trouble.get_or_insert(error);
     }
 
+    /// The current call is one that this rank will not make.
     pub(super) fn refuse(&mut self) {
-        if let Some(sequence) = self.begin(&Signature::refused()) {
-            self.post(0..self.size, &Message::Refusal(sequence));
-            self.compare_notes();
-        }
+        self.outbox.post(0..self.size, &Message::Refusal(self.sequence()));
+        self.compare_notes();
+    }
+
+    /// Makes sure that a peer's death will be noticed, on whichever host it is.
+    pub fn watch(&mut self, rank: usize) {
+        self.outbox.post(self.greeted.insert(rank).then_some(rank), &Message::Hello);
     }
 
     pub(super) fn receive(&mut self, from: usize, message: Message) {
         match message {
             Message::Note(claim) => {
-                // The note that this one replaces may have been ahead of this rank until now.
-                self.compare_notes();
-                self.claims.insert(from, claim);
+                self.take_claim(from, claim);
+                // Whoever announced the failure may have died before it had told that rank.
+                if let Some((sequence, error)) = self.failure.clone() {
+                    self.outbox.post([from], &Message::Failed { sequence, error });
+                }
+            }
+            Message::Refusal(_) if self.refusals.len() >= MAX_UNREAD => {
+                self.suffer(raben_transport::Error::Malformed { rank: from }.into());
             }
             Message::Refusal(sequence) => drop(self.refusals.insert((sequence, from))),
             Message::Goodbye(claim) => {
-                self.receive(from, Message::Note(claim));
+                self.take_claim(from, claim);
                 self.departed.insert(from);
+                self.withdrawn.insert(from);
+            }
+            Message::Withdrawal => drop(self.withdrawn.insert(from)),
+            Message::Hello => {}
+            Message::Question => drop(self.askers.insert(from)),
+            Message::Answer(rank) => self.answer = (rank < self.size).then_some((from, rank)),
+            Message::Motion(number, motion) => {
+                self.agreement.receive(from, number, motion, &mut self.outbox)
             }
             Message::Dispute(Claim { sequence, call }) => {
                 let dispute = self.open_dispute(sequence);
@@ -187,6 +199,38 @@ impl State {
 
     /// Fails the current call, or says when to judge it again if nothing happens before.
     pub(super) fn judge(
+        &mut self,
+        stall: &mut Stall,
+        now: Instant,
+    ) -> Result<Option<Instant>, Error> {
+        let due = self.examine(stall, now)?;
+        if self.dispute.as_ref().is_some_and(|dispute| dispute.deadline.is_some()) {
+            return Ok(due);
+        }
+        let reminder =
+            self.remind(stall, now).map_err(|error| self.announce(self.sequence(), error))?;
+        Ok(due.into_iter().chain(reminder).min())
+    }
+
+    /// Tells the peers that a wait concerns about it. Fails only at a timeout.
+    pub(super) fn remind(
+        &mut self,
+        stall: &mut Stall,
+        now: Instant,
+    ) -> Result<Option<Instant>, Error> {
+        if let Some(&awaited) = stall.awaited.first() {
+            self.outbox.post(std::mem::take(&mut self.askers), &Message::Answer(awaited));
+        }
+        let (sequence, history) = (self.sequence(), &self.history);
+        let claim = || Claim { sequence, call: history.describe(sequence) };
+        let note_at = stall.send_notes(now, claim, &mut self.outbox);
+        let Some(timeout) = self.timeout else { return Ok(note_at) };
+        let due = stall.inquire((self.rank, now, timeout), self.answer.take(), &mut self.outbox)?;
+        Ok(due.into_iter().chain(note_at).min())
+    }
+
+    /// Looks for a reason that the current call cannot end well.
+    pub(super) fn examine(
         &mut self,
         stall: &mut Stall,
         now: Instant,
@@ -213,7 +257,7 @@ impl State {
         stall.missed_since = missed.map(|_| stall.missed_since.unwrap_or(now));
         let give_up_at = stall.missed_since.map(|since| since + self.delivery_lag);
         let overdue = missed.filter(|_| give_up_at.is_some_and(|at| now >= at));
-        let lost = stall.awaited.iter().find(left_before).or(overdue);
+        let lost = self.deserter(current).or(stall.awaited.iter().find(left_before)).or(overdue);
         let lost = lost.map(|&rank| Error::RankLost { rank, how: Departure::Vanished });
         match self.trouble.take().or(lost) {
             Some(Error::RankLost { rank, how }) => {
@@ -226,16 +270,31 @@ impl State {
             }
             None => {}
         }
+        Ok(give_up_at)
+    }
 
-        let note_at = stall.since + NOTE_AFTER;
-        if now >= note_at {
-            let unnoted = stall.awaited.iter().copied().filter(|&rank| stall.noted.insert(rank));
-            self.post(unnoted, &Message::Note(self.claim(current)));
+    /// The dispute whose time is up, with the ranks that have not stated their calls.
+    pub(super) fn unheard(&self, now: Instant) -> Option<(u64, Vec<usize>)> {
+        let dispute =
+            self.dispute.as_ref().filter(|one| one.deadline.is_some_and(|at| now >= at))?;
+        Some((
+            dispute.sequence,
+            (0..self.size).filter(|rank| !dispute.calls.contains_key(rank)).collect(),
+        ))
+    }
+
+    /// What a rank that is busy elsewhere has written down about the disputed call.
+    pub(super) fn speak_for(&mut self, rank: usize, call: Option<String>) {
+        if let Some((dispute, call)) = self.dispute.as_mut().zip(call) {
+            dispute.hearsay.insert(rank, call);
         }
-        Ok(give_up_at
-            .into_iter()
-            .chain((now < note_at && !stall.awaited.is_empty()).then_some(note_at))
-            .min())
+    }
+
+    /// Fails every call that has not ended, everywhere.
+    pub fn abort(&mut self, error: Error) {
+        if self.failure.is_none() {
+            self.announce(0, error);
+        }
     }
 
     /// Fails the current call everywhere, and names this rank as the cause.
@@ -260,11 +319,14 @@ impl State {
 
     /// A rank that has failed passes on why, so that its leaving is not taken for the cause.
     pub(super) fn leave(&mut self, partners: impl Iterator<Item = usize>) {
-        let message = match self.failure.clone() {
-            Some((sequence, error)) => Message::Failed { sequence, error },
-            None => Message::Goodbye(self.claim(self.sequence())),
+        let partners: Vec<_> = partners.collect();
+        let messages = match self.failure.clone() {
+            Some((sequence, error)) => {
+                vec![Message::Failed { sequence, error }, Message::Withdrawal]
+            }
+            None => vec![Message::Goodbye(self.claim(self.sequence()))],
         };
-        self.post(partners, &message);
+        messages.iter().for_each(|message| self.outbox.post(partners.iter().copied(), message));
     }
 
     /// States this rank's call, and gives the verdict once all others have or time is up.
@@ -281,7 +343,7 @@ impl State {
             let call = call
                 .map(|call| remark.iter().fold(call, |call, remark| format!("{call} {remark}")));
             dispute.calls.insert(self.rank, call.clone());
-            self.post(0..self.size, &Message::Dispute(Claim { sequence, call }));
+            self.outbox.post(0..self.size, &Message::Dispute(Claim { sequence, call }));
             now + HEARING
         });
         for (&rank, claim) in self.claims.iter().filter(|(_, claim)| claim.sequence == sequence) {
@@ -293,10 +355,20 @@ impl State {
             return Ok(deadline);
         }
         let latecomers: Vec<_> = (0..self.size).filter(|&rank| silent(rank)).collect();
-        let calls = (0..self.size).map(|rank| dispute.calls.remove(&rank).flatten()).collect();
+        let recorded =
+            |rank| self.last_records.get(&rank)?.as_ref()?.describe(sequence).map(String::from);
+        let call = |rank| {
+            dispute
+                .calls
+                .remove(&rank)
+                .flatten()
+                .or(dispute.hearsay.remove(&rank))
+                .or_else(|| recorded(rank))
+        };
+        let calls = (0..self.size).map(call).collect();
         let error =
             Error::Disagreement { communicator: self.communicator.to_string(), sequence, calls };
-        self.post(latecomers.into_iter(), &Message::Failed { sequence, error: error.clone() });
+        self.outbox.post(latecomers, &Message::Failed { sequence, error: error.clone() });
         Err(self.failure.insert((sequence, error)).1.clone())
     }
 
@@ -324,28 +396,46 @@ impl State {
     /// Only the earliest dispute matters: later ones follow from it.
     fn open_dispute(&mut self, sequence: u64) -> &mut Dispute {
         self.dispute.take_if(|dispute| dispute.sequence > sequence);
-        self.dispute.get_or_insert(Dispute { sequence, calls: BTreeMap::new(), deadline: None })
+        self.dispute.get_or_insert(Dispute {
+            sequence,
+            calls: BTreeMap::new(),
+            hearsay: BTreeMap::new(),
+            deadline: None,
+        })
     }
 
     fn announce(&mut self, sequence: u64, error: Error) -> Error {
-        self.post(0..self.size, &Message::Failed { sequence, error: error.clone() });
+        self.outbox.post(0..self.size, &Message::Failed { sequence, error: error.clone() });
         self.failure.insert((sequence, error)).1.clone()
     }
 
-    fn calls_made(&self, departed: usize) -> Option<u64> {
-        self.departed.get(&departed).map(|rank| self.claims[rank].sequence)
+    /// A rank that is gone, and that its logbook shows will never finish this call.
+    fn deserter(&self, call: u64) -> Option<&usize> {
+        let falls_short =
+            |record: &Record| record.standing != Standing::Failed && record.finished < call;
+        self.last_records
+            .iter()
+            .find(|(_, record)| record.as_ref().is_some_and(falls_short))
+            .map(|(rank, _)| rank)
+    }
+
+    /// Those of a rank that has left in good order.
+    fn calls_made(&self, rank: usize) -> Option<u64> {
+        let record = self.last_records.get(&rank).and_then(Option::as_ref);
+        let recorded = record
+            .filter(|record| record.standing == Standing::Closed)
+            .map(|record| record.finished);
+        self.departed.get(&rank).map(|rank| self.claims[rank].sequence).or(recorded)
+    }
+
+    fn take_claim(&mut self, from: usize, claim: Claim) {
+        // The one that it replaces may have been ahead of this rank until now.
+        self.compare_notes();
+        self.claims.insert(from, claim);
     }
 
     fn claim(&self, sequence: u64) -> Claim {
         Claim { sequence, call: self.history.describe(sequence) }
-    }
-
-    /// Whatever a rank says makes its unsent notes moot, which keeps the outbox short.
-    fn post(&mut self, ranks: impl Iterator<Item = usize>, message: &Message) {
-        let ranks: BTreeSet<_> = ranks.filter(|&rank| rank != self.rank).collect();
-        self.outbox
-            .retain(|(to, older)| !(ranks.contains(to) && matches!(older, Message::Note(_))));
-        self.outbox.extend(ranks.into_iter().map(|rank| (rank, message.clone())));
     }
 }
 

@@ -12,6 +12,7 @@ use raben_algorithms::Neighbours;
 use raben_transport::LaneId;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A start waits while its communicator has more unfinished calls than this.
 const BACKLOG: usize = 1 << 16;
@@ -144,6 +145,20 @@ impl Channel {
 
     pub fn add_graph(&self, number: usize, edges: &Arc<Neighbours>) {
         self.hub.occupy(&self.desk).work().driver.plans.add_graph(number, edges);
+    }
+
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        self.hub.occupy(&self.desk).work().driver.control.state.timeout = timeout;
+    }
+
+    /// The collectives that have begun.
+    pub fn calls(&self) -> u64 {
+        self.hub.occupy(&self.desk).work().driver.control.state.sequence()
+    }
+
+    pub fn abort(&self, reason: &str) {
+        let (rank, reason) = (self.place.rank, reason[..reason.floor_char_boundary(1024)].into());
+        self.hub.submit(&self.desk, Task::Abort(Box::new(Error::Aborted { rank, reason })));
     }
 
     /// Like `fail`, and names this rank as the cause.

@@ -3,7 +3,7 @@
 use super::plans::{Plans, Prepared};
 use super::run::{Halt, Run, Workspace, count_of};
 use super::{Blocks, Data, Place, World};
-use crate::control::{Controller, Stall};
+use crate::control::{Controller, Outcome, Stall};
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
@@ -13,8 +13,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-/// Most waits on a core of one's own end within this many polls.
+/// On shared memory, most waits on a core of one's own end within this many polls.
 const SPINS: u32 = 128;
+/// A rank that never has to wait for long still looks for news once in so many calls.
+const LOOK_EVERY: u64 = 64;
 
 pub(super) struct Driver {
     pub place: Place,
@@ -56,7 +58,11 @@ impl Driver {
             run: Run::default(),
             refusal: None,
             workspace: Workspace::new(),
-            spins: if world.machine.crowding > 1 { 0 } else { SPINS },
+            spins: if world.machine.crowding == 1 && world.machine.network.shares_memory {
+                SPINS
+            } else {
+                0
+            },
             stall: Stall::new(world.transport.now(), members.len()),
             stalled_at: (0, 0),
         })
@@ -71,8 +77,27 @@ impl Driver {
             self.refuse(refusal);
             return false;
         }
-        let begun = self.plans.selected().zip(self.control.state.begin(signature));
-        begun.map(|(call, sequence)| self.run = Run::new(sequence, call)).is_some()
+        let Some(call) = self.plans.selected() else { return false };
+        let Some(sequence) = self.control.begin(signature, &call.label) else { return false };
+        self.run = Run::new(sequence, call);
+        if call.only_sends || sequence.is_multiple_of(LOOK_EVERY) {
+            self.run.halted = self.control.catch_up();
+        }
+        true
+    }
+
+    /// Like `drive`, for an agreement. It begins one if given its signature.
+    #[cold]
+    pub fn vote(
+        &mut self,
+        beginning: Option<&Signature>,
+        own: &mut Outcome,
+        look: Look,
+    ) -> ControlFlow<Result<(), Error>, Status> {
+        beginning
+            .into_iter()
+            .for_each(|signature| self.control.begin_vote(signature, &mut self.stall));
+        self.control.vote(own, &mut self.stall, look)
     }
 
     /// Counts a call that this rank will not make, so that peers that do make it find out.
@@ -134,7 +159,10 @@ impl Driver {
             run.spins = if look == Look::Quick { self.spins } else { 0 };
             let done = run.advance(call, data, &mut *self.lane, &mut self.workspace, passes);
             match done.and_then(|done| Ok(self.lane.flush()? && done)) {
-                Ok(true) if !news => return Break(Ended::Well),
+                Ok(true) if !news => {
+                    self.control.finish();
+                    return Break(Ended::Well);
+                }
                 Ok(_) => {}
                 Err(halt) => {
                     run.halted = true;
@@ -172,7 +200,7 @@ impl Driver {
             Some(_) => self.lane.laggards(waiting_for),
         }
         let due = self.control.judge(&mut self.stall, now)?;
-        Ok(Status::due_in(due.map(|due| due.saturating_duration_since(now))))
+        Ok(Status::due_at(due, now))
     }
 }
 

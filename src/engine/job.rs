@@ -2,6 +2,7 @@
 
 use super::{Data, Prepared, Route};
 use crate::Error;
+use crate::control::Outcome;
 use crate::signature::{AlgorithmId, Purpose, Signature};
 use std::sync::Arc;
 
@@ -36,6 +37,11 @@ pub trait Operation: Send {
 
     /// Tells a receive how many elements its message has.
     fn received(&mut self, _: usize) {}
+
+    /// For an agreement: what this rank puts forward, to be replaced by what all decide.
+    fn outcome(&mut self) -> Option<&mut Outcome> {
+        None
+    }
 }
 
 /// A call that runs while its caller is elsewhere.

@@ -22,4 +22,4 @@ pub(crate) use plans::Prepared;
 pub(crate) use segment::Blocks;
 pub use segment::Data;
 pub(crate) use worker::Worker;
-pub(crate) use world::World;
+pub(crate) use world::{Launcher, World};

@@ -1,9 +1,10 @@
 //! The plans of recent calls, so that a repeated call builds and allocates nothing.
 
 use crate::Error;
-use crate::signature::Signature;
+use crate::signature::{Signature, fingerprint};
 use foldhash::HashMap;
 use raben_algorithms::{Buffer, Collective, Neighbours, Plan, Planner, Unit};
+use raben_transport::logbook::Label;
 use std::sync::{Arc, Weak};
 
 /// The cache is emptied when its plans name this many operands and receivers: a megabyte or two.
@@ -14,6 +15,9 @@ pub(crate) struct Prepared {
     pub signature: Signature,
     pub plan: Plan,
     pub fingerprint: u64,
+    pub label: Label,
+    /// Whether it takes no message, and so may never wait.
+    pub only_sends: bool,
     pub element_size: usize,
     pub unit: Unit,
     /// The ranks that the result takes in, if the operator has a last step that needs it.
@@ -130,10 +134,14 @@ impl Plans {
             Collective::Exscan => self.rank,
             _ => self.partners.len(),
         };
+        let only_sends = plan.schedule(0).steps().all(|step| step.senders().next().is_none());
+        let text = signature.to_string();
         Ok(Prepared {
             signature,
+            only_sends,
             plan,
-            fingerprint: signature.fingerprint(),
+            fingerprint: fingerprint(text.bytes().map(u64::from)),
+            label: Label::new(&text),
             element_size: reduction.element_size,
             unit,
             finish: reduction.finishes.then_some(operands),

@@ -34,6 +34,7 @@ pub(super) struct Scoped {
 
 pub(crate) enum Task {
     Call(Submission),
+    Abort(Box<Error>),
     Leave(Parting),
 }
 
@@ -94,6 +95,9 @@ impl Worker {
     fn advance_first(&mut self, look: Look) -> ControlFlow<Ended, Status> {
         let Self { driver, queue, first_has_begun, .. } = self;
         let Some(first) = queue.front() else { return Continue(Status::STILL) };
+        if matches!(&first.signature, Some(Ok(signature)) if signature.is_vote()) {
+            return self.advance_vote(look);
+        }
         if !std::mem::replace(first_has_begun, true) {
             match &first.signature {
                 Some(Ok(signature)) if driver.begin(signature, first.prepared.as_ref()) => {}
@@ -111,6 +115,25 @@ impl Worker {
         outcome.unwrap_or_else(|| Break(driver.panicked()))
     }
 
+    #[cold]
+    fn advance_vote(&mut self, look: Look) -> ControlFlow<Ended, Status> {
+        let (first, mut step) = (&self.queue[0], Break(Err(Error::Closed)));
+        let is_new = !std::mem::replace(&mut self.first_has_begun, true);
+        let beginning = first.signature.iter().flatten().find(|_| is_new);
+        first.job.with(&mut |call| {
+            if let Some(own) = call.outcome() {
+                step = self.driver.vote(beginning, own, look);
+            }
+        });
+        match step {
+            Break(Err(failure)) => {
+                self.finish_first(Some(Box::new(failure)));
+                Continue(Status::MOVED)
+            }
+            step => step.map_break(|_| Ended::Well),
+        }
+    }
+
     #[inline]
     fn finish_first(&mut self, failure: Option<Box<Error>>) {
         self.first_has_begun = false;
@@ -123,6 +146,9 @@ impl Worker {
     fn post(&mut self, call: Submission) {
         let (place, mut route) = (self.driver.place, Err(Error::Closed));
         self.with_mail(|_, _| call.job.with(&mut |call| route = call.route(place)));
+        if self.driver.control.catch_up() && !self.has_calls() {
+            self.mail.take_news(&mut self.driver.control);
+        }
         match self.driver.control.state.failure().map_or(route, Err) {
             Ok(route) => self.with_mail(|mail, _| mail.post(call, route)).unwrap_or(()),
             Err(refusal) => self.scope.finish(call, Some(Box::new(refusal))),
@@ -239,6 +265,11 @@ impl Work for Worker {
                 self.queued_bytes = self.queued_bytes.wrapping_add(call.bytes);
                 self.queue.push_back(call);
             }
+            Task::Abort(error) if self.life != Life::Left => {
+                self.driver.control.state.abort(*error);
+                self.driver.control.write();
+            }
+            Task::Abort(_) => {}
             Task::Leave(parting) => self.part(parting),
         }
     }

@@ -4,7 +4,7 @@ use crate::Error;
 use crate::control::Post;
 use crate::progress::Bell;
 use raben_algorithms::{Machine, Placement};
-use raben_transport::rendezvous::launcher::Client;
+use raben_transport::rendezvous::launcher::{Client, Wait};
 use raben_transport::{LaneId, Transport};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -21,12 +21,36 @@ pub(crate) struct World {
     pub hosts: Vec<usize>,
     pub post: Post,
     pub transport: Box<dyn Transport>,
-    pub launcher: OnceLock<Client>,
+    pub launcher: OnceLock<Launcher>,
     /// The communicators that have not been dropped, or have calls left.
     open: AtomicUsize,
     lanes_named: AtomicU64,
     /// A forked child holds a copy of everything, and must not speak for the rank.
     process: u32,
+}
+
+/// `raben run`, which is told of waits that last longer than `patience`.
+pub(crate) struct Launcher {
+    pub client: Client,
+    pub patience: Duration,
+}
+
+impl Launcher {
+    /// Tells it of a wait once, or says when that will be.
+    pub fn report(
+        &self,
+        wait: Wait,
+        since: Instant,
+        now: Instant,
+        is_reported: &mut bool,
+    ) -> Option<Instant> {
+        let due = since.checked_add(self.patience).filter(|_| !*is_reported)?;
+        *is_reported = now >= due;
+        if *is_reported {
+            self.client.report(wait, self.patience);
+        }
+        Some(due).filter(|_| !*is_reported)
+    }
 }
 
 impl World {

@@ -1,7 +1,7 @@
 //! What the hub needs of the work that it schedules, and of the transport that it sleeps on.
 
 use raben_transport::Company;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) trait Work: Send + 'static {
     type Job: Send;
@@ -69,6 +69,10 @@ impl Status {
     pub fn due_in(time: Option<Duration>) -> Self {
         let micros = |time: Duration| time.as_nanos().div_ceil(1000).min(1 << 31) as u32;
         Self { due: time.map_or(u32::MAX, micros), ..Self::STILL }
+    }
+
+    pub fn due_at(time: Option<Instant>, now: Instant) -> Self {
+        Self::due_in(time.map(|time| time.saturating_duration_since(now)))
     }
 
     pub fn due(self) -> Option<Duration> {

@@ -3,10 +3,11 @@
 #![allow(unsafe_code, reason = "a child's signals can be reset only between fork and exec")]
 
 use super::Deadline;
+use raben::Communicator;
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Stdio, exit};
 use std::time::Duration;
 
 pub fn raben(arguments: &str) -> Command {
@@ -91,5 +92,27 @@ impl Marker {
         while self.processes() > 0 {
             std::thread::sleep(Duration::from_millis(5));
         }
+    }
+}
+
+/// Has a command run the current test again, as a rank.
+pub fn this_test(command: &mut Command) {
+    command
+        .args(["--exact", "--nocapture", std::thread::current().name().unwrap()])
+        .env("AS_RANK", "1");
+}
+
+/// The current test, under `raben run`.
+pub fn job(flags: &str) -> Command {
+    let mut command = raben(&format!("run {flags}"));
+    this_test(command.arg(std::env::current_exe().unwrap()));
+    command
+}
+
+/// In a copy of the test, runs `rank` and exits. An error makes the status 1.
+pub fn as_rank(rank: impl FnOnce(&mut Communicator) -> Result<(), raben::Error>) {
+    if std::env::var_os("AS_RANK").is_some() {
+        let outcome = Communicator::from_env().and_then(|mut world| rank(&mut world));
+        exit(outcome.map_err(|error| eprintln!("error: {error}")).map_or(1, |()| 0));
     }
 }

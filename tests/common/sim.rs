@@ -5,7 +5,7 @@ use raben::transport::wire::Wire;
 use raben::{Communicator, Engine, Settings};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 type Arrival = (usize, Option<Vec<u8>>);
@@ -28,6 +28,8 @@ struct Network {
     inboxes: Vec<VecDeque<Arrival>>,
     /// How many more packets each rank sends before it dies.
     lives: Vec<Option<usize>>,
+    /// While the ranks are threads: how to wake each.
+    sleepers: Option<HashMap<usize, Waker>>,
 }
 
 struct End {
@@ -46,6 +48,7 @@ impl Simulation {
             landing: HashMap::new(),
             inboxes: vec![VecDeque::new(); ranks],
             lives: vec![Some(usize::MAX); ranks],
+            sleepers: None,
         }));
         let settings = Settings::default().progress_thread(false);
         let world = |rank| settings.over(End { rank, network: Arc::clone(&network) }, rank, ranks);
@@ -55,10 +58,50 @@ impl Simulation {
 
     /// Runs until nothing more can happen.
     pub fn settle(&mut self) {
-        (0..self.worlds.len()).for_each(|rank| self.poll(rank));
-        while let Some(rank) = self.next_event() {
+        for rank in (0..self.worlds.len()).chain(std::iter::from_fn(|| self.next_event())) {
             self.poll(rank);
         }
+    }
+
+    /// Runs a program on each rank. Returns its results, with `None` for the ranks that died.
+    pub fn run<T>(&mut self, program: impl AsyncFn(&mut Communicator) -> T) -> Vec<Option<T>> {
+        let mut worlds = std::mem::take(&mut self.worlds);
+        let mut ranks: Vec<_> =
+            worlds.iter_mut().map(|world| (Box::pin(program(world)), None)).collect();
+        for rank in (0..ranks.len()).chain(std::iter::from_fn(|| self.next_event())) {
+            let (program, result) = &mut ranks[rank];
+            while !self.is_dead(rank) {
+                let context = &mut Context::from_waker(Waker::noop());
+                if result.is_none()
+                    && let Poll::Ready(output) = program.as_mut().poll(context)
+                {
+                    *result = Some(output);
+                }
+                if !self.poll(rank) {
+                    break;
+                }
+            }
+        }
+        let result = |(rank, (_, result)): (usize, (_, Option<T>))| {
+            (!self.is_dead(rank)).then(|| result.unwrap_or_else(|| panic!("rank {rank} hangs")))
+        };
+        let results = ranks.into_iter().enumerate().map(result).collect();
+        self.worlds = worlds;
+        results
+    }
+
+    /// Makes blocking calls, on a thread for each rank, over a network that is perfect meanwhile.
+    pub fn set_up<T: Send>(&mut self, calls: impl Fn(&mut Communicator) -> T + Sync) -> Vec<T> {
+        self.network().sleepers = Some(HashMap::new());
+        self.engines.clear();
+        let results = std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                self.worlds.iter_mut().map(|world| scope.spawn(|| calls(world))).collect();
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        });
+        self.network().sleepers = None;
+        self.engines = self.worlds.iter().map(Communicator::engine).collect();
+        results
     }
 
     pub fn clock(&self) -> Duration {
@@ -74,6 +117,12 @@ impl Simulation {
         self.network().lives[rank].is_none()
     }
 
+    /// Like `is_dead`, for programs to use while they run.
+    pub fn coroner(&self) -> impl Fn(usize) -> bool + use<> {
+        let network = Arc::clone(&self.network);
+        move |rank| network.lock().unwrap().lives[rank].is_none()
+    }
+
     fn next_event(&self) -> Option<usize> {
         let mut network = self.network();
         let ((time, _), (rank, arrival)) = network.events.pop_first()?;
@@ -83,17 +132,21 @@ impl Simulation {
         Some(rank)
     }
 
-    fn poll(&self, rank: usize) {
+    /// Returns whether the rank got anywhere.
+    fn poll(&self, rank: usize) -> bool {
+        let mut moved = false;
         while !self.is_dead(rank) {
             match self.engines[rank].poll() {
-                None => return,
-                Some(Duration::ZERO) => {}
+                None => break,
+                Some(Duration::ZERO) => moved = true,
                 Some(timeout) => {
                     let time = self.clock() + timeout;
-                    return self.network().schedule(time, rank, None);
+                    self.network().schedule(time, rank, None);
+                    break;
                 }
             }
         }
+        moved
     }
 
     fn network(&self) -> MutexGuard<'_, Network> {
@@ -109,6 +162,10 @@ impl Network {
 
     /// Delays run from a microsecond to a few milliseconds.
     fn carry(&mut self, from: usize, to: usize, packet: Option<Vec<u8>>) {
+        if let Some(sleepers) = &self.sleepers {
+            self.inboxes[to].push_back((from, packet));
+            return sleepers.get(&to).into_iter().for_each(Waker::wake_by_ref);
+        }
         let random = scramble(self.seed ^ self.scheduled);
         let delay = Duration::from_nanos((1000 + random % 1000) << ((random >> 20) % 12));
         let landing = self.landing.entry((from, to)).or_default();
@@ -129,10 +186,12 @@ impl Wire for End {
         (0..network.lives.len()).for_each(|peer| network.carry(self.rank, peer, None));
     }
 
-    fn poll_receive(&mut self, _: &mut Context) -> Poll<Arrival> {
-        self.network.lock().unwrap().inboxes[self.rank]
-            .pop_front()
-            .map_or(Poll::Pending, Poll::Ready)
+    fn poll_receive(&mut self, context: &mut Context) -> Poll<Arrival> {
+        let mut network = self.network.lock().unwrap();
+        if let Some(sleepers) = &mut network.sleepers {
+            sleepers.insert(self.rank, context.waker().clone());
+        }
+        network.inboxes[self.rank].pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 
     fn poll_flush(&mut self, _: usize, _: &mut Context) -> Poll<()> {

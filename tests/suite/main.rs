@@ -8,6 +8,8 @@ mod arithmetic;
 mod awaiting;
 mod collectives;
 mod communicators;
+#[cfg(feature = "cli")]
+mod deaths;
 mod hosts;
 #[cfg(feature = "cli")]
 mod launcher;
@@ -15,6 +17,7 @@ mod mistakes;
 mod operators;
 #[cfg(feature = "cli")]
 mod processes;
+mod recovery;
 mod reductions;
 #[cfg(feature = "cli")]
 mod rendezvous;

@@ -1,6 +1,6 @@
 //! Ranks that are real processes. Each test starts copies of itself under `raben run`.
 
-use crate::common::job::{Ended, Marker, await_ready, finish, raben, signal};
+use crate::common::job::{Ended, Marker, as_rank, await_ready, finish, job, signal, this_test};
 use crate::common::{Way, reference_of};
 use raben::Communicator;
 use raben::op::{Max, Sum};
@@ -9,26 +9,6 @@ use std::process::{Command, Stdio, exit};
 use std::time::Duration;
 
 const TRANSPORTS: [&str; 2] = ["--transport shm", "--transport tcp"];
-
-fn this_test(command: &mut Command) {
-    command
-        .args(["--exact", "--nocapture", std::thread::current().name().unwrap()])
-        .env("AS_RANK", "1");
-}
-
-fn job(flags: &str) -> Command {
-    let mut command = raben(&format!("run {flags}"));
-    this_test(command.arg(std::env::current_exe().unwrap()));
-    command
-}
-
-/// In a copy of the test, runs `rank` and exits. An error makes the status 1.
-fn as_rank(rank: impl FnOnce(&mut Communicator) -> Result<(), raben::Error>) {
-    if std::env::var_os("AS_RANK").is_some() {
-        let outcome = Communicator::from_env().and_then(|mut world| rank(&mut world));
-        exit(outcome.map_err(|error| eprintln!("error: {error}")).map_or(1, |()| 0));
-    }
-}
 
 fn forever(world: &mut Communicator, mut each_time: impl FnMut(usize)) -> Result<(), raben::Error> {
     let mut values = vec![0_u32; 1 << 22];

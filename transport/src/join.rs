@@ -1,6 +1,6 @@
 //! From a rendezvous to a working transport, in three rounds that all ranks pass or fail together.
 
-use crate::error::{Error, cannot};
+use crate::error::{Error, cannot, unmet};
 use crate::host::Host;
 use crate::host::doorbell::Doorbells;
 use crate::host::hardware::{Hardware, USUAL_CACHE};
@@ -165,6 +165,15 @@ pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined
     let crowding = kernels.values().map(|ranks| Hardware::crowding(ranks)).fold(1, usize::max);
     let cache = cards.iter().fold(usize::MAX, |least, card| least.min(card.hardware.cache));
     Ok(Joined { transport, hosts, cache, crowding })
+}
+
+/// Passes on every rank, or fails on every rank, what each has made of its transport.
+pub fn confirm<T, Cause: ToString>(
+    rendezvous: &mut dyn Rendezvous,
+    made: Result<T, Cause>,
+) -> Result<T, Error> {
+    round(rendezvous, || Ok((made.map_err(|cause| unmet(cause.to_string()))?, ())))
+        .map(|both| both.0)
 }
 
 fn join_host(

@@ -22,6 +22,7 @@ mod transport;
 pub mod wire;
 
 pub use error::Error;
-pub use join::{Joined, Kind, MAX_RANKS, Options, join};
+pub use host::logbook;
+pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join};
 pub use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
 pub use transport::{Company, LaneId, Transport, sleep};

@@ -1,10 +1,11 @@
 //! The built-in transport: shared memory or TCP, chosen for each pair of ranks.
 
 use crate::host::Host;
+use crate::logbook::{Page, Record};
 use crate::split::SplitLane;
 use crate::tcp::{Switchboard, TcpLane};
 use crate::{Company, Error, Lane, LaneId, Transport, shm};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,6 +62,18 @@ impl Transport for Native {
             Some(number) => self.host.board.is_gone(number),
             None => self.tcp.as_ref().is_some_and(|tcp| tcp.is_gone(rank)),
         }
+    }
+
+    fn open_page(&self, lane: LaneId, name: &str) -> Option<Page> {
+        self.host.logbook.open(lane, name)
+    }
+
+    fn read_page(&self, rank: usize, lane: LaneId) -> Option<Record> {
+        self.host.logbook.read(self.on_host[rank]?, lane)
+    }
+
+    fn logbook_place(&self) -> Option<(RawFd, u64)> {
+        Some(self.host.logbook_place())
     }
 
     /// The kernel goes on sending for a process that has ended, and may have to resend. Usually

@@ -9,7 +9,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 pub(crate) use std::sync::atomic::{AtomicU32, fence};
 
@@ -37,7 +38,21 @@ pub(crate) struct Region {
 struct Lease {
     file: Arc<OwnedFd>,
     offset: u64,
-    users: usize,
+    users: Users,
+}
+
+/// Who shares a leased region. Its last words say which have dropped it, and count them.
+pub(crate) struct Users {
+    pub count: usize,
+    pub me: usize,
+    pub is_gone: Box<dyn Fn(usize) -> bool + Send + Sync>,
+}
+
+impl Users {
+    /// The bytes that so many need at the end of their region.
+    pub fn room(count: usize) -> usize {
+        4 * (count + 1)
+    }
 }
 
 // SAFETY: a mapping belongs to no thread.
@@ -68,9 +83,8 @@ impl Region {
         Ok(Self { base, len, lease: None })
     }
 
-    /// Like `map`, for memory that goes back to the system once `users` have each dropped it.
-    /// Its last word counts them.
-    pub fn lease(file: Arc<OwnedFd>, offset: u64, len: usize, users: usize) -> Result<Self, Error> {
+    /// Like `map`, for memory that goes back to the system once each user has dropped it or died.
+    pub fn lease(file: Arc<OwnedFd>, offset: u64, len: usize, users: Users) -> Result<Self, Error> {
         let mut region = Self::map(&file, offset, len)?;
         region.lease = Some(Lease { file, offset, users });
         Ok(region)
@@ -81,6 +95,13 @@ impl Region {
         assert!(at.is_multiple_of(4));
         // SAFETY: in bounds and aligned. Callers of `bytes` keep payloads apart from words.
         unsafe { AtomicU32::from_ptr(self.pointer(at, 4).cast()) }
+    }
+
+    #[inline]
+    pub fn wide_words(&self, at: usize, count: usize) -> &[AtomicU64] {
+        assert!(at.is_multiple_of(8) && count <= usize::MAX / 8);
+        // SAFETY: in bounds and aligned, in a region that holds nothing but such words.
+        unsafe { slice::from_raw_parts(self.pointer(at, 8 * count).cast(), count) }
     }
 
     /// # Safety
@@ -113,6 +134,16 @@ impl Region {
         let _ = (at, len);
     }
 
+    /// Returns whether this user was the last.
+    fn give_up_share(&self, users: &Users) -> bool {
+        let has_dropped = |user: usize| self.word(self.len - 8 - 4 * user);
+        has_dropped(users.me).store(1, Relaxed);
+        let never_will =
+            |&user: &usize| (users.is_gone)(user) && has_dropped(user).load(Relaxed) == 0;
+        let dead = (0..users.count).filter(never_will).count();
+        self.word(self.len - 4).fetch_add(1, AcqRel) as usize + 1 + dead == users.count
+    }
+
     #[inline]
     fn pointer(&self, at: usize, len: usize) -> *mut u8 {
         assert!(at <= self.len && len <= self.len - at);
@@ -123,7 +154,7 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         if let Some(Lease { file, offset, users }) = &self.lease
-            && self.word(self.len - 4).fetch_add(1, AcqRel) as usize == users - 1
+            && self.give_up_share(users)
         {
             let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             let _ = rustix::fs::fallocate(file, flags, *offset, self.len as u64);

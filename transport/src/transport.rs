@@ -1,10 +1,11 @@
 //! What a rank's lanes have in common: opening them, sleeping, and knowing who is still there.
 
 use crate::error::cannot;
+use crate::logbook::{Page, Record};
 use crate::{Error, Lane};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::collections::VecDeque;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
 /// Names a lane. A job uses each name once, and should keep the numbers small.
@@ -40,6 +41,29 @@ pub trait Transport: Send + Sync {
     /// The clock that time limits are read on.
     fn now(&self) -> Instant {
         Instant::now()
+    }
+
+    /// A number that changes every few milliseconds, and is quicker to read than the clock.
+    fn tick(&self) -> u64 {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        (now.tv_sec as u64) << 32 | now.tv_nsec as u64
+    }
+
+    /// A page in which to record this rank's calls on a lane, if there is one to be had.
+    fn open_page(&self, lane: LaneId, name: &str) -> Option<Page> {
+        let _ = (lane, name);
+        None
+    }
+
+    /// What a peer has recorded, if that can be read from here. It is final once the peer is gone.
+    fn read_page(&self, rank: usize, lane: LaneId) -> Option<Record> {
+        let _ = (rank, lane);
+        None
+    }
+
+    /// The descriptor of the file that has this rank's pages, and their offset in it.
+    fn logbook_place(&self) -> Option<(RawFd, u64)> {
+        None
     }
 
     /// How long messages may still trickle in from a peer that is gone.

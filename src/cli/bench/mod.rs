@@ -53,6 +53,8 @@ pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
     run::run(run::Arguments {
         job: arguments.job.clone(),
         algorithm: None,
+        keep_going: false,
+        timeout: None,
         tag_output: false,
         grace: 1,
         command,

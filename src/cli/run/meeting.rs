@@ -3,6 +3,7 @@
 //! An agent on another host passes its ranks' requests up, and is sent each reply once.
 
 use super::remote::frames::{self, Down, Up};
+use super::survey::{Event, Logbook, Records};
 use raben::transport::Error;
 use raben::transport::rendezvous::launcher::{MAX_REQUEST, Reply, Request};
 use raben::transport::rendezvous::unique_name;
@@ -21,6 +22,8 @@ pub struct Meeting {
     state: watch::Sender<State>,
     /// In an agent.
     upstream: Option<mpsc::Sender<Up>>,
+    /// In the launcher.
+    surveyor: Option<mpsc::UnboundedSender<Event>>,
 }
 
 #[derive(Default)]
@@ -32,15 +35,17 @@ struct State {
     /// Why no more allgathers can finish.
     broken: Option<Error>,
     culprits: BTreeMap<usize, usize>,
+    /// Those of this host's ranks.
+    logbooks: BTreeMap<usize, Logbook>,
 }
 
 impl Meeting {
-    pub fn open(size: usize) -> anyhow::Result<Self> {
-        Self::listen(size, None)
+    pub fn open(size: usize, surveyor: mpsc::UnboundedSender<Event>) -> anyhow::Result<Self> {
+        Self::listen(size, None, Some(surveyor))
     }
 
     pub fn relay(upstream: mpsc::Sender<Up>) -> anyhow::Result<Self> {
-        Self::listen(0, Some(upstream))
+        Self::listen(0, Some(upstream), None)
     }
 
     pub fn address(&self) -> &str {
@@ -79,7 +84,19 @@ impl Meeting {
         self.state.send_modify(|state| match request {
             Request::Offer { rank, bytes } => state.offer(rank, bytes, asker),
             Request::Blame { rank, culprit } => drop(state.culprits.insert(rank, culprit)),
+            Request::Stalled { rank, wait, time } => self.tell(Event::Stalled { rank, wait, time }),
+            Request::Logbook { .. } => {}
         });
+    }
+
+    pub fn tell(&self, event: Event) {
+        self.surveyor.iter().zip([event]).for_each(|(surveyor, event)| drop(surveyor.send(event)));
+    }
+
+    /// What this host's ranks have written down.
+    pub fn records(&self) -> Records {
+        let state = self.state.borrow();
+        state.logbooks.iter().filter_map(|(&rank, book)| Some((rank, book.read().ok()?))).collect()
     }
 
     /// Answers every rank that is waiting.
@@ -87,13 +104,18 @@ impl Meeting {
         self.state.send_modify(|state| state.deliver(reply));
     }
 
-    fn listen(size: usize, upstream: Option<mpsc::Sender<Up>>) -> anyhow::Result<Self> {
+    fn listen(
+        size: usize,
+        upstream: Option<mpsc::Sender<Up>>,
+        surveyor: Option<mpsc::UnboundedSender<Event>>,
+    ) -> anyhow::Result<Self> {
         let address = unique_name()?;
         let listener = UnixListener::bind(format!("\0{address}"))?;
         let meeting = Self {
             address,
             state: watch::Sender::new(State { size, ..State::default() }),
             upstream,
+            surveyor,
         };
         tokio::spawn(meeting.clone().accept(listener));
         Ok(meeting)
@@ -111,11 +133,14 @@ impl Meeting {
         let failure = loop {
             match listener.accept().await {
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == user) => {
-                    let meeting = self.clone();
+                    let (meeting, mut shown) = (self.clone(), None);
                     meeting.state.send_modify(|state| state.connections += 1);
                     tokio::spawn(async move {
-                        let _ = meeting.serve(stream).await;
-                        meeting.state.send_modify(|state| state.connections -= 1);
+                        let _ = meeting.serve(stream, &mut shown).await;
+                        meeting.state.send_modify(|state| {
+                            state.connections -= 1;
+                            state.logbooks.retain(|&rank, book| shown != Some((rank, *book)));
+                        });
                     });
                 }
                 Ok(_) => {}
@@ -129,12 +154,20 @@ impl Meeting {
     }
 
     /// Ends when the rank hangs up, or sends something that is not a request.
-    async fn serve(&self, mut stream: UnixStream) -> io::Result<()> {
+    async fn serve(
+        &self,
+        mut stream: UnixStream,
+        shown: &mut Option<(usize, Logbook)>,
+    ) -> io::Result<()> {
         let (asker, mut replies) = mpsc::unbounded_channel();
         loop {
             let request = frames::read_up_to(&mut stream, MAX_REQUEST).await?;
             let is_offer = matches!(request, Request::Offer { .. });
-            if let Some(upstream) = &self.upstream {
+            if let Request::Logbook { rank, descriptor, offset } = request {
+                let process = stream.peer_cred()?.pid().unwrap_or(0);
+                *shown = Some((rank, Logbook { process, descriptor, offset }));
+                self.state.send_modify(|state| state.logbooks.extend(*shown));
+            } else if let Some(upstream) = &self.upstream {
                 self.state
                     .send_modify(|state| state.askers.extend(is_offer.then(|| asker.clone())));
                 upstream.send(Up::Request(request)).await.map_err(io::Error::other)?;

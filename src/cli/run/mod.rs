@@ -7,6 +7,7 @@ mod output;
 mod ranks;
 mod remote;
 mod supervise;
+mod survey;
 
 pub use group::guard;
 pub use remote::agent;
@@ -29,7 +30,9 @@ use std::time::Duration;
 use supervise::{Signals, supervise};
 
 /// The settings that mean the same on every host, and so go to all of them.
-const SHARED_SETTINGS: [&str; 5] = [
+const SHARED_SETTINGS: [&str; 7] = [
+    Settings::TIMEOUT_VARIABLE,
+    "RABEN_WARN_AFTER",
     Settings::TRANSPORT_VARIABLE,
     Settings::ALGORITHM_VARIABLE,
     "RABEN_PROGRESS_THREAD",
@@ -47,6 +50,12 @@ pub struct Arguments {
     /// Forces this algorithm on the collectives that have it
     #[arg(long, value_name = "NAME", value_parser = algorithm)]
     pub algorithm: Option<String>,
+    /// Leaves the other ranks running when one fails, so that they can recover
+    #[arg(long)]
+    pub keep_going: bool,
+    /// Fails a call that gets nowhere for this long [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<String>,
     /// Starts each line of output with its rank
     #[arg(long)]
     pub tag_output: bool,
@@ -101,6 +110,11 @@ fn algorithm(name: &str) -> Result<String, raben::Error> {
     Settings::default().algorithm(name).map(|_| name.into())
 }
 
+fn seconds(text: &str) -> Result<String> {
+    ensure!(!Duration::try_from_secs_f64(text.parse()?)?.is_zero(), "it must be above 0");
+    Ok(text.into())
+}
+
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     let placement = arguments.job.placement()?;
@@ -111,7 +125,8 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let (mut local, mut remote) =
         (Ranks::new().context("cannot start the job's guard")?, Remotes::new());
-    let meeting = Meeting::open(program.size).context("cannot open a rendezvous")?;
+    let (surveyor, events) = tokio::sync::mpsc::unbounded_channel();
+    let meeting = Meeting::open(program.size, surveyor).context("cannot open a rendezvous")?;
     let mut output = Output::start(arguments.tag_output);
     for ((host, ranks), is_here) in placement.into_iter().zip(is_here) {
         if !is_here {
@@ -132,10 +147,10 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         }
     }
 
-    let (grace, on_exit) =
-        (Duration::from_secs(arguments.grace.into()), |rank| meeting.rank_ended(rank));
+    tokio::spawn(survey::serve(events, meeting.clone(), remote.orders.clone(), program.size));
+    let (grace, ranks) = (Duration::from_secs(arguments.grace.into()), (&mut local, &mut remote));
     let failures =
-        supervise((&mut local, &mut remote), program.size, &mut signals, grace, on_exit).await?;
+        supervise(ranks, program.size, &mut signals, grace, arguments.keep_going, &meeting).await?;
     let rest = async {
         let lost = remote.finish().await;
         let last_words = async { tokio::join!(meeting.emptied(), output.ended()) };
@@ -175,8 +190,13 @@ fn program(arguments: &Arguments, size: usize) -> Result<Program> {
     let transport =
         arguments.job.transport.map(|name| (Settings::TRANSPORT_VARIABLE, name.to_string()));
     let algorithm = arguments.algorithm.clone().map(|name| (Settings::ALGORITHM_VARIABLE, name));
+    let timeout = arguments.timeout.clone().map(|time| (Settings::TIMEOUT_VARIABLE, time));
     variables.extend(
-        transport.into_iter().chain(algorithm).map(|(name, value)| (name.into(), value.into())),
+        transport
+            .into_iter()
+            .chain(algorithm)
+            .chain(timeout)
+            .map(|(name, value)| (name.into(), value.into())),
     );
     Ok(Program { command: arguments.command.clone(), variables, size })
 }

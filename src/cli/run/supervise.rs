@@ -1,8 +1,10 @@
 //! Watches the ranks, passes signals on, and brings the job down once a rank has failed.
 
 use super::group;
+use super::meeting::Meeting;
 use super::ranks::{Failure, Ranks};
 use super::remote::Remotes;
+use super::survey::Event;
 use rustix::process::{Signal, getpid, kill_process};
 use std::task::Poll;
 use std::time::Duration;
@@ -13,7 +15,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 /// How long the other ranks get to finish by themselves after one has failed.
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-const ENDING: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
+/// Asks what the ranks are doing. A terminal sends it for Ctrl-\.
+const ASKING: Signal = Signal::QUIT;
+const ENDING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
 const PASSING: [Signal; 4] = [Signal::USR1, Signal::USR2, Signal::TSTP, Signal::CONT];
 
 pub struct Signals {
@@ -27,7 +31,8 @@ pub async fn supervise(
     size: usize,
     signals: &mut Signals,
     grace: Duration,
-    on_exit: impl Fn(usize),
+    keep_going: bool,
+    meeting: &Meeting,
 ) -> io::Result<Vec<(usize, Failure)>> {
     let (mut running, mut failures) = (size, Vec::new());
     // After the last signal, what is due is to cut off the hosts that have not answered it.
@@ -38,6 +43,10 @@ pub async fn supervise(
             Some(exit) = local.next_exit() => exit,
             Some(exit) = remote.exits.recv() => exit,
             signal = signals.next() => {
+                if signal == ASKING {
+                    meeting.tell(Event::Asked);
+                    continue;
+                }
                 let impatient = signals.interrupted && signal == Signal::INT;
                 let sent = if impatient { Signal::KILL } else { signal };
                 local.signal(sent);
@@ -68,10 +77,14 @@ pub async fn supervise(
             }
         };
         running -= 1;
-        on_exit(rank);
+        meeting.rank_ended(rank);
         if let Some(failure) = failure.filter(|_| !escalated || failures.is_empty()) {
+            if !keep_going {
+                escalation.get_or_insert((Instant::now() + AFTER_FAILURE, Some(Signal::TERM)));
+            } else if running > 0 && escalation.is_none() {
+                meeting.tell(Event::Notice(format!("{}, and the job goes on", failure.message)));
+            }
             failures.push((rank, failure));
-            escalation.get_or_insert((Instant::now() + AFTER_FAILURE, Some(Signal::TERM)));
         }
     }
     Ok(failures)
@@ -87,7 +100,11 @@ impl Signals {
     pub fn listen() -> io::Result<Self> {
         // Under `nohup`, the launcher and its ranks go on ignoring hang-ups.
         let nohup = group::ignore(libc::SIGHUP);
-        let wanted = ENDING.into_iter().chain(PASSING).filter(|&s| !(nohup && s == Signal::HUP));
+        let wanted = ENDING
+            .into_iter()
+            .chain(PASSING)
+            .chain([ASKING])
+            .filter(|&s| !(nohup && s == Signal::HUP));
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         wanted

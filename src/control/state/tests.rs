@@ -1,6 +1,7 @@
 //! Control among a few ranks, with a perfect network and a clock that the test turns.
 
 use super::*;
+use crate::control::NOTE_AFTER;
 use crate::op::Sum;
 use crate::signature::{Purpose, ReductionId};
 use raben_algorithms::Collective;
@@ -46,7 +47,7 @@ impl Job {
     }
 
     fn deliver(&mut self, from: usize) {
-        for (to, message) in std::mem::take(&mut self.ranks[from].0.outbox) {
+        for (to, message) in std::mem::take(&mut self.ranks[from].0.outbox.messages) {
             self.ranks[to].0.receive(from, message);
         }
     }
@@ -113,7 +114,7 @@ fn a_lost_rank_is_named_to_all_once_its_messages_cannot_be_on_their_way() {
     job.ranks[0].1.gone = vec![3];
     assert!(job.judge(0, 3).is_ok());
     job.now += LAG;
-    let expected = Err("rank 3 is gone: it exited or was killed".into());
+    let expected = Err("rank 3 is gone: it exited, was killed or was cut off".into());
     assert_eq!(job.judge(0, 3), expected);
 
     job.ranks[1].0.suffer(Error::RankLost { rank: 0, how: Departure::Vanished });

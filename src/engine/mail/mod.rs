@@ -3,17 +3,19 @@
 //! A message goes at once, in pieces. Its receiver takes it straight into the buffer of the receive
 //! that it matches, and keeps a copy only if it must get past the message, or is stuck anyway.
 
+mod judge;
 mod matching;
 mod transfer;
 
 pub use transfer::Route;
 
 use super::{Place, Submission};
+use crate::Error;
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
-use crate::{Departure, Error};
 use matching::Matcher;
 use raben_transport::Lane;
+use raben_transport::logbook::Page;
 use transfer::Transfer;
 
 /// The pieces to or from one peer after which a look gives way.
@@ -27,6 +29,8 @@ pub(super) struct Mail {
     matcher: Matcher,
     stall: Stall,
     peers: Vec<usize>,
+    /// The pieces that have been taken from each peer.
+    taken: Vec<u64>,
     own_piece: Vec<u8>,
 }
 
@@ -39,6 +43,7 @@ impl Mail {
             matcher: Matcher::default(),
             stall,
             peers: Vec::new(),
+            taken: vec![0; place.size],
             own_piece: Vec::new(),
         }
     }
@@ -54,8 +59,9 @@ impl Mail {
 
     pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
         let thorough = look == Look::Thorough;
-        let moved =
-            (thorough && control.listen(&mut self.stall)) | self.send() | self.receive(thorough);
+        let moved = (thorough && control.listen(&mut self.stall))
+            | self.send(control.page.as_ref())
+            | self.receive(thorough);
 
         self.peers.clear();
         match self.lane.flush().map_err(Error::from) {
@@ -105,7 +111,7 @@ impl Mail {
     }
 
     /// Messages to one peer go in order, so one that is held up holds up those after it.
-    fn send(&mut self) -> bool {
+    fn send(&mut self, page: Option<&Page>) -> bool {
         let mut moved = false;
         self.peers.clear();
         for at in 0..self.len() {
@@ -115,7 +121,7 @@ impl Mail {
                 continue;
             };
             for _ in 0..BATCH {
-                match self.send_piece(at, to) {
+                match self.send_piece(at, to, page) {
                     Ok(true) => moved = true,
                     Ok(false) => break,
                     Err(error) => self.matcher.transfers[at].fail(|peer| peer == to, &error),
@@ -126,10 +132,14 @@ impl Mail {
         moved
     }
 
-    fn send_piece(&mut self, at: usize, to: usize) -> Result<bool, Error> {
+    fn send_piece(&mut self, at: usize, to: usize, page: Option<&Page>) -> Result<bool, Error> {
         let transfer = &mut self.matcher.transfers[at];
         if to != self.place.rank {
-            return transfer.send_on(&mut *self.lane, to, self.piece);
+            // Counted first, so that a rank which dies here has never counted too few.
+            page.inspect(|page| page.count_sent(to, 1));
+            let sent = transfer.send_on(&mut *self.lane, to, self.piece);
+            page.filter(|_| sent != Ok(true)).inspect(|page| page.count_sent(to, -1));
+            return sent;
         }
         let Some(header) = transfer.send_into(&mut self.own_piece, self.piece) else {
             return Ok(false);
@@ -179,40 +189,8 @@ impl Mail {
         let taken = self.matcher.sort(from, header, self.lane.payload(from), eager)?;
         if taken {
             self.lane.release(from);
+            self.taken[from] += 1;
         }
         Ok(taken)
-    }
-
-    /// Fails the transfers that can never end.
-    #[cold]
-    fn judge(&mut self, control: &mut Controller) -> Status {
-        let (now, lag) = (control.world.transport.now(), control.world.transport.delivery_lag());
-        self.stall.restart(now);
-        let mut due = match control.judge(&mut self.stall, now) {
-            Ok(due) => due,
-            Err(failure) => {
-                self.fail(|_| true, &failure);
-                return Status::MOVED;
-            }
-        };
-        for transfer in &mut self.matcher.transfers {
-            let vanished = |rank| {
-                self.stall
-                    .gone
-                    .contains(&rank)
-                    .then_some(Error::RankLost { rank, how: Departure::Vanished })
-            };
-            let lost = transfer.peers().find_map(|peer| {
-                Some((peer, control.state.farewell_of(peer).or_else(|| vanished(peer))?))
-            });
-            let Some((lost, error)) = lost else { continue };
-            let give_up_at = *transfer.missed_since.get_or_insert(now) + lag;
-            if now >= give_up_at {
-                control.blame(&error);
-                transfer.fail(|peer| peer == lost, &error);
-            }
-            due = due.into_iter().chain([give_up_at]).min();
-        }
-        Status::due_in(due.map(|due| due.saturating_duration_since(now)))
     }
 }

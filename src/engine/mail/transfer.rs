@@ -21,14 +21,22 @@ pub struct Route {
 pub(super) struct Transfer {
     pub call: Submission,
     pub failure: Option<Error>,
-    /// Since when a peer that it needs has been known to send no more.
-    pub missed_since: Option<Instant>,
+    pub waiting: Waiting,
     route: Route,
     place: Place,
     /// The tag and the element type, as the first word of a header.
     label: u64,
     sending: Half,
     receiving: Half,
+}
+
+/// The time since a transfer last got anywhere.
+#[derive(Default)]
+pub(super) struct Waiting {
+    pub since: Option<Instant>,
+    /// Since when a peer that it needs has been known to send no more.
+    pub missed_since: Option<Instant>,
+    pub is_reported: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +56,16 @@ impl Transfer {
             u64::from(route.tag) << 32 | fingerprint(route.element.bytes().map(u64::from)) >> 32;
         let sending = route.to.map_or(Half::Done, |(_, total)| Half::Moving { at: 0, total });
         let receiving = route.from.map_or(Half::Done, |_| Half::Pending);
-        Self { call, failure: None, missed_since: None, route, place, label, sending, receiving }
+        Self {
+            call,
+            failure: None,
+            waiting: Waiting::default(),
+            route,
+            place,
+            label,
+            sending,
+            receiving,
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -109,6 +126,7 @@ impl Transfer {
             }
         });
         if taken == Ok(true) {
+            self.waiting = Waiting::default();
             self.sending =
                 if at + len < total { Half::Moving { at: at + len, total } } else { Half::Pending };
         }
@@ -190,7 +208,7 @@ impl Transfer {
             Sink::Plain(bytes) => bytes[at..end].copy_from_slice(piece),
             Sink::Packed(buffer) => buffer.copy_in(at / size, piece),
         });
-        self.missed_since = None;
+        self.waiting = Waiting::default();
         self.receiving = if end < total { Half::Moving { at: end, total } } else { Half::Done };
         true
     }

@@ -4,18 +4,20 @@ pub(crate) mod board;
 pub(crate) mod doorbell;
 pub(crate) mod hardware;
 pub(crate) mod identity;
+pub mod logbook;
 mod spread;
 
 use crate::error::{Error, cannot};
-use crate::region::{PAGE, Region};
-use crate::transport::Company;
+use crate::region::{PAGE, Region, Users};
+use crate::transport::{Company, place};
 use board::Board;
 use doorbell::Doorbells;
+use logbook::Logbook;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 use spread::Spreader;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -27,6 +29,7 @@ pub(crate) struct Host {
     pub rank: usize,
     pub size: usize,
     pub board: Board,
+    pub logbook: Arc<Logbook>,
     file: Arc<OwnedFd>,
     process: Pid,
     /// Kept open so that `poll` goes on watching the peers' processes.
@@ -65,24 +68,44 @@ impl Host {
 
         let size = processes.len();
         let board = Board::new(Region::map(&file, 0, Board::len(size))?, size, doorbells);
+        let logbook = Arc::new(Logbook::map(&file, logbook_at(size, 0), rank, size)?);
         let spreader = Spreader::new(&board, rank, home);
         let (file, poll) = (Arc::new(file), Mutex::new((poll, Events::with_capacity(64))));
-        Ok(Self { rank, size, board, file, process, _processes: watched, poll, registry, spreader })
+        Ok(Self {
+            rank,
+            size,
+            board,
+            logbook,
+            file,
+            process,
+            _processes: watched,
+            poll,
+            registry,
+            spreader,
+        })
     }
 
-    /// Maps `len` bytes for so many `users`, in the `index`th of the plots that follow the board.
+    /// Maps `len` bytes for `members`, in the `index`th of the plots that follow the logbook.
     /// No `len` is above `most`.
     pub fn lease(
-        &self,
+        self: &Arc<Self>,
         index: u64,
         most: usize,
         len: usize,
-        users: usize,
+        members: &[usize],
     ) -> Result<Region, Error> {
-        let [board, plot, len] =
-            [Board::len(self.size), most + 4, len + 4].map(|n| n.next_multiple_of(PAGE));
-        let offset = index.saturating_mul(plot as u64).saturating_add(board as u64);
-        Region::lease(Arc::clone(&self.file), offset, len, users)
+        let [start, plot, len] = [logbook_at(self.size, self.size) as usize, most, len]
+            .map(|len| (len + Users::room(self.size)).next_multiple_of(PAGE));
+        let offset = index.saturating_mul(plot as u64).saturating_add(start as u64);
+        let (count, me) = (members.len(), place(self.rank, members)?);
+        let (host, members) = (Arc::clone(self), members.to_vec());
+        let is_gone = Box::new(move |user: usize| host.board.is_gone(members[user]));
+        Region::lease(Arc::clone(&self.file), offset, len, Users { count, me, is_gone })
+    }
+
+    /// This rank's descriptor for the host's file, and where its pages lie in that.
+    pub fn logbook_place(&self) -> (RawFd, u64) {
+        (self.file.as_raw_fd(), logbook_at(self.size, self.rank))
     }
 
     /// Makes data or room on `socket` end a sleep, for as long as it is open.
@@ -125,6 +148,10 @@ impl Host {
     pub fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
         self.spreader.company(&self.board, awaited)
     }
+}
+
+fn logbook_at(size: usize, rank: usize) -> u64 {
+    (Board::len(size).next_multiple_of(PAGE) + rank * logbook::LEN) as u64
 }
 
 impl Drop for Host {

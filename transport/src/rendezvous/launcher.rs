@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::io::{self, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::time::Duration;
 
 /// The variable that holds the launcher's abstract socket name.
 pub const ADDRESS_VARIABLE: &str = "RABEN_LAUNCHER";
@@ -36,6 +37,38 @@ pub enum Request {
         /// The rank that let it down.
         culprit: usize,
     },
+    /// Where the rank's [logbook](crate::logbook) can be read.
+    Logbook {
+        /// The sender.
+        rank: usize,
+        /// Its descriptor for the file.
+        descriptor: i32,
+        /// Where its pages start.
+        offset: u64,
+    },
+    /// The rank has waited for long.
+    Stalled {
+        /// The sender.
+        rank: usize,
+        /// What for.
+        wait: Wait,
+        /// How long.
+        time: Duration,
+    },
+}
+
+/// What a rank is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Wait {
+    /// The end of a call, by the numbers in its logbook.
+    Call {
+        /// The lane.
+        lane: u64,
+        /// The call.
+        number: u64,
+    },
+    /// A message to or from this rank.
+    Peer(usize),
 }
 
 /// The result of an allgather.
@@ -74,6 +107,16 @@ impl Client {
     /// Tells the launcher, if it is still there, which rank let this one down.
     pub fn blame(&self, culprit: usize) {
         let _ = self.send(&Request::Blame { rank: self.rank, culprit });
+    }
+
+    /// Tells the launcher where this rank's logbook is.
+    pub fn show_logbook(&self, (descriptor, offset): (i32, u64)) {
+        let _ = self.send(&Request::Logbook { rank: self.rank, descriptor, offset });
+    }
+
+    /// Tells the launcher of a wait that has lasted so long.
+    pub fn report(&self, wait: Wait, time: Duration) {
+        let _ = self.send(&Request::Stalled { rank: self.rank, wait, time });
     }
 
     fn send(&self, request: &Request) -> io::Result<()> {

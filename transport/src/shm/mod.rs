@@ -21,7 +21,7 @@ pub(crate) use lane::ShmLane;
 pub(crate) fn open(host: &Arc<Host>, lane: LaneId, members: &[usize]) -> Result<ShmLane, Error> {
     let [widest, layout] = [host.size, members.len()].map(|n| Layout::new(n, PER_PEER, WINDOW));
     let me = place(host.rank, members)?;
-    let region = host.lease(lane.0, widest.len(), layout.len(), members.len())?;
+    let region = host.lease(lane.0, widest.len(), layout.len(), members)?;
     Ok(ShmLane::new(Arc::clone(host), region, layout, me, members))
 }
 

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 pub(crate) const PROBE: Duration = Duration::from_secs(10);
 /// How long an address that has answered waits for a better one.
 const GRACE: Duration = Duration::from_millis(100);
+/// How long a host may be silent before it counts as lost.
+const SILENCE: Duration = Duration::from_secs(20);
 const MAX_ADDRESSES: usize = 32;
 
 /// Returns the listener, its port, and the addresses that it may be reached at, the best first.
@@ -127,6 +129,19 @@ pub(super) fn dial(address: SocketAddr) -> io::Result<Socket> {
     match socket.connect(&address.into()) {
         Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
         _ => Ok(socket),
+    }
+}
+
+/// Ends a connection whose peer's kernel has not answered for a while, even with bytes under way.
+/// A peer that reads nothing would trip it too, so it suits only connections that carry little.
+pub(super) fn limit_silence(socket: &Socket) {
+    if socket
+        .local_addr()
+        .ok()
+        .and_then(|at| at.as_socket())
+        .is_none_or(|at| !at.ip().is_loopback())
+    {
+        let _ = socket.set_tcp_user_timeout(Some(SILENCE));
     }
 }
 

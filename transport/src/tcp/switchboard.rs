@@ -112,6 +112,9 @@ impl Switchboard {
             }
             Some(socket) => socket.map_err(cannot(&format!("connect to rank {rank}")))?,
         };
+        if lane == LaneId(0) {
+            reach::limit_silence(&socket);
+        }
         let claim = Claim { rank: self.rank as u64, lane: lane.0, nonce: keys::random()? };
         let greeting = Greeting { claim, proof: self.prove(rank, b"call", &claim) };
         Ok(Some(Connection::new(socket, bytes_of(&greeting), &self.prove(rank, b"answer", &claim))))
@@ -182,6 +185,9 @@ impl Switchboard {
             && !callers.closed.contains(LaneId(claim.lane))
             && keys::verify(self.secret(rank), &[b"call", bytes_of(&claim)], &proof)
         {
+            if claim.lane == 0 {
+                reach::limit_silence(&socket);
+            }
             callers.known.push((claim, socket));
         }
     }

@@ -98,7 +98,9 @@ impl Lane for WireLane {
     fn senders(&mut self, found: &mut Vec<usize>) -> Result<(), Error> {
         let mut switch = self.switch.lock();
         switch.sort();
-        found.extend(switch.peers(self.id).filter_map(|rank| place(rank, &self.members).ok()));
+        let waiting = switch.senders(self.id).filter_map(|rank| place(rank, &self.members).ok());
+        found.extend(waiting.filter(|&peer| self.arrived[peer].is_empty()));
+        found.extend((0..self.arrived.len()).filter(|&peer| !self.arrived[peer].is_empty()));
         Ok(())
     }
 

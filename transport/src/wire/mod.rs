@@ -45,12 +45,13 @@ pub fn over(wire: impl Wire, size: usize) -> Result<Box<dyn Transport>, Error> {
     let counter = counter.map_err(cannot("create a doorbell"))?;
     let bell = Arc::new(Bell { counter, armed: AtomicBool::new(false) });
     let switch = Switch::new(Box::new(wire), size, Waker::from(Arc::clone(&bell)));
-    Ok(Box::new(Wired { switch: Shared(Arc::new(Mutex::new(switch))), bell }))
+    Ok(Box::new(Wired { epoch: switch.now(), switch: Shared(Arc::new(Mutex::new(switch))), bell }))
 }
 
 struct Wired {
     switch: Shared,
     bell: Arc<Bell>,
+    epoch: Instant,
 }
 
 #[derive(Clone)]
@@ -95,6 +96,10 @@ impl Transport for Wired {
 
     fn now(&self) -> Instant {
         self.switch.lock().now()
+    }
+
+    fn tick(&self) -> u64 {
+        self.now().saturating_duration_since(self.epoch).as_millis() as u64 / 4
     }
 }
 

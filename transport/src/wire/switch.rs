@@ -81,9 +81,10 @@ impl Switch {
         self.links.entry((lane.0, peer)).or_default()
     }
 
-    /// The peers that the lane has had to do with.
-    pub fn peers(&self, lane: LaneId) -> impl Iterator<Item = usize> {
-        self.links.range((lane.0, 0)..=(lane.0, usize::MAX)).map(|((_, peer), _)| *peer)
+    /// The peers whose packets are waiting on the lane.
+    pub fn senders(&self, lane: LaneId) -> impl Iterator<Item = usize> {
+        let links = self.links.range((lane.0, 0)..=(lane.0, usize::MAX));
+        links.filter(|(_, link)| !link.packets.is_empty()).map(|((_, peer), _)| *peer)
     }
 
     pub fn send(&mut self, to: usize, packet: Vec<u8>) {

@@ -98,6 +98,10 @@ async fn run(
                 Some(Down::Signal(signal)) => Signal::from_named_raw(signal).into_iter().for_each(|signal| ranks.signal(signal)),
                 Some(Down::Input(bytes)) => drop(input.send(bytes)),
                 Some(Down::HangUp(stream)) => hung_up.send_modify(|streams| streams[stream as usize] = true),
+                Some(Down::Survey) => {
+                    let (records, up) = (meeting.records(), up.clone());
+                    reports.spawn(async move { up.send(Up::Records(records)).await.is_ok() });
+                }
                 Some(Down::Start { .. }) | None => return Ok(()),
             },
         }

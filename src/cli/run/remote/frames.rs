@@ -4,6 +4,7 @@
 
 use crate::run::output::Stream;
 use crate::run::ranks::{Failure, Program};
+use crate::run::survey::Records;
 use raben::transport::rendezvous::launcher::{Reply, Request, encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::ffi::OsString;
@@ -32,6 +33,8 @@ pub enum Down {
     Input(Vec<u8>),
     /// Nobody reads this stream any more.
     HangUp(Stream),
+    /// Asks for the ranks' records.
+    Survey,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +52,7 @@ pub enum Up {
         failure: Option<Failure>,
     },
     Failed(Failure),
+    Records(Records),
 }
 
 pub async fn read<T: DeserializeOwned>(pipe: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {

@@ -9,6 +9,7 @@ use super::group::{self, Group};
 use super::meeting::Meeting;
 use super::output::{Output, Stream};
 use super::ranks::{Failure, Program};
+use super::survey::Event;
 use anyhow::{Context, Result, anyhow, ensure};
 use frames::{CHUNK, Down, GREETING, Up, VERSION};
 use rustix::process::Signal;
@@ -45,7 +46,7 @@ pub type Exit = (usize, Option<Failure>);
 pub struct Remotes {
     /// Apart from the ranks', so that signals reach the agents and do not end their ssh.
     group: Option<Group>,
-    orders: Vec<mpsc::UnboundedSender<Down>>,
+    pub orders: Vec<mpsc::UnboundedSender<Down>>,
     hosts: JoinSet<Option<Failure>>,
     reports: mpsc::UnboundedSender<Exit>,
     pub exits: mpsc::UnboundedReceiver<Exit>,
@@ -184,6 +185,7 @@ impl Host {
         loop {
             match frames::read(&mut pipe).await.map_err(|_| anyhow!("the connection has ended"))? {
                 Up::Request(request) => self.meeting.take(request, &replies),
+                Up::Records(records) => self.meeting.tell(Event::Records(records)),
                 Up::InputTaken => self.input_taken.notify_one(),
                 Up::Failed(failure) => self.end_all(&failure),
                 Up::Ended { rank, failure } => self.end(rank, failure.as_ref()),

@@ -1,0 +1,44 @@
+//! One agreement, as a call that takes its turn among a communicator's others.
+
+use super::Call;
+use crate::Error;
+use crate::buffer::{Sink, Source};
+use crate::control::{Ballot, Outcome};
+use crate::engine::{Data, Operation, Place};
+use crate::kernel::Typed;
+use crate::op::Keep;
+use crate::signature::{Purpose, Signature};
+
+pub(crate) struct Vote(pub Outcome);
+
+impl Operation for Vote {
+    fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
+        let shrinks = matches!(self.0.ballots[place.rank], Ballot::Shrink(_));
+        Some(Ok(Signature::bare(if shrinks { Purpose::Shrink } else { Purpose::Agree })))
+    }
+
+    fn bytes(&self) -> usize {
+        0
+    }
+
+    fn data(&mut self, _: Place) -> Data<'_> {
+        let kernel = &const { Typed::<u8, _>::new(Keep) };
+        Data { input: Source::Plain(&[]), output: Sink::Plain(&mut []), kernel, blocks: None }
+    }
+
+    fn outcome(&mut self) -> Option<&mut Outcome> {
+        Some(&mut self.0)
+    }
+}
+
+impl Call for Vote {
+    type Buffers = Outcome;
+
+    fn buffers(&mut self) -> &mut Outcome {
+        &mut self.0
+    }
+
+    fn into_buffers(self) -> Outcome {
+        self.0
+    }
+}
