@@ -16,6 +16,9 @@ fn main() {
             Some("forever") => loop {
                 world.allreduce(&mut vec![0_u8; 1 << 20], Max)?;
             },
+            Some("stuck") if world.rank() == 1 => loop {
+                std::thread::park()
+            },
             _ => survey(&mut world)?,
         }
         world.close()

@@ -19,6 +19,8 @@ pub struct Case {
     pub in_place: bool,
     /// Picks the root, the counts, the values, and each rank's form and layout.
     pub seed: u64,
+    /// A bit for each rank that is on the second of two hosts.
+    pub elsewhere: u64,
 }
 
 /// Neither commutes nor associates, so only the right tree gives the right bits.
@@ -69,17 +71,28 @@ impl Case {
         (0..len as u64).map(|index| first.wrapping_add(index * 0x1_0001)).collect()
     }
 
-    fn combined(&self, ranks: usize, block: usize, tree: fn(&[u64]) -> u64) -> Blocks {
+    fn combined(&self, ranks: usize, block: usize, tree: impl Fn(&[u64]) -> u64) -> Blocks {
         let inputs: Blocks = (0..ranks).map(|rank| self.input(rank, block)).collect();
         let column =
             |index| tree(&inputs.iter().map(|input: &Vec<u64>| input[index]).collect::<Vec<_>>());
         vec![(0..inputs[0].len()).map(column).collect()]
     }
 
+    /// Within each run of ranks on a host, and then across the runs.
+    fn tree(&self, operands: &[u64]) -> u64 {
+        let (mut totals, mut start) = (Vec::new(), 0);
+        for end in 1..=operands.len() {
+            if end == operands.len() || (self.elsewhere >> start ^ self.elsewhere >> end) & 1 == 1 {
+                totals.push(reference(&operands[start..end], mix));
+                start = end;
+            }
+        }
+        reference(&totals, mix)
+    }
+
     /// A rank's input and the output that it must get.
     fn blocks(&self, rank: usize) -> (Blocks, Blocks) {
-        let (ranks, root, tree) =
-            (self.ranks, self.root(), |column: &[u64]| reference(column, mix));
+        let (ranks, root, tree) = (self.ranks, self.root(), |column: &[u64]| self.tree(column));
         let own = |blocks| (0..blocks).map(|block| self.input(rank, block)).collect::<Blocks>();
         let everyones = |block| (0..ranks).map(|peer| self.input(peer, block)).collect();
         let source = |edge: usize| (rank + 2 * ranks - Self::HOPS[edge]) % ranks;
@@ -252,5 +265,6 @@ pub fn cases(ranks: usize, len: usize, seed: u64) -> impl Iterator<Item = Case> 
         len,
         in_place,
         seed,
+        elsewhere: 0,
     })
 }

@@ -5,6 +5,8 @@
 //! Two processes last throughout, and are watched for growth. For each *generation* they form a
 //! world with a few more, which kill themselves at random moments. The seed fixes all but timing.
 
+#![allow(unsafe_code, reason = "the allocator is asked to give memory back")]
+
 #[path = "../common/case.rs"]
 mod case;
 #[path = "../common/form.rs"]
@@ -92,7 +94,8 @@ impl Process {
             let mortals = (KEEPERS..size).filter(|_| self.number == 0);
             let mortals: Vec<_> = mortals.map(|number| self.spawn(number, generation)).collect();
 
-            let mut world = self.join(generation, size, &mut dice);
+            let second_host = if dice.below(3) == 0 { 1 + dice.below(size - 1) } else { size };
+            let mut world = self.join(generation, size, second_host, &mut dice);
             if self.number >= KEEPERS {
                 // Half of them die at about one time, and so during each other's recovery.
                 let mut own = Dice(dice.0 ^ number as u64);
@@ -106,9 +109,13 @@ impl Process {
             }
             while world.size() > KEEPERS {
                 let (epoch, mut done) = (dice.next(), 0);
-                let error = work(&mut world, Dice(epoch), &mut || (done += 1, pulse.send(())).0)
-                    .unwrap_err();
+                let error = work(&mut world, second_host, Dice(epoch), &mut || {
+                    (done += 1, pulse.send(())).0
+                })
+                .unwrap_err();
                 assert!(error.culprit().is_some(), "generation {generation}: {error}");
+                // Ranks may have stopped at different calls.
+                world.force_algorithm("auto").unwrap();
                 (world, calls) = (world.shrink().unwrap(), calls + done);
             }
             for mut mortal in mortals {
@@ -118,10 +125,12 @@ impl Process {
             let mut stop = [generation > WARM_UP && is_enough(kills)];
             world.allreduce(&mut stop, Max).and_then(|()| world.close()).unwrap();
 
+            // SAFETY: it only gives free pages back, so that what is left is what is held.
+            unsafe { libc::malloc_trim(0) };
             let now = (usage::memory(), usage::entries("/proc/self/fd").count());
             settled = if generation == WARM_UP { now } else { settled };
             assert!(
-                now.0.saturating_sub(settled.0) < 32 << 20 && now.1 <= settled.1,
+                now.0.saturating_sub(settled.0) < 4 << 20 && now.1 <= settled.1,
                 "{settled:?} grew to {now:?}"
             );
             if stop[0] {
@@ -136,12 +145,18 @@ impl Process {
         }
     }
 
-    /// Any process may be rank 0, and some generations span two hosts.
-    fn join(&self, generation: usize, size: usize, dice: &mut Dice) -> Communicator {
-        let (rank, hosts) = ((self.number + dice.below(size)) % size, 1 + dice.below(4) / 3);
+    /// Any process may be rank 0. The ranks from `second_host` on count as on another host.
+    fn join(
+        &self,
+        generation: usize,
+        size: usize,
+        second_host: usize,
+        dice: &mut Dice,
+    ) -> Communicator {
+        let rank = (self.number + dice.below(size)) % size;
         let transport = [TransportChoice::Auto, TransportChoice::Tcp][dice.below(2)];
         let settings = Settings::default().transport(transport).progress_thread(dice.below(4) > 0);
-        let settings = settings.host(&format!("host {}", rank * hosts / size));
+        let settings = settings.host(if rank < second_host { "first" } else { "second" });
         let (mut files, name) = (Files(&self.directory), generation.to_string());
         if self.number == 0 && generation >= 2 {
             std::fs::remove_dir_all(self.directory.join((generation - 2).to_string())).unwrap();
@@ -153,6 +168,7 @@ impl Process {
 /// Makes calls until one fails.
 fn work(
     world: &mut Communicator,
+    second_host: usize,
     mut dice: Dice,
     each_time: &mut dyn FnMut(),
 ) -> Result<(), Error> {
@@ -174,7 +190,11 @@ fn work(
                 3 => assert!(world.duplicate()?.agree(true)?),
                 _ => {
                     let on = others.get_mut(seed as usize % 6).unwrap_or(world);
-                    if choice == 4 { pass_round(on, seed)? } else { collective(on, Dice(seed))? }
+                    if choice == 4 {
+                        pass_round(on, seed)?
+                    } else {
+                        collective(on, second_host, Dice(seed))?
+                    }
                 }
             }
             others.truncate(4);
@@ -186,10 +206,14 @@ fn work(
     outcome
 }
 
-fn collective(world: &mut Communicator, mut dice: Dice) -> Result<(), Error> {
+fn collective(world: &mut Communicator, second_host: usize, mut dice: Dice) -> Result<(), Error> {
     let bits = dice.below(18);
     let cases: Vec<_> = case::cases(world.size(), dice.below(1 << bits), dice.next()).collect();
-    cases[dice.below(cases.len())].check(world)
+    let elsewhere = world
+        .members()
+        .iter()
+        .rfold(0, |bits, &member| bits << 1 | u64::from(member >= second_host));
+    case::Case { elsewhere, ..cases[dice.below(cases.len())] }.check(world)
 }
 
 fn pass_round(world: &mut Communicator, seed: u64) -> Result<(), Error> {

@@ -74,8 +74,14 @@ fn a_rank_dies_at_every_step_of_every_algorithm() {
             }
             let seed =
                 |packets| scramble((index << 24 | ranks << 16 | victim << 8 | packets) as u64);
-            let case =
-                |packets| Case { algorithm, ranks, len: 20, in_place: false, seed: seed(packets) };
+            let case = |packets| Case {
+                algorithm,
+                ranks,
+                len: 20,
+                in_place: false,
+                seed: seed(packets),
+                elsewhere: 0,
+            };
             assert!((0..100).any(|packets| !kill_within(case(packets), victim, packets)));
         }
     });

@@ -163,3 +163,23 @@ impl Drop for Region {
         let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), self.len) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_user_alive_gives_the_memory_back() {
+        let file = Arc::new(create_file().unwrap());
+        let is_held = || rustix::fs::fstat(&file).unwrap().st_blocks > 0;
+        let lease = |me| {
+            let users = Users { count: 3, me, is_gone: Box::new(|user| user == 1) };
+            Region::lease(Arc::clone(&file), 0, PAGE, users).unwrap()
+        };
+        let [first, last] = [0, 2].map(lease);
+        drop(first);
+        assert!(is_held());
+        drop(last);
+        assert!(!is_held());
+    }
+}
