@@ -68,6 +68,9 @@ impl Communicator {
         name: Arc<str>,
         members: Arc<[usize]>,
     ) -> Result<Self, Error> {
+        if !self.channel.world.can_open(lane) {
+            return Err(could_not_open(self.rank()));
+        }
         let channel = Channel::open(&self.channel.hub, &self.channel.world, lane, name, members)?;
         Ok(Self::new(channel, self.place.algorithm, self.timeout))
     }

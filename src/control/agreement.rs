@@ -4,7 +4,7 @@
 //! present, proposes the outcome, and decides once all have accepted it. So when any rank has
 //! decided, every other holds that outcome, and whoever takes the chair next proposes it again.
 //!
-//! Cost: four messages for each rank, and as many again for each chair that dies. It relies on a
+//! Cost: five messages for each rank, and four more for each chair that dies. It relies on a
 //! rank that is taken for absent staying so.
 
 use super::message::{Message, Outbox};
@@ -131,6 +131,14 @@ impl Agreement {
             self.round.accepted = Some((me, outcome));
         }
         missing
+    }
+
+    /// Passes the latest decision on round a ring, in case the chair died while it told the others.
+    pub fn relay(&self, is_absent: impl Fn(usize) -> bool, outbox: &mut Outbox) {
+        let next = (self.rank + 1..self.size).chain(0..self.rank).find(|&rank| !is_absent(rank));
+        if let Some(outcome) = self.decision.clone() {
+            outbox.post(next, &Message::Motion(self.number - 1, Motion::Decision(outcome)));
+        }
     }
 
     /// Tells all who have turned to this rank.

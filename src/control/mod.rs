@@ -38,8 +38,8 @@ pub(crate) struct Controller {
     unsent: bool,
     /// When it last looked for news without being stuck.
     tick: u64,
-    /// The number of the latest agreement that this rank has entered, and why it enters no more.
-    voting_in: u64,
+    /// The number of the agreement that this rank is in, and why it enters no more.
+    voting_in: Option<u64>,
     withdrawn_for: Option<Error>,
 }
 
@@ -65,7 +65,7 @@ impl Controller {
             lane,
             unsent: false,
             tick: 0,
-            voting_in: 0,
+            voting_in: None,
             withdrawn_for: None,
         }
     }
@@ -170,7 +170,8 @@ impl Controller {
             }
         }
         let verdict = self.state.judge(stall, now);
-        self.conclude(verdict, stall, now)
+        let wait = Wait::Call { lane: self.lane.0, number: self.state.sequence() };
+        self.conclude(verdict, wait, stall, now)
     }
 
     /// Lets the launcher tell a first failure from those that follow from it.
@@ -209,12 +210,12 @@ impl Controller {
     fn conclude(
         &mut self,
         verdict: Result<Option<Instant>, Error>,
+        wait: Wait,
         stall: &mut Stall,
         now: Instant,
     ) -> Result<Option<Instant>, Error> {
         self.write();
         let due = verdict.inspect_err(|error| self.blame(error))?;
-        let wait = Wait::Call { lane: self.lane.0, number: self.state.sequence() };
         let launcher = self.world.launcher.get().filter(|_| !stall.awaited.is_empty());
         let report = launcher
             .and_then(|launcher| launcher.report(wait, stall.since, now, &mut stall.is_reported));

@@ -35,6 +35,10 @@ impl Post {
         lock(&self.0).lane = None;
     }
 
+    pub fn has_box(&self, name: LaneId) -> bool {
+        lock(&self.0).boxes.contains_key(&name)
+    }
+
     pub(super) fn open_box(&self, name: LaneId) {
         lock(&self.0).boxes.insert(name, Vec::new());
     }

@@ -6,13 +6,14 @@ use crate::Error;
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use raben_transport::logbook::Label;
+use raben_transport::rendezvous::launcher::Wait;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 impl Controller {
     /// It counts as a call too, so that a rank which makes another in its place finds out.
     pub fn begin_vote(&mut self, signature: &Signature, stall: &mut Stall) {
         self.begin(signature, &Label::new(&signature.to_string()));
-        self.voting_in = self.state.agreement.number;
+        self.voting_in = Some(self.state.agreement.number);
         stall.restart(self.world.transport.now());
     }
 
@@ -29,13 +30,16 @@ impl Controller {
         let (news, now) = (self.listen(stall), self.world.transport.now());
         let state = &mut self.state;
         stall.awaited.clear();
-        if state.agreement.number == self.voting_in {
-            let is_absent =
-                |rank| stall.gone.binary_search(&rank).is_ok() || state.withdrawn.contains(&rank);
+        let is_absent =
+            |rank| stall.gone.binary_search(&rank).is_ok() || state.withdrawn.contains(&rank);
+        if Some(state.agreement.number) == self.voting_in {
             stall.awaited.extend(state.agreement.advance(own, is_absent, &mut state.outbox));
         }
+        if self.voting_in.take_if(|number| *number < state.agreement.number).is_some() {
+            state.agreement.relay(is_absent, &mut state.outbox);
+        }
         self.write();
-        if self.state.agreement.number > self.voting_in && !self.has_more_to_say() {
+        if self.voting_in.is_none() && !self.has_more_to_say() {
             self.state.agreement.decision.iter().for_each(|decision| own.clone_from(decision));
             self.finish();
             return Break(Ok(()));
@@ -52,7 +56,8 @@ impl Controller {
             self.state.abort(timeout.clone());
             self.state.outbox.post(0..self.members.len(), &Message::Withdrawal);
         }
-        match self.conclude(reminder, stall, now) {
+        let wait = Wait::Peer(self.members[stall.awaited.first().copied().unwrap_or(0)]);
+        match self.conclude(reminder, wait, stall, now) {
             Ok(due) => Continue(Status::due_at(due.into_iter().chain(hearing).min(), now)),
             Err(timeout) => Break(Err(timeout)),
         }

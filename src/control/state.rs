@@ -190,9 +190,13 @@ impl State {
             }
             Message::Failed { sequence, error } => {
                 self.failed.insert(from);
-                if self.news.as_ref().is_none_or(|(earliest, _)| sequence < *earliest) {
-                    self.news = Some((sequence, error));
-                }
+                self.news = Some(match self.news.take() {
+                    // An abort ends earlier calls too, but is not the first cause.
+                    Some((earliest, first)) if sequence == 0 || earliest <= sequence => {
+                        (earliest.min(sequence), first)
+                    }
+                    _ => (sequence, error),
+                });
             }
         }
     }
@@ -259,7 +263,15 @@ impl State {
         let overdue = missed.filter(|_| give_up_at.is_some_and(|at| now >= at));
         let lost = self.deserter(current).or(stall.awaited.iter().find(left_before)).or(overdue);
         let lost = lost.map(|&rank| Error::RankLost { rank, how: Departure::Vanished });
-        match self.trouble.take().or(lost) {
+        // A rank that left, or failed, may have done so because of one that died.
+        let died = self.deserter(current).filter(|&&rank| self.calls_made(rank).is_none());
+        let trouble = match (died.copied(), self.trouble.take()) {
+            (Some(rank), Some(Error::RankLost { .. })) => {
+                Some(Error::RankLost { rank, how: Departure::Vanished })
+            }
+            (_, trouble) => trouble,
+        };
+        match trouble.or(lost) {
             Some(Error::RankLost { rank, how }) => {
                 let how = self.calls_made(rank).map_or(how, |calls| Departure::Left { calls });
                 return Err(self.announce(current, Error::RankLost { rank, how }));
@@ -293,7 +305,8 @@ impl State {
     /// Fails every call that has not ended, everywhere.
     pub fn abort(&mut self, error: Error) {
         if self.failure.is_none() {
-            self.announce(0, error);
+            let first = self.news.take().map_or(error, |(_, first)| first);
+            self.announce(0, first);
         }
     }
 
@@ -409,14 +422,14 @@ impl State {
         self.failure.insert((sequence, error)).1.clone()
     }
 
-    /// A rank that is gone, and that its logbook shows will never finish this call.
+    /// A rank that is gone, and that its logbook shows will never finish this call. One that died
+    /// comes before one that left.
     fn deserter(&self, call: u64) -> Option<&usize> {
         let falls_short =
             |record: &Record| record.standing != Standing::Failed && record.finished < call;
-        self.last_records
-            .iter()
-            .find(|(_, record)| record.as_ref().is_some_and(falls_short))
-            .map(|(rank, _)| rank)
+        let deserters =
+            self.last_records.iter().filter(|(_, record)| record.as_ref().is_some_and(falls_short));
+        deserters.map(|(rank, _)| rank).min_by_key(|&&rank| self.calls_made(rank).is_some())
     }
 
     /// Those of a rank that has left in good order.

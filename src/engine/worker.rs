@@ -194,7 +194,8 @@ impl Worker {
         // Its goodbye must not wait for a message that may never come.
         self.cancel_receives(|_| true);
         if parting == Parting::Panic || parting == Parting::Now && self.is_busy() {
-            let calls = self.driver.control.state.sequence() - u64::from(self.first_has_begun);
+            let calls =
+                self.driver.control.state.sequence().saturating_sub(self.first_has_begun.into());
             let how = if parting == Parting::Panic {
                 Departure::Panicked
             } else {
@@ -266,6 +267,7 @@ impl Work for Worker {
                 self.queue.push_back(call);
             }
             Task::Abort(error) if self.life != Life::Left => {
+                self.driver.control.read();
                 self.driver.control.state.abort(*error);
                 self.driver.control.write();
             }

@@ -84,6 +84,11 @@ impl World {
         LaneId(Self::FIRST_LANE.0 + 2 * (1 + own))
     }
 
+    /// Whether a name that came from a peer is one that `name_a_lane` could give, and is free.
+    pub fn can_open(&self, lane: LaneId) -> bool {
+        lane.0 % 2 == 1 && lane.0 < 1 << 62 && !self.post.has_box(lane)
+    }
+
     pub fn placement(&self, members: &[usize]) -> Placement {
         Placement::of_hosts(&Vec::from_iter(members.iter().map(|&member| self.hosts[member])))
     }

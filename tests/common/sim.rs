@@ -69,7 +69,7 @@ impl Simulation {
         let mut ranks: Vec<_> =
             worlds.iter_mut().map(|world| (Box::pin(program(world)), None)).collect();
         for rank in (0..ranks.len()).chain(std::iter::from_fn(|| self.next_event())) {
-            let (program, result) = &mut ranks[rank];
+            let Some((program, result)) = ranks.get_mut(rank) else { continue };
             while !self.is_dead(rank) {
                 let context = &mut Context::from_waker(Waker::noop());
                 if result.is_none()

@@ -125,6 +125,10 @@ impl Process {
             let mut stop = [generation > WARM_UP && is_enough(kills)];
             world.allreduce(&mut stop, Max).and_then(|()| world.close()).unwrap();
 
+            // The progress thread may be the last to let go of a world. A leak shows as a hang.
+            while usage::entries("/proc/self/task").count() > 2 {
+                sleep(Duration::from_millis(1));
+            }
             // SAFETY: it only gives free pages back, so that what is left is what is held.
             unsafe { libc::malloc_trim(0) };
             let now = (usage::memory(), usage::entries("/proc/self/fd").count());

@@ -194,6 +194,18 @@ fn ranks_that_only_send_hear_of_an_abort() {
 }
 
 #[test]
+fn a_communicator_can_be_dropped_in_the_middle_of_a_vote() {
+    let mut job = Simulation::new(2, 1);
+    job.worlds[1].abort("early");
+    job.settle();
+    let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(std::pin::pin!(job.worlds[1].agree_async(false)).poll(context).is_pending());
+    drop(job.worlds.pop());
+    let errors = job.run(async |world| world.start(Barrier::new()).await.unwrap_err().culprit());
+    assert_eq!(errors, [Some(Some(1))]);
+}
+
+#[test]
 fn recovery_calls_that_differ_are_errors_too() {
     let found = errors(2, |world| {
         if world.rank() == 0 { world.agree(true).map(drop) } else { world.shrink().map(drop) }

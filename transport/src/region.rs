@@ -10,7 +10,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::SeqCst;
 
 pub(crate) use std::sync::atomic::{AtomicU32, fence};
 
@@ -41,7 +41,7 @@ struct Lease {
     users: Users,
 }
 
-/// Who shares a leased region. Its last words say which have dropped it, and count them.
+/// Who shares a leased region. Its last words say which have dropped it.
 pub(crate) struct Users {
     pub count: usize,
     pub me: usize,
@@ -51,7 +51,7 @@ pub(crate) struct Users {
 impl Users {
     /// The bytes that so many need at the end of their region.
     pub fn room(count: usize) -> usize {
-        4 * (count + 1)
+        4 * count
     }
 }
 
@@ -134,14 +134,14 @@ impl Region {
         let _ = (at, len);
     }
 
-    /// Returns whether this user was the last.
+    /// Returns whether nobody needs the region any more.
     fn give_up_share(&self, users: &Users) -> bool {
-        let has_dropped = |user: usize| self.word(self.len - 8 - 4 * user);
-        has_dropped(users.me).store(1, Relaxed);
-        let never_will =
-            |&user: &usize| (users.is_gone)(user) && has_dropped(user).load(Relaxed) == 0;
-        let dead = (0..users.count).filter(never_will).count();
-        self.word(self.len - 4).fetch_add(1, AcqRel) as usize + 1 + dead == users.count
+        let has_dropped = |user: usize| self.word(self.len - 4 - 4 * user);
+        // SeqCst: of two users that drop it at once, one at least sees the other.
+        has_dropped(users.me).store(1, SeqCst);
+        let is_done = |user| has_dropped(user).load(SeqCst) != 0 || (users.is_gone)(user);
+        // If its own word is clear, another has freed the region, and this look took a page again.
+        (0..users.count).all(is_done) || has_dropped(users.me).load(SeqCst) == 0
     }
 
     #[inline]

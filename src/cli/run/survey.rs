@@ -107,7 +107,10 @@ fn absentees(records: &Records, waiter: usize, lane: u64, number: u64) -> String
     );
     match late.len() {
         0 => {
-            format!("{call}: all ranks have entered it, and it is unfinished on {}", list(&inside))
+            format!(
+                "{call}: no rank is known to be late, and it is unfinished on {}",
+                list(&inside)
+            )
         }
         count => format!(
             "{call}: {} {} not entered it",
