@@ -7,6 +7,7 @@
 
 use crate::element::{Element, normalised};
 use crate::op::Operator;
+use crate::signature::ReductionId;
 use std::any::TypeId;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -98,6 +99,18 @@ impl Level {
     }
 }
 
+/// The vector instructions that reductions use on this processor.
+pub fn vector_level() -> &'static str {
+    match Level::best().0 {
+        Instructions::Baseline if cfg!(target_arch = "aarch64") => "NEON",
+        Instructions::Baseline => "baseline",
+        #[cfg(target_arch = "x86_64")]
+        Instructions::Avx2 => "AVX2",
+        #[cfg(target_arch = "x86_64")]
+        Instructions::Avx512 => "AVX-512",
+    }
+}
+
 /// Two operands of one length, and the one or two places that their combination goes.
 #[derive(Clone, Copy)]
 pub(crate) struct Pass<'a> {
@@ -112,7 +125,15 @@ pub(crate) trait Kernel {
     fn combine(&self, level: Level, pass: &Pass);
 
     /// Turns the totals over all `ranks` into results.
-    fn finish(&self, totals: &mut [u8], ranks: usize);
+    fn finish(&self, _totals: &mut [u8], _ranks: usize) {}
+}
+
+/// What a call combines its elements with, whether or not their type is known when compiling.
+pub(crate) trait Combines: Send {
+    /// With the bytes in an element if the id does not tell, and otherwise zero.
+    fn id(&self) -> (ReductionId, u32);
+
+    fn kernel(&self) -> &dyn Kernel;
 }
 
 pub(crate) struct Typed<T, O>(O, PhantomData<fn(T) -> T>);
@@ -120,6 +141,18 @@ pub(crate) struct Typed<T, O>(O, PhantomData<fn(T) -> T>);
 impl<T, O> Typed<T, O> {
     pub const fn new(operator: O) -> Self {
         Self(operator, PhantomData)
+    }
+}
+
+impl<T: Element, O: Operator<T>> Combines for Typed<T, O> {
+    #[inline]
+    fn id(&self) -> (ReductionId, u32) {
+        (ReductionId::of::<T, O>(), 0)
+    }
+
+    #[inline]
+    fn kernel(&self) -> &dyn Kernel {
+        self
     }
 }
 

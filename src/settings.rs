@@ -1,7 +1,7 @@
 //! The choices that a job can make. None is needed.
 
-use crate::Error;
 use crate::signature::AlgorithmId;
+use crate::{Error, Tuning};
 use raben_algorithms::Algorithm;
 use raben_transport::rendezvous::variable;
 use raben_transport::{Kind, Options};
@@ -26,6 +26,7 @@ pub struct Settings {
     pub(crate) join_timeout: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) warn_after: Option<Duration>,
+    pub(crate) tuning: Tuning,
     pub(crate) algorithm: Option<AlgorithmId>,
     pub(crate) without_progress_thread: bool,
 }
@@ -50,6 +51,10 @@ impl Settings {
     pub const ALGORITHM_VARIABLE: &str = "RABEN_ALGORITHM";
     /// The variable that [`from_env`](Self::from_env) reads the timeout from.
     pub const TIMEOUT_VARIABLE: &str = "RABEN_TIMEOUT";
+    /// The variable that [`from_env`](Self::from_env) reads the path of a tuning file from.
+    pub const TUNING_VARIABLE: &str = "RABEN_TUNING";
+    /// The variable in which a launcher passes on the text of that file, which takes its place.
+    pub const TUNING_TEXT_VARIABLE: &str = "RABEN_TUNING_TEXT";
 
     /// The defaults, changed by the variable that each method names, where that is set.
     pub fn from_env() -> Result<Self, Error> {
@@ -79,6 +84,10 @@ impl Settings {
             join_timeout: read("RABEN_JOIN_TIMEOUT", "a number of seconds above 0", seconds)?,
             timeout: read(Self::TIMEOUT_VARIABLE, "a number of seconds above 0", seconds)?,
             warn_after: read("RABEN_WARN_AFTER", "a number of seconds above 0", seconds)?,
+            tuning: match (variable(Self::TUNING_TEXT_VARIABLE), variable(Self::TUNING_VARIABLE)) {
+                (Some(text), _) => text.parse()?,
+                (None, path) => path.map(Tuning::read).transpose()?.unwrap_or_default(),
+            },
             algorithm: algorithm(variable(Self::ALGORITHM_VARIABLE).as_deref().unwrap_or("auto"))?,
             without_progress_thread: read("RABEN_PROGRESS_THREAD", "on or off", switch)?
                 == Some(false),
@@ -130,6 +139,12 @@ impl Settings {
     #[must_use]
     pub fn warn_after(self, time: Duration) -> Self {
         Self { warn_after: Some(time), ..self }
+    }
+
+    /// `RABEN_TUNING`: the choices that selection follows. All ranks must have the same.
+    #[must_use]
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
     }
 
     /// `RABEN_PROGRESS_THREAD`: whether a thread advances started calls while their caller is away.

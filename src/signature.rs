@@ -17,6 +17,8 @@ pub struct Signature {
     /// The root, or the graph's number.
     pub(crate) root: usize,
     pub(crate) reduction: ReductionId,
+    /// The bytes in an element of a type that only the caller knows, and otherwise zero.
+    pub(crate) width: u32,
     /// The name of the forced algorithm.
     pub(crate) algorithm: Option<AlgorithmId>,
 }
@@ -47,7 +49,7 @@ pub(crate) struct ReductionId(fn() -> Reduction);
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction {
     element: &'static str,
-    pub element_size: usize,
+    element_size: usize,
     operator: fn() -> String,
     commutes: bool,
     pub finishes: bool,
@@ -61,7 +63,7 @@ impl Signature {
     /// That of a call which runs no schedule.
     pub(crate) fn bare(purpose: Purpose) -> Self {
         let (collective, reduction) = (Collective::Barrier, ReductionId::of::<u8, BitOr>());
-        Self { collective, purpose, len: 0, root: 0, reduction, algorithm: None }
+        Self { collective, purpose, len: 0, root: 0, reduction, width: 0, algorithm: None }
     }
 
     #[inline]
@@ -69,9 +71,13 @@ impl Signature {
         matches!(self.purpose, Purpose::Agree | Purpose::Shrink)
     }
 
+    pub(crate) fn element_size(&self) -> usize {
+        self.reduction.get().element_size * self.width.max(1) as usize
+    }
+
     pub(crate) fn call<'a>(&self, neighbours: Option<&'a Neighbours>) -> Call<'a> {
-        let (Self { collective, .. }, Reduction { element_size, commutes, .. }) =
-            (*self, self.reduction.get());
+        let (collective, element_size, commutes) =
+            (self.collective, self.element_size(), self.reduction.get().commutes);
         let len =
             if collective.unit() == Unit::PrivateBlock { isize::MAX as usize } else { self.len };
         let root = if collective.is_rooted() { self.root } else { 0 };
@@ -98,12 +104,11 @@ impl fmt::Display for Signature {
             Purpose::Refused => return write!(f, "a call with bad arguments"),
             Purpose::Itself if collective == Collective::Barrier => write!(f, "barrier(")?,
             Purpose::Itself => {
-                write!(
-                    f,
-                    "{}({}",
-                    collective.to_string().replace('-', "_"),
-                    short(reduction.element)
-                )?;
+                let element = match self.width {
+                    0 => short(reduction.element),
+                    width => format!("[u8; {width}]"),
+                };
+                write!(f, "{}({element}", collective.to_string().replace('-', "_"))?;
                 match collective.unit() {
                     Unit::Element | Unit::EqualBlock => write!(f, " x {len}")?,
                     Unit::KnownBlock => write!(f, " x up to {len}")?,

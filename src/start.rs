@@ -5,7 +5,7 @@ use crate::progress::Hub;
 use crate::progress::sync::{Mutex, lock};
 use crate::settings::invalid;
 use crate::{Communicator, Departure, Error, Settings};
-use raben_algorithms::{Capacity, Machine, Network};
+use raben_algorithms::{Capacity, Core, Machine, Network};
 use raben_transport::rendezvous::{self, Found, Rendezvous, Seat};
 use raben_transport::wire::{self, Wire};
 use raben_transport::{Joined, Kind, MAX_MESSAGE, MAX_RANKS, PER_PEER, WINDOW};
@@ -99,13 +99,26 @@ impl Settings {
             if self.options.kind == Kind::Tcp { Network::TCP } else { Network::SHARED_MEMORY };
         let joined = raben_transport::join(rendezvous, &self.options)?;
         let world = self.form(joined, network, rendezvous.rank(), rendezvous.size());
-        Ok(raben_transport::confirm(rendezvous, world)?)
+        let (world, tunings) = raben_transport::confirm(rendezvous, world, self.tuning.digest())?;
+        match tunings.iter().position(|&tuning| tuning != tunings[0]) {
+            Some(rank) => Err(raben_transport::Error::Join {
+                rank,
+                cause: "its tuning is not that of rank 0".into(),
+            }
+            .into()),
+            None => Ok(world),
+        }
     }
 
     /// Forms a world over a transport of the caller's. It does not wait for the other ranks.
     pub fn over(&self, wire: impl Wire, rank: usize, size: usize) -> Result<Communicator, Error> {
         check("number of ranks", size, 1..MAX_RANKS + 1)?;
         check("rank", rank, 0..size)?;
+        if !self.tuning.rules().is_empty() {
+            return Err(Error::Unsupported {
+                reason: "ranks on a wire cannot compare their tuning, so they may have none".into(),
+            });
+        }
         self.form(Joined::unmeasured(wire::over(wire, size)?, size), Network::TCP, rank, size)
     }
 
@@ -118,8 +131,15 @@ impl Settings {
     ) -> Result<Communicator, Error> {
         let capacity = Capacity { message: MAX_MESSAGE, per_peer: PER_PEER, window: WINDOW };
         let Joined { transport, hosts, cache, crowding } = joined;
-        let machine = Machine { network, link: Network::ETHERNET, capacity, cache, crowding };
-        let world = Arc::new(World::new(transport, rank, hosts, machine)?);
+        let machine = Machine {
+            network,
+            link: Network::ETHERNET,
+            core: Core::USUAL,
+            capacity,
+            cache,
+            crowding,
+        };
+        let world = Arc::new(World::new(transport, rank, hosts, machine, self.tuning.clone())?);
         let hub = Hub::new(Arc::clone(&world) as _, !self.without_progress_thread);
         let channel =
             Channel::open(&hub, &world, World::FIRST_LANE, "world".into(), (0..size).collect())?;

@@ -16,6 +16,8 @@ pub struct Machine {
     pub network: Network,
     /// What they cost between hosts, where the price of a byte is that of a host's whole link.
     pub link: Network,
+    /// What a rank's own work costs.
+    pub core: Core,
     /// What the transport buffers.
     pub capacity: Capacity,
     /// The bytes of a core's own cache (L2), at its smallest on any host.
@@ -63,10 +65,23 @@ impl Network {
         Self { latency: 25_000.0, per_byte_sent: 0.4, per_byte_taken: 0.4, ..Self::TCP };
 }
 
-/// Nanoseconds to pass a core from one rank to the next.
-const CONTEXT_SWITCH: f64 = 1500.0;
-/// Nanoseconds to read or write one byte in this rank's own cache.
-const PER_BYTE_LOCAL: f64 = 0.004;
+/// What a rank's own work costs, in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Core {
+    /// To read or write one byte in its own cache.
+    pub per_byte: f64,
+    /// What a byte of a vector that outgrows the cache costs on top. All algorithms pay about the
+    /// same, so selection leaves it out.
+    pub per_byte_uncached: f64,
+    /// To pass the core from one rank to the next.
+    pub switch: f64,
+}
+
+impl Core {
+    /// That of a recent server.
+    pub const USUAL: Self = Self { per_byte: 0.004, per_byte_uncached: 0.02, switch: 1500.0 };
+}
+
 /// Nanoseconds to interpret a step that has no message.
 const PER_LOCAL_STEP: f64 = 10.0;
 /// Ranks whose schedules stand for all. The root and the last, which are the busiest, are two.
@@ -108,7 +123,7 @@ impl Machine {
         let k = senders().count() as f64;
         let network =
             if senders().all(|peer| run.contains(&peer)) { self.network } else { self.link };
-        network.latency + CONTEXT_SWITCH * rotation * k / (k + 1.0)
+        network.latency + self.core.switch * rotation * k / (k + 1.0)
     }
 
     fn share_a_core(&self, rank: usize, peer: usize) -> bool {
@@ -204,9 +219,9 @@ impl Profile {
 
 /// Nanoseconds, as a linear function of a segment's bytes.
 #[derive(Clone, Copy, Debug, Default)]
-struct Time {
-    fixed: f64,
-    per_byte: f64,
+pub(crate) struct Time {
+    pub fixed: f64,
+    pub per_byte: f64,
     /// On the host's link, which crowded cores do not slow.
     per_byte_far: f64,
 }
@@ -219,34 +234,55 @@ impl Time {
         segment_len: usize,
         machine: &Machine,
     ) -> Self {
+        let passes = step.operands.len() + usize::from(step.store.is_some());
+        let senders: Vec<_> = step.senders().collect();
+        let time = Self::of_work(
+            senders.into_iter(),
+            step.send.iter().copied(),
+            passes,
+            rank,
+            run,
+            machine,
+        );
+        // The other ranks of the run are taken to use the link as much as this one.
+        let share = step.len as f64 / segment_len as f64;
+        Self {
+            per_byte: time.per_byte * share,
+            per_byte_far: time.per_byte_far * share * run.len() as f64,
+            ..time
+        }
+    }
+
+    /// For each byte of a step that makes so many passes over its length.
+    pub fn of_work(
+        senders: impl Iterator<Item = usize> + Clone,
+        receivers: impl Iterator<Item = usize> + Clone,
+        passes: usize,
+        rank: usize,
+        run: &Range<usize>,
+        machine: &Machine,
+    ) -> Self {
         let (Machine { network, link, .. }, is_near) = (machine, |peer: &usize| run.contains(peer));
-        let sent = step.send.iter().copied().filter(is_near).count();
-        let taken = step.senders().filter(is_near).count();
+        let (sent, taken) =
+            (receivers.clone().filter(is_near).count(), senders.clone().filter(is_near).count());
         let [sent_far, taken_far] =
-            [step.send.len() - sent, step.senders().count() - taken].map(|n| n as f64);
+            [receivers.count() - sent, senders.clone().count() - taken].map(|n| n as f64);
 
         let in_cache = |&peer: &usize| network.shares_memory && machine.share_a_core(rank, peer);
-        let fetched = step.senders().filter(|peer| is_near(peer) && !in_cache(peer)).count() as f64;
+        let fetched = senders.filter(|peer| is_near(peer) && !in_cache(peer)).count() as f64;
         let sending = match sent {
             // Written once, but in a slot whose lines must first be won back from its readers.
             2.. if network.shares_memory => network.per_byte_sent + network.per_byte_taken,
             _ => sent as f64 * network.per_byte_sent,
         };
-        let local =
-            (step.operands.len() + usize::from(step.store.is_some())) as f64 * PER_BYTE_LOCAL;
-        // The other ranks of the run are taken to use the link as much as this one.
-        let far =
-            (sent_far * link.per_byte_sent + taken_far * link.per_byte_taken) * run.len() as f64;
         let messages =
             (sent + taken) as f64 * network.per_message + (sent_far + taken_far) * link.per_message;
-        let (per_byte, share) = (
-            sending + fetched * network.per_byte_taken + local,
-            step.len as f64 / segment_len as f64,
-        );
         Self {
             fixed: messages.max(PER_LOCAL_STEP),
-            per_byte: per_byte * share,
-            per_byte_far: far * share,
+            per_byte: sending
+                + fetched * network.per_byte_taken
+                + passes as f64 * machine.core.per_byte,
+            per_byte_far: sent_far * link.per_byte_sent + taken_far * link.per_byte_taken,
         }
     }
 

@@ -5,7 +5,8 @@ use crate::cost::{Machine, Profile};
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::plan::Plan;
-use crate::registry::{ALGORITHMS, Order, Shape};
+use crate::registry::{ALGORITHMS, Algorithm, Order, Shape};
+use crate::tuning::Rule;
 use std::sync::OnceLock;
 
 /// Makes the plans of one communicator. Equal planners choose alike on every rank.
@@ -15,6 +16,7 @@ pub struct Planner {
     machine: Machine,
     /// One for each of [`ALGORITHMS`], made when first needed.
     profiles: Vec<OnceLock<Profile>>,
+    rules: Vec<Rule>,
 }
 
 /// What selection needs to know about a call.
@@ -34,6 +36,17 @@ pub struct Call<'a> {
     pub algorithm: Option<&'a str>,
     /// The rank's edges, for the collectives on a graph.
     pub neighbours: Option<&'a Neighbours>,
+}
+
+/// Why a call gets its algorithm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// The caller named it.
+    Forced,
+    /// A [`Rule`] names it.
+    Tuned,
+    /// The cost model expects it to be the fastest.
+    Cheapest,
 }
 
 /// Why an algorithm cannot run a call.
@@ -63,27 +76,79 @@ pub enum Refusal {
 impl Planner {
     /// A planner for ranks that are placed so, on such a machine.
     pub fn new(placement: Placement, machine: Machine) -> Self {
-        Self { placement, machine, profiles: ALGORITHMS.iter().map(|_| OnceLock::new()).collect() }
+        let profiles = ALGORITHMS.iter().map(|_| OnceLock::new()).collect();
+        Self { placement, machine, profiles, rules: Vec::new() }
     }
 
-    /// The part of `rank` in `call`, by the forced algorithm or else the cheapest.
+    /// Follows those of `rules` that are for this placement and network.
+    #[must_use]
+    pub fn tuned(self, rules: &[Rule]) -> Self {
+        let shape =
+            (self.placement.ranks(), self.placement.runs(), self.machine.network.shares_memory);
+        Self { rules: rules.iter().filter(|rule| rule.shape == shape).cloned().collect(), ..self }
+    }
+
+    /// The ranks that it plans for.
+    pub fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    /// The facts that it goes by.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// The algorithm that `call` gets, and why.
+    pub fn select(&self, call: &Call) -> (&'static Algorithm, Reason) {
+        let (profile, reason) = self.choose(call);
+        (profile.algorithm, reason)
+    }
+
+    /// The nanoseconds that selection expects of an algorithm, if that can run the call.
+    pub fn estimate(&self, call: &Call, algorithm: &str) -> Option<f64> {
+        self.named(call, Some(algorithm))
+            .map(|profile| self.time(profile, call))
+            .filter(|time| time.is_finite())
+    }
+
+    /// The part of `rank` in `call`.
     ///
     /// # Panics
     /// If `rank` or the root is not one of the placement's ranks.
     pub fn plan(&self, call: &Call, rank: usize) -> Result<Plan, Refusal> {
-        let of_call =
-            || (0..ALGORITHMS.len()).filter(|&i| ALGORITHMS[i].collective == call.collective);
-        let profile = match of_call().find(|&i| Some(ALGORITHMS[i].name) == call.algorithm) {
-            Some(forced) => self.profile(forced),
-            None => of_call()
-                .filter(|&i| ALGORITHMS[i].order == Order::Tree)
-                .map(|i| self.profile(i))
-                .min_by(|a, b| self.time(a, call).total_cmp(&self.time(b, call)))
-                .expect("every collective has an algorithm that keeps the tree"),
-        };
+        let (profile, _) = self.choose(call);
         let Call { len, root, neighbours, .. } = *call;
         let shape = Shape { placement: &self.placement, len, root, neighbours };
         Ok(Plan::new(profile.algorithm, &shape, rank, self.longest_segment(profile, call)?))
+    }
+
+    fn choose(&self, call: &Call) -> (&Profile, Reason) {
+        let rule = self.rules.iter().rfind(|rule| rule.collective == call.collective);
+        let tuned = rule.and_then(|rule| rule.choice(call.len.saturating_mul(call.element_size)));
+        let tuned =
+            || self.named(call, tuned).filter(|profile| self.time(profile, call).is_finite());
+        let cheapest = || {
+            let is_allowed = |&i: &usize| {
+                ALGORITHMS[i].collective == call.collective && ALGORITHMS[i].order == Order::Tree
+            };
+            let profiles = (0..ALGORITHMS.len()).filter(is_allowed).map(|i| self.profile(i));
+            let cheapest =
+                profiles.min_by(|a, b| self.time(a, call).total_cmp(&self.time(b, call)));
+            (
+                cheapest.expect("every collective has an algorithm that keeps the tree"),
+                Reason::Cheapest,
+            )
+        };
+        let forced = self.named(call, call.algorithm).map(|profile| (profile, Reason::Forced));
+        forced.or_else(|| Some((tuned()?, Reason::Tuned))).unwrap_or_else(cheapest)
+    }
+
+    fn named(&self, call: &Call, name: Option<&str>) -> Option<&Profile> {
+        let name = name?;
+        let is_it = |algorithm: &Algorithm| {
+            algorithm.collective == call.collective && algorithm.name == name
+        };
+        ALGORITHMS.iter().position(is_it).map(|index| self.profile(index))
     }
 
     fn profile(&self, index: usize) -> &Profile {

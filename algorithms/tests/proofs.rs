@@ -123,6 +123,7 @@ fn pipelines_finish_within_the_transports_capacity() {
     let machine = Machine {
         network: Network::SHARED_MEMORY,
         link: Network::ETHERNET,
+        core: raben_algorithms::Core::USUAL,
         capacity: CAPACITY,
         cache: 1 << 30,
         crowding: 1,
@@ -206,6 +207,7 @@ fn graphs_with_every_kind_of_edge() {
     let machine = Machine {
         network: Network::TCP,
         link: Network::ETHERNET,
+        core: raben_algorithms::Core::USUAL,
         capacity: CAPACITY,
         cache: 1 << 30,
         crowding: 1,
@@ -243,6 +245,7 @@ fn a_hosts_link_carries_what_one_ranks_would() {
     let machine = Machine {
         network: Network::SHARED_MEMORY,
         link: Network::ETHERNET,
+        core: raben_algorithms::Core::USUAL,
         capacity: CAPACITY,
         cache: 1 << 20,
         crowding: 1,

@@ -92,13 +92,13 @@ pub enum Sink<'a> {
     Packed(&'a mut dyn Unpack),
 }
 
-/// A [`Buffer`] of any type, which the engine stages a segment at a time.
+/// A [`Buffer`] of any type, which the engine stages a segment at a time. Offsets are in bytes.
 pub trait Pack {
-    fn copy_out(&self, first: usize, bytes: &mut [u8]);
+    fn copy_out(&self, offset: usize, bytes: &mut [u8]);
 }
 
 pub trait Unpack: Pack {
-    fn copy_in(&mut self, first: usize, bytes: &[u8]);
+    fn copy_in(&mut self, offset: usize, bytes: &[u8]);
 }
 
 impl<'a> Source<'a> {
@@ -122,14 +122,14 @@ impl<'a> Sink<'a> {
 }
 
 impl<B: Buffer> Pack for B {
-    fn copy_out(&self, first: usize, bytes: &mut [u8]) {
-        self.pack(first, bytes);
+    fn copy_out(&self, offset: usize, bytes: &mut [u8]) {
+        self.pack(offset / size_of::<B::Element>().max(1), bytes);
     }
 }
 
 impl<B: BufferMut> Unpack for B {
-    fn copy_in(&mut self, first: usize, bytes: &[u8]) {
-        self.unpack(first, bytes);
+    fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
+        self.unpack(offset / size_of::<B::Element>().max(1), bytes);
     }
 }
 

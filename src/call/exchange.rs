@@ -2,15 +2,15 @@
 
 use super::Parts;
 use crate::engine::{Blocks, Data, Place};
-use crate::op::Operator;
+use crate::kernel::Combines;
 use crate::signature::Signature;
 use crate::{Buffers, Counts, Error, Graph};
 use raben_algorithms::{Collective, Unit};
 
 const SIDES: [&str; 2] = ["input", "output"];
 
-pub(super) struct Exchange<B: Buffers, O> {
-    pub parts: Parts<B, O>,
+pub(super) struct Exchange<B: Buffers, K> {
+    pub parts: Parts<B, K>,
     arrangement: Arrangement,
 }
 
@@ -29,11 +29,11 @@ enum Side {
     Blocks(usize),
 }
 
-impl<B: Buffers, O: Operator<B::Element>> Exchange<B, O> {
+impl<B: Buffers, K: Combines> Exchange<B, K> {
     #[inline]
-    pub fn new(collective: Collective, root: usize, buffers: B, operator: O) -> Self {
+    pub fn new(collective: Collective, root: usize, buffers: B, kernel: K) -> Self {
         let arrangement = Arrangement { counts: [None, None], graph: None };
-        Self { parts: Parts::new(collective, root, buffers, operator), arrangement }
+        Self { parts: Parts::new(collective, root, buffers, kernel), arrangement }
     }
 
     #[inline]
@@ -46,6 +46,10 @@ impl<B: Buffers, O: Operator<B::Element>> Exchange<B, O> {
     pub fn on(mut self, graph: &Graph) -> Self {
         self.arrangement.graph = Some(graph.clone());
         self
+    }
+
+    pub fn has_graph(&self) -> bool {
+        self.arrangement.graph.is_some()
     }
 
     #[inline]
@@ -160,7 +164,7 @@ impl Arrangement {
                 _ => {}
             }
         }
-        if in_place && self.counts.iter().all(Option::is_some) && self.counts[0] != self.counts[1] {
+        if in_place && sides[0] == sides[1] && self.counts[0] != self.counts[1] {
             return Err(Error::argument("in place, the input and the output need the same counts"));
         }
 

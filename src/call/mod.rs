@@ -6,6 +6,7 @@
 //! buffer, and the call gives it back. A buffer that a rank has no use for may be empty.
 
 mod blocks;
+mod dynamic;
 mod exchange;
 mod transfers;
 mod vectors;
@@ -13,14 +14,14 @@ mod vote;
 
 pub use blocks::{Allgather, Alltoall, Gather, ReduceScatter, Scatter};
 pub use blocks::{NeighborAllgather, NeighborAlltoall};
+pub use dynamic::Dynamic;
 pub use transfers::{Receive, Received, Send, SendReceive};
 pub use vectors::{Allreduce, Barrier, Broadcast, Exscan, Reduce, Scan};
 pub(crate) use vote::Vote;
 
 use crate::engine::{Blocks, Data, Operation, Place};
-use crate::kernel::Typed;
-use crate::op::Operator;
-use crate::signature::{ReductionId, Signature};
+use crate::kernel::Combines;
+use crate::signature::Signature;
 use crate::{Buffers, Error};
 use raben_algorithms::Collective;
 
@@ -37,17 +38,17 @@ pub trait Call: Operation {
 }
 
 /// What every collective has.
-struct Parts<B: Buffers, O> {
+struct Parts<B: Buffers, K> {
     collective: Collective,
     root: usize,
     buffers: B,
-    kernel: Typed<B::Element, O>,
+    kernel: K,
 }
 
-impl<B: Buffers, O: Operator<B::Element>> Parts<B, O> {
+impl<B: Buffers, K: Combines> Parts<B, K> {
     #[inline]
-    fn new(collective: Collective, root: usize, buffers: B, operator: O) -> Self {
-        Self { collective, root, buffers, kernel: Typed::new(operator) }
+    fn new(collective: Collective, root: usize, buffers: B, kernel: K) -> Self {
+        Self { collective, root, buffers, kernel }
     }
 
     #[inline]
@@ -61,14 +62,8 @@ impl<B: Buffers, O: Operator<B::Element>> Parts<B, O> {
     #[inline]
     fn signature(&self, len: usize, place: Place) -> Signature {
         let (&Self { collective, root, .. }, Place { purpose, algorithm, .. }) = (self, place);
-        Signature {
-            collective,
-            purpose,
-            len,
-            root,
-            reduction: ReductionId::of::<B::Element, O>(),
-            algorithm,
-        }
+        let (reduction, width) = self.kernel.id();
+        Signature { collective, purpose, len, root, reduction, width, algorithm }
     }
 
     #[inline]
@@ -78,7 +73,7 @@ impl<B: Buffers, O: Operator<B::Element>> Parts<B, O> {
         blocks: Option<[Blocks<'a>; 2]>,
     ) -> Data<'a> {
         let (input, output) = self.buffers.open(reads, writes);
-        Data { input, output, kernel: &self.kernel, blocks }
+        Data { input, output, kernel: self.kernel.kernel(), blocks }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Call, Parts, collectives, constructors};
 use crate::engine::{Data, Operation, Place};
+use crate::kernel::{Combines, Typed};
 use crate::op::{BitOr, Keep, Operator};
 use crate::signature::Signature;
 use crate::{Buffer, BufferMut, Buffers, Error};
@@ -9,36 +10,36 @@ use raben_algorithms::Collective;
 
 collectives! {
     /// Every rank gets the element-wise reduction of all ranks' inputs.
-    Allreduce<B, O>(Vectors<B, O>);
+    Allreduce<B, O>(Vectors<B, Typed<B::Element, O>>);
     /// The root gets the element-wise reduction of all ranks' inputs. Elsewhere nothing is written.
-    Reduce<B, O>(Vectors<B, O>);
+    Reduce<B, O>(Vectors<B, Typed<B::Element, O>>);
     /// Every rank gets the root's input.
-    Broadcast<B>(Vectors<B, Keep>);
+    Broadcast<B>(Vectors<B, Typed<B::Element, Keep>>);
     /// Each rank gets the reduction of the inputs of the ranks up to it, and its own.
-    Scan<B, O>(Vectors<B, O>);
+    Scan<B, O>(Vectors<B, Typed<B::Element, O>>);
     /// Each rank gets what [`Scan`] gives the rank before it. On rank 0 nothing is written.
-    Exscan<B, O>(Vectors<B, O>);
+    Exscan<B, O>(Vectors<B, Typed<B::Element, O>>);
 }
 
 constructors! {
-    Allreduce<O>(values, operator: O) { Vectors::new(Collective::Allreduce, 0, values, operator) }
-    Reduce<O>(values, operator: O, root: usize) { Vectors::new(Collective::Reduce, root, values, operator) }
-    Broadcast(values, root: usize) { Vectors::new(Collective::Broadcast, root, values, Keep) }
-    Scan<O>(values, operator: O) { Vectors::new(Collective::Scan, 0, values, operator) }
-    Exscan<O>(values, operator: O) { Vectors::new(Collective::Exscan, 0, values, operator) }
+    Allreduce<O>(values, operator: O) { Vectors::new(Collective::Allreduce, 0, values, Typed::new(operator)) }
+    Reduce<O>(values, operator: O, root: usize) { Vectors::new(Collective::Reduce, root, values, Typed::new(operator)) }
+    Broadcast(values, root: usize) { Vectors::new(Collective::Broadcast, root, values, Typed::new(Keep)) }
+    Scan<O>(values, operator: O) { Vectors::new(Collective::Scan, 0, values, Typed::new(operator)) }
+    Exscan<O>(values, operator: O) { Vectors::new(Collective::Exscan, 0, values, Typed::new(operator)) }
 }
 
 /// Ends once every rank has begun it.
-pub struct Barrier(Vectors<[u8; 0], BitOr>, ());
+pub struct Barrier(Vectors<[u8; 0], Typed<u8, BitOr>>, ());
 
-struct Vectors<B: Buffers, O> {
-    parts: Parts<B, O>,
+pub(super) struct Vectors<B: Buffers, K> {
+    pub parts: Parts<B, K>,
 }
 
-impl<B: Buffers, O: Operator<B::Element>> Vectors<B, O> {
+impl<B: Buffers, K: Combines> Vectors<B, K> {
     #[inline]
-    fn new(collective: Collective, root: usize, buffers: B, operator: O) -> Self {
-        Self { parts: Parts::new(collective, root, buffers, operator) }
+    pub fn new(collective: Collective, root: usize, buffers: B, kernel: K) -> Self {
+        Self { parts: Parts::new(collective, root, buffers, kernel) }
     }
 
     /// Whether this rank reads its input, and whether it writes its output.
@@ -54,7 +55,7 @@ impl<B: Buffers, O: Operator<B::Element>> Vectors<B, O> {
     }
 
     #[inline]
-    fn signature(&self, place: Place) -> Result<Signature, Error> {
+    pub fn signature(&self, place: Place) -> Result<Signature, Error> {
         self.parts.check_root(place)?;
         let len = match (self.parts.buffers.lengths()?, self.role(place)) {
             ([input, output], [true, true]) if input != output => {
@@ -67,7 +68,7 @@ impl<B: Buffers, O: Operator<B::Element>> Vectors<B, O> {
     }
 
     #[inline]
-    fn data(&mut self, place: Place) -> Data<'_> {
+    pub fn data(&mut self, place: Place) -> Data<'_> {
         self.parts.data(self.role(place), None)
     }
 }
@@ -75,7 +76,7 @@ impl<B: Buffers, O: Operator<B::Element>> Vectors<B, O> {
 impl Barrier {
     /// A barrier.
     pub fn new() -> Self {
-        Self(Vectors::new(Collective::Barrier, 0, [], BitOr), ())
+        Self(Vectors::new(Collective::Barrier, 0, [], Typed::new(BitOr)), ())
     }
 }
 

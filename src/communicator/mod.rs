@@ -125,6 +125,11 @@ impl Communicator {
         Ok(())
     }
 
+    /// What selects this communicator's algorithms, to ask what it would do.
+    pub fn planner(&self) -> raben_algorithms::Planner {
+        self.channel.world.planner(self.members())
+    }
+
     /// Forces an algorithm on later calls of the collectives that have one of this name, or none
     /// with `auto`. All ranks must do the same.
     pub fn force_algorithm(&mut self, name: &str) -> Result<(), Error> {

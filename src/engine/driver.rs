@@ -7,7 +7,7 @@ use crate::control::{Controller, Outcome, Stall};
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
-use raben_algorithms::{Operand, Planner, Unit};
+use raben_algorithms::{Operand, Unit};
 use raben_transport::{Lane, LaneId};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -49,7 +49,7 @@ impl Driver {
         members: &Arc<[usize]>,
         place: Place,
     ) -> Result<Self, Error> {
-        let (rank, planner) = (place.rank, Planner::new(world.placement(members), world.machine));
+        let (rank, planner) = (place.rank, world.planner(members));
         Ok(Self {
             place,
             plans: Plans::new(planner, rank, members.len()),

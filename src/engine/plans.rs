@@ -142,7 +142,7 @@ impl Plans {
             plan,
             fingerprint: fingerprint(text.bytes().map(u64::from)),
             label: Label::new(&text),
-            element_size: reduction.element_size,
+            element_size: signature.element_size(),
             unit,
             finish: reduction.finishes.then_some(operands),
             written,

@@ -109,9 +109,9 @@ impl Bay {
         if let Some(packed) = data.packed_input() {
             // In place, one copy serves as both.
             let staged = if matches!(data.input, Source::InPlace) { output } else { input };
-            let len = part_of_vector(call, index).len();
-            grow(staged, len);
-            packed.copy_out(index * call.plan.segment_len, &mut staged[..len]);
+            let part = part_of_vector(call, index);
+            grow(staged, part.len());
+            packed.copy_out(part.start, &mut staged[..part.len()]);
         }
     }
 
@@ -180,7 +180,7 @@ impl Bay {
                 self.places[0].iter().enumerate().filter(|(_, place)| !place.is_empty())
             {
                 packed.copy_out(
-                    blocks[0].slice(block, call, index).start,
+                    blocks[0].slice(block, call, index).start * size,
                     &mut self.memory[0][place.clone()],
                 );
             }
@@ -205,12 +205,12 @@ impl Bay {
         }
         let Sink::Packed(packed) = &mut data.output else { return };
         let Some([_, blocks]) = data.blocks else {
-            let staged = &self.memory[1][..part_of_vector(call, index).len()];
-            return packed.copy_in(index * call.plan.segment_len, staged);
+            let part = part_of_vector(call, index);
+            return packed.copy_in(part.start, &self.memory[1][..part.len()]);
         };
         for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
             let staged = &self.memory[1][self.places[1][block].clone()];
-            packed.copy_in(blocks.slice(block, call, index).start, staged);
+            packed.copy_in(blocks.slice(block, call, index).start * call.element_size, staged);
         }
     }
 }

@@ -1,9 +1,9 @@
 //! What all of a rank's communicators share.
 
-use crate::Error;
 use crate::control::Post;
 use crate::progress::Bell;
-use raben_algorithms::{Machine, Placement};
+use crate::{Error, Tuning};
+use raben_algorithms::{Machine, Placement, Planner};
 use raben_transport::rendezvous::launcher::{Client, Wait};
 use raben_transport::{LaneId, Transport};
 use std::sync::OnceLock;
@@ -17,6 +17,7 @@ pub(crate) struct World {
     pub rank: usize,
     pub size: usize,
     pub machine: Machine,
+    tuning: Tuning,
     /// For each rank, the first rank on its host.
     pub hosts: Vec<usize>,
     pub post: Post,
@@ -62,12 +63,14 @@ impl World {
         rank: usize,
         hosts: Vec<usize>,
         machine: Machine,
+        tuning: Tuning,
     ) -> Result<Self, Error> {
         let size = hosts.len();
         Ok(Self {
             rank,
             size,
             machine,
+            tuning,
             hosts,
             post: Post::new(transport.open(Self::CONTROL_LANE, &Vec::from_iter(0..size))?),
             transport,
@@ -91,6 +94,10 @@ impl World {
 
     pub fn placement(&self, members: &[usize]) -> Placement {
         Placement::of_hosts(&Vec::from_iter(members.iter().map(|&member| self.hosts[member])))
+    }
+
+    pub fn planner(&self, members: &[usize]) -> Planner {
+        Planner::new(self.placement(members), self.machine).tuned(self.tuning.rules())
     }
 
     pub fn is_forked(&self) -> bool {

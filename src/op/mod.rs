@@ -28,10 +28,12 @@
 mod built_in;
 mod compound;
 mod float;
+mod reduction;
 
 pub use built_in::{And, BitAnd, BitOr, BitXor, Max, Mean, Min, Or, Product, Sum, Xor};
 
 pub use compound::{Fused2, Fused3, Fused4, Located, MaxLoc, MinLoc};
+pub use reduction::{BuiltIn, Reduction, Type};
 
 use crate::Element;
 

@@ -167,13 +167,14 @@ pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined
     Ok(Joined { transport, hosts, cache, crowding })
 }
 
-/// Passes on every rank, or fails on every rank, what each has made of its transport.
+/// Passes on every rank, or fails on every rank, what each has made of its transport. It also gives
+/// every rank's `mark`.
 pub fn confirm<T, Cause: ToString>(
     rendezvous: &mut dyn Rendezvous,
     made: Result<T, Cause>,
-) -> Result<T, Error> {
-    round(rendezvous, || Ok((made.map_err(|cause| unmet(cause.to_string()))?, ())))
-        .map(|both| both.0)
+    mark: u64,
+) -> Result<(T, Vec<u64>), Error> {
+    round(rendezvous, || Ok((made.map_err(|cause| unmet(cause.to_string()))?, mark)))
 }
 
 fn join_host(

@@ -9,17 +9,30 @@ use crate::group::{Group, Vector};
 use crate::tree;
 
 pub(crate) fn direct(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
-    down(schedule, group, vector, root, 1, |_| (0, 0));
+    down(
+        schedule,
+        group,
+        vector,
+        root,
+        1,
+        |_| (0, 0),
+        |me| if me == 0 { (1..group.size).collect() } else { vec![] },
+    );
 }
 
 pub(crate) fn binomial(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
     let parent = |child: usize| (child - (1 << child.ilog2()), child.ilog2() as usize);
-    down(schedule, group, vector, root, tree::height(group.size), parent);
+    let levels = tree::height(group.size);
+    let children =
+        |me| (0..levels).filter(|level| 1 << level > me).map(|level| me + (1 << level)).collect();
+    down(schedule, group, vector, root, levels, parent, children);
 }
 
 pub(crate) fn pipelined(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
     let parent = |child: usize| ((child - 1) / 2, (child + 1).ilog2() as usize - 1);
-    down(schedule, group, vector, root, group.size.ilog2() as usize, parent);
+    down(schedule, group, vector, root, group.size.ilog2() as usize, parent, |me| {
+        vec![2 * me + 1, 2 * me + 2]
+    });
 }
 
 /// The root deals one block to each of the others, which share them among themselves.
@@ -29,7 +42,7 @@ pub(crate) fn scatter(schedule: &mut Builder, group: Group, vector: Vector, root
         me: group.me.and_then(|me| ((me + group.size - root) % group.size).checked_sub(1)),
         rank_of: &|other| group.rank((root + 1 + other) % group.size),
     };
-    for other in (0..others.size).filter(|_| group.me == Some(root)) {
+    for other in 0..if group.me == Some(root) { others.size } else { 0 } {
         schedule.send(vector.source.block(other, others.size), others.rank(other));
     }
     schedule.next_round();
@@ -47,10 +60,12 @@ fn down(
     root: usize,
     hops: usize,
     parent: impl Fn(usize) -> (usize, usize),
+    children: impl Fn(usize) -> Vec<usize>,
 ) {
     let me = group.me.map(|me| (me + group.size - root) % group.size);
     let rank = |member| group.rank((root + member) % group.size);
-    let children: Vec<_> = (1..group.size).filter(|&child| Some(parent(child).0) == me).collect();
+    let children: Vec<_> =
+        me.into_iter().flat_map(children).filter(|&child| child < group.size).collect();
     for hop in 0..hops {
         for &child in children.iter().filter(|&&child| parent(child).1 == hop) {
             schedule.send(if me == Some(0) { vector.source } else { vector.target }, rank(child));

@@ -9,7 +9,7 @@ use std::collections::hash_map::Entry;
 use std::mem::swap;
 use tokio::runtime::{Builder, Runtime};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 pub enum Form {
     /// The call returns when it is done
     Blocking,
@@ -41,14 +41,10 @@ impl Holder for Received<Vectors> {
 }
 
 /// For a call in place.
-impl Holder for Vec<f32> {
+impl Holder for Vec<u8> {
     fn swap(&mut self, vectors: &mut Vectors) {
         swap(self, &mut vectors.1);
     }
-}
-
-impl Holder for () {
-    fn swap(&mut self, _: &mut Vectors) {}
 }
 
 pub struct Caller<'a, C> {

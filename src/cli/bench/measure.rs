@@ -4,54 +4,127 @@
 //! without the call is subtracted. Calls on untouched buffers would flatter shared memory.
 
 use super::form::{Caller, Form, Holder};
-use super::workload::Workload;
+use super::workload::{Shape, Workload};
 use anyhow::{Result, ensure};
-use raben::Communicator;
-use raben::call::{Allreduce, Call};
-use raben::op::Max;
+use raben::algorithms::{Collective, Unit};
+use raben::call::{Allreduce, Call, Dynamic, SendReceive};
+use raben::op::{Max, Reduction};
+use raben::{Communicator, Counts, Grid};
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-const SAMPLES: usize = 9;
-const SAMPLE_SECONDS: f64 = 0.01;
+const SAMPLE_SECONDS: f64 = 0.005;
+/// Calls so slow that one size takes this long for each variant get fewer samples.
+const ENOUGH_SECONDS: f64 = 0.3;
+const FEWEST_SAMPLES: usize = 3;
 
-/// One column of the table.
 #[derive(Clone, Copy)]
 pub struct Variant {
     pub algorithm: &'static str,
     pub form: Form,
 }
 
-pub struct Case<'a, C> {
-    pub world: &'a mut Communicator,
-    pub workload: Workload,
+pub struct Timing {
+    /// Seconds a call, ascending.
+    pub samples: Vec<f64>,
+    pub overlap: Option<f64>,
+}
+
+struct Case<'a, C> {
+    world: &'a mut Communicator,
+    workload: Workload,
     /// The call for a root, with empty buffers.
-    pub make: &'a dyn Fn(usize) -> C,
+    make: &'a dyn Fn(usize) -> C,
+}
+
+/// Times each variant.
+pub fn time(
+    world: &mut Communicator,
+    shape: Shape,
+    reduction: &Reduction,
+    variants: &[Variant],
+    samples: usize,
+) -> Result<Vec<Timing>> {
+    let (rank, ranks, none) = (world.rank(), world.size(), Vec::<u8>::new);
+    let workload = Workload::new(shape, rank, ranks);
+    let counts = Some(Counts::new(&workload.counts));
+    match shape.subject.collective() {
+        None => {
+            let make = &|_| {
+                SendReceive::new(none(), (rank + 1) % ranks, none(), (rank + ranks - 1) % ranks, 0)
+            };
+            Case { world, workload, make }.timings(variants, samples)
+        }
+        Some(Collective::Broadcast) => {
+            let make = &|root| {
+                Dynamic::new(Collective::Broadcast, none(), reduction.clone()).with_root(root)
+            };
+            Case { world, workload, make }.timings(variants, samples)
+        }
+        Some(collective) => {
+            let ring = collective
+                .has_neighbours()
+                .then(|| world.cartesian(&Grid::new(&[(ranks, true)])))
+                .transpose()?;
+            let is_uneven = matches!(collective.unit(), Unit::KnownBlock | Unit::PrivateBlock);
+            let make = &|root| {
+                let call =
+                    Dynamic::new(collective, (none(), none()), reduction.clone()).with_root(root);
+                match &ring {
+                    Some(ring) => call.on(ring),
+                    None if is_uneven => call.with_counts(counts.clone(), counts.clone()),
+                    None => call,
+                }
+            };
+            Case { world, workload, make }.timings(variants, samples)
+        }
+    }
 }
 
 impl<C: Call<Buffers: Holder> + 'static> Case<'_, C> {
-    /// Seconds a call, for each variant. They take turns, so that drift hits all alike.
-    pub fn medians(&mut self, variants: &[Variant]) -> Result<Vec<f64>> {
-        let mut samples = vec![Vec::new(); variants.len()];
-        let mut iterations = vec![2; variants.len()];
-        for _ in 0..2 + SAMPLES {
-            for ((&variant, samples), iterations) in
-                variants.iter().zip(&mut samples).zip(&mut iterations)
+    /// The variants take turns, so that drift hits all alike.
+    fn timings(&mut self, variants: &[Variant], samples: usize) -> Result<Vec<Timing>> {
+        // The first of each is the loop without the call.
+        let turns: Vec<_> = [None].into_iter().chain(variants.iter().copied().map(Some)).collect();
+        let (mut iterations, mut times, mut spent) =
+            (vec![1; turns.len()], vec![Vec::new(); turns.len()], 0.0);
+        let warm_ups = 2;
+        for round in 0..warm_ups + samples {
+            if round >= warm_ups + FEWEST_SAMPLES
+                && spent > ENOUGH_SECONDS * (samples * variants.len()) as f64 / 9.0
             {
-                let with_call = self.time(*iterations, Some(variant))?;
-                samples.push((with_call - self.time(*iterations, None)?).max(0.0));
-                *iterations = 2 + (SAMPLE_SECONDS / with_call) as u32;
+                break;
+            }
+            // What one leaves in the caches must not always fall to the same other.
+            for at in (0..turns.len())
+                .map(|turn| if round % 2 == 0 { turn } else { turns.len() - 1 - turn })
+            {
+                self.workload.rewind(round);
+                let seconds = self.time(iterations[at], turns[at])?;
+                spent += seconds * f64::from(iterations[at]);
+                iterations[at] =
+                    ((SAMPLE_SECONDS / seconds) as u32).clamp(2, 1000 * iterations[at]);
+                times[at].extend((round >= warm_ups).then_some(seconds));
             }
         }
-        // The first two only warm up and find the number of iterations.
-        Ok(samples.into_iter().map(|mut samples| median(&mut samples[2..])).collect())
+
+        let dry = median(&mut times[0]);
+        let timing = |(variant, times): (&Variant, &Vec<f64>)| {
+            let mut samples: Vec<_> =
+                times.iter().map(|seconds| (seconds - dry).max(1e-9)).collect();
+            samples.sort_by(f64::total_cmp);
+            let started = (variant.form == Form::Started)
+                .then(|| self.overlap(variant.algorithm, samples[samples.len() / 2]));
+            Ok(Timing { overlap: started.transpose()?, samples })
+        };
+        variants.iter().zip(&times[1..]).map(timing).collect()
     }
 
     /// The share of a call's `seconds` that its caller is spared, if it sleeps for twice that long
     /// between the start and the wait.
-    pub fn overlap(&mut self, algorithm: &str, seconds: f64) -> Result<f64> {
+    fn overlap(&mut self, algorithm: &str, seconds: f64) -> Result<f64> {
         let mut samples = Vec::new();
-        for _ in 0..SAMPLES {
+        for _ in 0..9 {
             let root = self.workload.write_next();
             self.world.barrier()?;
             self.world.force_algorithm(algorithm)?;
@@ -75,9 +148,9 @@ impl<C: Call<Buffers: Holder> + 'static> Case<'_, C> {
     /// The slowest rank's seconds an iteration, with a call or with none.
     fn time(&mut self, iterations: u32, variant: Option<Variant>) -> Result<f64> {
         let Self { world, workload, make } = self;
+        let mut caller = variant.map(|variant| Caller::new(variant.form, *make)).transpose()?;
         world.barrier()?;
         world.force_algorithm(variant.map_or("auto", |variant| variant.algorithm))?;
-        let mut caller = variant.map(|variant| Caller::new(variant.form, *make)).transpose()?;
         let start = Instant::now();
         for _ in 0..iterations {
             let root = workload.write_next();

@@ -1,80 +1,220 @@
-//! `raben bench`: starts ranks that time one collective, and prints a table.
+//! `raben bench`: starts ranks that time collectives, and shows what they find.
 
-mod collective;
 mod form;
 mod measure;
-mod size;
+mod subject;
+mod sweep;
+mod values;
 mod workload;
 
+pub use form::Form;
+pub use subject::Subject;
+pub use sweep::Sweep;
+
+use crate::results::{self, Results};
 use crate::run;
+use crate::size::Sizes;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
-use collective::Collective;
-use form::{Form, Holder};
-use measure::{Case, Variant};
-use raben::Communicator;
-use raben::algorithms::Algorithm;
-use raben::call::Call;
-use size::Size;
-use std::io::Write;
+use indicatif::{ProgressBar, ProgressStyle};
+use raben::transport::rendezvous::launcher_name;
+use raben::{Settings, TransportChoice, Tuning};
 use std::process::ExitCode;
-use workload::Workload;
+use std::sync::mpsc;
+use std::time::Duration;
+use sweep::News;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to time
-    collective: Collective,
-    #[command(flatten)]
-    job: run::Job,
-    /// The algorithm: its name, auto, or all to compare them
-    #[arg(long, value_name = "NAME", default_value = "auto")]
-    algorithm: String,
+    /// What to time: a collective such as allreduce or reduce-scatter, several, or all
+    #[arg(value_delimiter = ',', required = true, value_name = "COLLECTIVE")]
+    collectives: Vec<String>,
+    /// The algorithms: their names, auto, or all to compare them
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "auto")]
+    algorithm: Vec<String>,
+    /// The bytes in the vector or in the longest block, such as 8,4K,1M or 8..64M
+    #[arg(long, value_delimiter = ',', default_value = "8,256,4K,64K,1M,16M")]
+    sizes: Vec<Sizes>,
+    /// The element types, such as u8, i32, bf16 or f64
+    #[arg(long = "type", value_name = "NAME", value_delimiter = ',', default_value = "f32")]
+    types: Vec<String>,
+    /// The operators, such as sum, max, mean or min-loc
+    #[arg(
+        long = "op",
+        alias = "operator",
+        value_name = "NAME",
+        value_delimiter = ',',
+        default_value = "sum"
+    )]
+    operators: Vec<String>,
     /// The call forms: blocking, started, scoped, planned, awaited, or all
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "blocking")]
     form: Vec<String>,
-    /// The bytes in the vector or in the longest block, such as 8,4K,1M
-    #[arg(long, value_delimiter = ',', default_value = "8,256,4K,64K,1M,16M")]
-    sizes: Vec<Size>,
-    /// This process is one of the ranks.
-    #[arg(long, hide = true)]
-    as_rank: bool,
+    #[command(flatten)]
+    jobs: Jobs,
+    #[command(flatten)]
+    output: results::Output,
+}
+
+/// The ranks that a sweep runs on.
+#[derive(clap::Args)]
+pub struct Jobs {
+    /// The numbers of ranks, such as 4 or 2,4,8 [default: one for each slot, or else for each core]
+    #[arg(short = 'n', long, value_delimiter = ',', value_parser = run::rank_count())]
+    ranks: Vec<u32>,
+    /// What carries the messages: auto, shm, tcp, or several
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    transport: Vec<TransportChoice>,
+    /// The times that each case is timed, for about 5 ms each. Slow cases get fewer
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    samples: u16,
+    #[command(flatten)]
+    job: run::Job,
 }
 
 pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
-    let (algorithms, forms) = (algorithms(arguments)?, forms(&arguments.form)?);
-    if arguments.as_rank {
-        return time_all(arguments, &algorithms, &forms).map(|()| ExitCode::SUCCESS);
-    }
-    let shares = arguments.job.placement()?.into_iter().map(|(_, ranks)| ranks.len());
-    let (ranks, most) = shares.fold((0, 0), |(all, most), share| (all + share, share.max(most)));
-    size::check_memory(&arguments.sizes, most, arguments.collective.blocks(ranks))?;
-    let mut command = vec![std::env::current_exe()?.into()];
-    command.extend(std::env::args_os().skip(1).chain(["--as-rank".into()]));
-    run::run(run::Arguments {
-        job: arguments.job.clone(),
-        algorithm: None,
-        keep_going: false,
-        timeout: None,
-        tag_output: false,
-        grace: 1,
-        command,
-    })
+    let subjects = Subject::named(&arguments.collectives)?;
+    Subject::check_algorithms(&subjects, &arguments.algorithm)?;
+    let sweep = Sweep {
+        types: arguments.types.clone(),
+        operators: arguments.operators.clone(),
+        algorithms: arguments.algorithm.clone(),
+        forms: forms(&arguments.form)?,
+        ..arguments.jobs.sweep(subjects, Sizes::all(&arguments.sizes))
+    };
+    arguments.output.check()?;
+    let (status, results) = arguments.jobs.measure(&sweep)?;
+    // What was timed before a failure is still shown.
+    results
+        .filter(|results| !results.rows.is_empty())
+        .map(|results| arguments.output.write(&results))
+        .transpose()?;
+    Ok(status)
 }
 
-fn algorithms(arguments: &Arguments) -> Result<Vec<&'static str>> {
-    let (collective, mut names) = (name_of(&arguments.collective), vec!["auto"]);
-    let registered = arguments.collective.registered().into_iter().flat_map(Algorithm::of);
-    names.extend(registered.map(|algorithm| algorithm.name));
-    match (arguments.algorithm.as_str(), names.iter().find(|name| **name == arguments.algorithm)) {
-        ("all", _) => Ok(names),
-        (_, Some(name)) => Ok(vec![name]),
-        (unknown, None) => {
-            bail!(
-                "`{unknown}` is not an algorithm of {collective}: expected all, {}",
-                names.join(", ")
-            )
+/// One of the ranks that `measure` has started.
+pub fn as_rank(sweep: &str) -> Result<ExitCode> {
+    let (sweep, settings): (Sweep, _) = (serde_json::from_str(sweep)?, settings(None)?);
+    sweep.run(settings.world()?, &settings, |news| {
+        crate::print(&(serde_json::to_string(&news)? + "\n"))
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Jobs {
+    /// As if none of its flags had been given.
+    pub fn of(ranks: usize, transports: &str) -> Result<Self> {
+        let command = <Self as clap::Args>::augment_args(clap::Command::new("raben"));
+        let given = command.try_get_matches_from([
+            "raben",
+            "-n",
+            &ranks.to_string(),
+            "--transport",
+            transports,
+        ])?;
+        Ok(clap::FromArgMatches::from_arg_matches(&given)?)
+    }
+
+    /// Blocking sums of `f32`, by every algorithm.
+    pub fn sweep(&self, subjects: Vec<Subject>, sizes: Vec<usize>) -> Sweep {
+        Sweep {
+            subjects,
+            ranks: self.ranks.iter().map(|&ranks| ranks as usize).collect(),
+            transports: self.transport.iter().map(ToString::to_string).collect(),
+            types: vec!["f32".into()],
+            operators: vec!["sum".into()],
+            algorithms: vec!["all".into()],
+            forms: vec![Form::Blocking],
+            sizes,
+            samples: self.samples.into(),
         }
     }
+
+    /// Starts the ranks, unless a launcher has started this process as one. Then only rank 0 gets
+    /// the results.
+    pub fn measure(&self, sweep: &Sweep) -> Result<(ExitCode, Option<Results>)> {
+        sweep.cases()?;
+        let (bar, (sender, all_news)) = (ProgressBar::no_length(), mpsc::channel());
+        let tell = follow(bar.clone(), sender);
+        let settings = settings(self.job.tuning.as_ref().map(Tuning::read).transpose()?)?;
+        let world = launcher_name().map(|_| settings.world()).transpose()?;
+        let status = match world.filter(|world| world.size() > 1) {
+            Some(world) => sweep
+                .run(world, &settings, |news| {
+                    tell(news);
+                    Ok(())
+                })
+                .map(|()| ExitCode::SUCCESS),
+            None => self.launch(sweep, tell),
+        };
+        bar.finish_and_clear();
+
+        let mut results = None;
+        for news in all_news.try_iter() {
+            match news {
+                News::Begun { host, .. } => results = Some(Results::new(host)),
+                News::Timed(rows) => {
+                    results.iter_mut().for_each(|results| results.rows.extend(rows.clone()))
+                }
+            }
+        }
+        Ok((status?, results))
+    }
+
+    fn launch(&self, sweep: &Sweep, tell: impl Fn(News) + Send + 'static) -> Result<ExitCode> {
+        let placement = self.job.placement(sweep.ranks.iter().copied().max())?;
+        let shares = placement.iter().map(|(host, ranks)| (ranks.len(), host.is_empty()));
+        let (ranks, here) = shares.fold((0, 0), |(all, here), (share, is_here)| {
+            (all + share, here + share * usize::from(is_here))
+        });
+        sweep.check_memory(ranks, here)?;
+        let arguments = run::Arguments {
+            ranks: Some(ranks as u32),
+            transport: None,
+            job: self.job.clone(),
+            algorithm: None,
+            keep_going: false,
+            timeout: None,
+            tag_output: false,
+            grace: 1,
+            command: vec![
+                std::env::current_exe()?.into(),
+                "sweep".into(),
+                serde_json::to_string(sweep)?.into(),
+            ],
+        };
+        let read = move |lines: &[u8]| {
+            serde_json::Deserializer::from_slice(lines)
+                .into_iter()
+                .map_while(Result::ok)
+                .for_each(&tell)
+        };
+        run::run(arguments, Some(Box::new(read)))
+    }
+}
+
+/// The bar shows only on a terminal.
+fn follow(bar: ProgressBar, sender: mpsc::Sender<News>) -> impl Fn(News) + Send {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}");
+    bar.set_style(style.expect("the template is sound"));
+    move |news| {
+        match &news {
+            News::Begun { cases, .. } => bar.set_length(*cases as u64),
+            News::Timed(rows) => {
+                bar.set_message(
+                    rows.first().map(|row| row.setting.to_string()).unwrap_or_default(),
+                );
+                bar.inc(1);
+            }
+        }
+        let _ = sender.send(news);
+    }
+}
+
+/// Ranks that sit out a smaller count wait for long, and rightly.
+fn settings(tuning: Option<Tuning>) -> Result<Settings> {
+    let settings = Settings::from_env()?.algorithm("auto")?.warn_after(Duration::MAX);
+    Ok(tuning.into_iter().fold(settings, Settings::tuning))
 }
 
 fn forms(names: &[String]) -> Result<Vec<Form>> {
@@ -92,78 +232,4 @@ fn forms(names: &[String]) -> Result<Vec<Form>> {
 
 fn name_of(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-}
-
-fn time_all(arguments: &Arguments, algorithms: &[&'static str], forms: &[Form]) -> Result<()> {
-    let mut world = Communicator::from_env()?;
-    let (rank, ranks) = (world.rank(), world.size());
-    let with_forms = |&algorithm| forms.iter().map(move |&form| Variant { algorithm, form });
-    let variants: Vec<_> = algorithms.iter().flat_map(with_forms).collect();
-    let heading = |variant: &Variant| match (algorithms, forms) {
-        (_, [Form::Blocking]) => variant.algorithm.into(),
-        ([_], _) => name_of(&variant.form),
-        _ => format!("{}/{}", variant.algorithm, name_of(&variant.form)),
-    };
-    let with_overlap = forms != [Form::Blocking];
-    let headings: Vec<_> =
-        variants.iter().map(heading).chain(with_overlap.then(|| "overlap".into())).collect();
-    let print = |first: &str, cells: &[String]| {
-        let cells = cells
-            .iter()
-            .zip(&headings)
-            .map(|(cell, name)| format!("  {cell:>0$}", name.len().max(10)));
-        let row = format!("{first:>10}{}", cells.collect::<String>());
-        if rank == 0 { writeln!(std::io::stdout(), "{row}") } else { Ok(()) }
-    };
-
-    print(
-        &format!(
-            "f32 {} on {ranks} ranks: median microseconds a call, every result checked",
-            name_of(&arguments.collective)
-        ),
-        &[],
-    )?;
-    print("bytes", &headings)?;
-    let sizes = if arguments.collective == Collective::Barrier {
-        &[Size::ZERO]
-    } else {
-        &arguments.sizes[..]
-    };
-    for size in sizes {
-        let workload = Workload::new(arguments.collective, size.elements(), rank, ranks);
-        let cells = arguments.collective.time(Row {
-            world: &mut world,
-            workload,
-            variants: &variants,
-            with_overlap,
-        })?;
-        print(&(size.elements() * size_of::<f32>()).to_string(), &cells)?;
-    }
-    Ok(world.close()?)
-}
-
-struct Row<'a> {
-    world: &'a mut Communicator,
-    workload: Workload,
-    variants: &'a [Variant],
-    with_overlap: bool,
-}
-
-impl Row<'_> {
-    fn cells<C: Call<Buffers: Holder> + 'static>(
-        self,
-        make: &dyn Fn(usize) -> C,
-    ) -> Result<Vec<String>> {
-        let mut case = Case { world: self.world, workload: self.workload, make };
-        let medians = case.medians(self.variants)?;
-        let mut cells: Vec<_> =
-            medians.iter().map(|seconds| format!("{:.2}", seconds * 1e6)).collect();
-        if self.with_overlap {
-            cells.push(format!(
-                "{:.0}%",
-                100.0 * case.overlap(self.variants[0].algorithm, medians[0])?
-            ));
-        }
-        Ok(cells)
-    }
 }

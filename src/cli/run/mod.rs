@@ -16,9 +16,10 @@ use crate::report;
 use anyhow::{Context, Result, ensure};
 use hosts::Hosts;
 use meeting::Meeting;
-use output::{Output, Stream};
+use output::{Output, Reader, Stream};
 use raben::transport::MAX_RANKS;
-use raben::{Settings, TransportChoice};
+use raben::transport::rendezvous::variable;
+use raben::{Settings, TransportChoice, Tuning};
 use ranks::{Failure, Program, Ranks};
 use remote::{Login, Remotes};
 use std::ffi::OsString;
@@ -45,6 +46,12 @@ const STRAGGLERS: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The number of ranks [default: one for each slot, or else for each core]
+    #[arg(short = 'n', long, value_parser = rank_count())]
+    pub ranks: Option<u32>,
+    /// What carries the messages: auto, shm or tcp
+    #[arg(long, value_name = "NAME")]
+    pub transport: Option<TransportChoice>,
     #[command(flatten)]
     pub job: Job,
     /// Forces this algorithm on the collectives that have it
@@ -69,12 +76,6 @@ pub struct Arguments {
 
 #[derive(clap::Args, Clone)]
 pub struct Job {
-    /// The number of ranks [default: one for each slot, or else for each core]
-    #[arg(short = 'n', long, value_parser = clap::value_parser!(u16).range(1..=MAX_RANKS as i64))]
-    ranks: Option<u16>,
-    /// What carries the messages: auto, shm or tcp
-    #[arg(long, value_name = "NAME")]
-    transport: Option<TransportChoice>,
     /// The hosts and their slots, such as a:4,b:4
     #[arg(long, value_name = "LIST", conflicts_with = "hostfile")]
     hosts: Option<String>,
@@ -84,26 +85,33 @@ pub struct Job {
     /// Passes a variable to the ranks on all hosts, with its value here or with the one given
     #[arg(short = 'x', long = "env", value_name = "NAME[=VALUE]")]
     variables: Vec<OsString>,
+    /// A file from `raben tune`, for selection to follow
+    #[arg(long, value_name = "FILE")]
+    pub tuning: Option<PathBuf>,
     #[command(flatten)]
     login: Login,
 }
 
 impl Job {
     /// Each host with its ranks.
-    pub fn placement(&self) -> Result<Vec<(String, std::ops::Range<usize>)>> {
+    pub fn placement(&self, ranks: Option<usize>) -> Result<Vec<(String, std::ops::Range<usize>)>> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let hosts = match (&self.hosts, &self.hostfile) {
             (Some(list), _) => Hosts::from_list(list).context("cannot read --hosts")?,
             (_, Some(file)) => Hosts::from_file(file)?,
-            _ => return Ok(vec![(String::new(), 0..self.ranks.map_or_else(cores, usize::from))]),
+            _ => return Ok(vec![(String::new(), 0..ranks.unwrap_or_else(cores))]),
         };
-        let size = self.ranks.map_or(hosts.slots(), usize::from);
+        let size = ranks.unwrap_or(hosts.slots());
         ensure!(
             size <= MAX_RANKS,
             "the hosts have {size} slots, and a job has at most {MAX_RANKS} ranks: give -n"
         );
         Ok(hosts.place(size).map(|(host, ranks)| (host.into(), ranks)).collect())
     }
+}
+
+pub fn rank_count() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=MAX_RANKS as i64)
 }
 
 fn algorithm(name: &str) -> Result<String, raben::Error> {
@@ -116,8 +124,8 @@ fn seconds(text: &str) -> Result<String> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(arguments: Arguments) -> Result<ExitCode> {
-    let placement = arguments.job.placement()?;
+pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCode> {
+    let placement = arguments.job.placement(arguments.ranks.map(|ranks| ranks as usize))?;
     let program = program(&arguments, placement.iter().map(|(_, ranks)| ranks.len()).sum())?;
     let is_here: Vec<_> =
         placement.iter().map(|(host, _)| host.is_empty() || hosts::is_local(host)).collect();
@@ -127,7 +135,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         (Ranks::new().context("cannot start the job's guard")?, Remotes::new());
     let (surveyor, events) = tokio::sync::mpsc::unbounded_channel();
     let meeting = Meeting::open(program.size, surveyor).context("cannot open a rendezvous")?;
-    let mut output = Output::start(arguments.tag_output);
+    let mut output = Output::start(arguments.tag_output, reader);
     for ((host, ranks), is_here) in placement.into_iter().zip(is_here) {
         if !is_here {
             remote.start(&arguments.job.login, &host, ranks, &program, &meeting, &mut output)?;
@@ -188,12 +196,17 @@ fn program(arguments: &Arguments, size: usize) -> Result<Program> {
         ));
     }
     let transport =
-        arguments.job.transport.map(|name| (Settings::TRANSPORT_VARIABLE, name.to_string()));
+        arguments.transport.map(|name| (Settings::TRANSPORT_VARIABLE, name.to_string()));
     let algorithm = arguments.algorithm.clone().map(|name| (Settings::ALGORITHM_VARIABLE, name));
     let timeout = arguments.timeout.clone().map(|time| (Settings::TIMEOUT_VARIABLE, time));
+    // Other hosts may not have the file.
+    let path =
+        arguments.job.tuning.clone().or(variable(Settings::TUNING_VARIABLE).map(PathBuf::from));
+    let tuning = path.map(|path| Tuning::text_of(&path)).transpose()?;
     variables.extend(
         transport
             .into_iter()
+            .chain(tuning.map(|(text, _)| (Settings::TUNING_TEXT_VARIABLE, text)))
             .chain(algorithm)
             .chain(timeout)
             .map(|(name, value)| (name.into(), value.into())),

@@ -26,6 +26,9 @@ pub enum Stream {
     Err,
 }
 
+/// Takes the lines of the ranks' standard output, in place of the launcher's own.
+pub type Reader = Box<dyn FnMut(&[u8]) + Send>;
+
 pub struct Output {
     readers: JoinSet<()>,
     pieces: mpsc::Sender<Piece>,
@@ -48,10 +51,11 @@ struct Piece {
 }
 
 impl Output {
-    pub fn start(tagged: bool) -> Self {
+    pub fn start(tagged: bool, reader: Option<Reader>) -> Self {
         let ((pieces, queue), shared) = (mpsc::channel(16), Arc::<Shared>::default());
         let for_writer = Arc::clone(&shared);
-        let writer = tokio::task::spawn_blocking(move || write_pieces(queue, tagged, &for_writer));
+        let writer =
+            tokio::task::spawn_blocking(move || write_pieces(queue, tagged, reader, &for_writer));
         Self { readers: JoinSet::new(), pieces, writer, shared }
     }
 
@@ -106,11 +110,20 @@ impl Output {
     }
 }
 
-fn write_pieces(mut queue: mpsc::Receiver<Piece>, tagged: bool, shared: &Shared) -> io::Result<()> {
+fn write_pieces(
+    mut queue: mpsc::Receiver<Piece>,
+    tagged: bool,
+    mut reader: Option<Reader>,
+    shared: &Shared,
+) -> io::Result<()> {
     let mut outcome = Ok(());
     // By stream: the rank whose line is unfinished.
     let mut unfinished = [None; 2];
     while let Some(Piece { rank, stream, bytes }) = queue.blocking_recv() {
+        if let Some(reader) = reader.as_mut().filter(|_| stream == Stream::Out) {
+            reader(&bytes);
+            continue;
+        }
         let (unfinished, mut text) = (&mut unfinished[stream as usize], Vec::new());
         if unfinished.take_if(|other| *other != rank).is_some() {
             text.push(b'\n');

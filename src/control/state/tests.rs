@@ -21,6 +21,7 @@ fn allreduce(len: usize) -> Signature {
         len,
         root: 0,
         reduction,
+        width: 0,
         algorithm: None,
     }
 }

@@ -134,23 +134,22 @@ impl Transfer {
     }
 
     pub fn send_on(&mut self, lane: &mut dyn Lane, to: usize, most: usize) -> Result<bool, Error> {
-        let size = self.route.element_size.max(1);
         self.send_piece(most, |header, source, at, len| {
             Ok(match source {
                 Source::Plain(bytes) => lane.send(&[to], header, &bytes[at..at + len])?,
-                source => lane.send_with(&[to], header, len, &mut |_, room| {
-                    copy_out(source, at, size, room)
-                })?,
+                source => {
+                    lane.send_with(&[to], header, len, &mut |_, room| copy_out(source, at, room))?
+                }
             })
         })
     }
 
     /// The next piece of a message to this rank itself.
     pub fn send_into(&mut self, piece: &mut Vec<u8>, most: usize) -> Option<Header> {
-        let (size, mut sent) = (self.route.element_size.max(1), None);
+        let mut sent = None;
         let _ = self.send_piece(most, |header, source, at, len| {
             piece.resize(len, 0);
-            copy_out(source, at, size, piece);
+            copy_out(source, at, piece);
             sent = Some(header);
             Ok(true)
         });
@@ -206,7 +205,7 @@ impl Transfer {
         }
         self.call.job.with(&mut |call| match call.data(self.place).output {
             Sink::Plain(bytes) => bytes[at..end].copy_from_slice(piece),
-            Sink::Packed(buffer) => buffer.copy_in(at / size, piece),
+            Sink::Packed(buffer) => buffer.copy_in(at, piece),
         });
         self.waiting = Waiting::default();
         self.receiving = if end < total { Half::Moving { at: end, total } } else { Half::Done };
@@ -214,10 +213,10 @@ impl Transfer {
     }
 }
 
-fn copy_out(source: &Source, at: usize, size: usize, room: &mut [u8]) {
+fn copy_out(source: &Source, at: usize, room: &mut [u8]) {
     match source {
         Source::Plain(bytes) => room.copy_from_slice(&bytes[at..at + room.len()]),
-        Source::Packed(buffer) => buffer.copy_out(at / size, room),
+        Source::Packed(buffer) => buffer.copy_out(at, room),
         Source::InPlace => {}
     }
 }

@@ -44,16 +44,7 @@ pub enum Found {
 /// Finds this process's job. Ranks wait up to `timeout` for each other, except under `raben run`,
 /// which knows whether they are still alive.
 pub fn find(options: &Options, timeout: Duration) -> Result<Found, Error> {
-    let is_set = |&&(launcher, rank, size): &&(Launcher, &str, &str)| {
-        match launcher {
-            // Batch scripts export one of these for ranks that another launcher will start.
-            Launcher::Torch => variable(rank).and(variable(size)).is_some(),
-            // A batch script itself has a rank, and no step.
-            Launcher::Slurm => variable(size).is_some(),
-            _ => variable(rank).or(variable(size)).is_some(),
-        }
-    };
-    let Some(&(launcher, rank, size)) = LAUNCHERS.iter().find(is_set) else {
+    let Some((launcher, rank, size)) = started_by() else {
         if let Some(name) = [ADDRESS, FILE, "PMI_PORT", "PMIX_RANK", "WORLD_SIZE"]
             .into_iter()
             .find(|name| variable(name).is_some_and(|value| value != "1" || *name != "WORLD_SIZE"))
@@ -81,6 +72,28 @@ pub fn find(options: &Options, timeout: Duration) -> Result<Found, Error> {
         None => launchers_venue(launcher, size)?,
     };
     Ok(Found::Other(Box::new(Star::meet(&venue, rank, size, timeout)?)))
+}
+
+/// The launcher whose variables this process has, if any.
+pub fn launcher_name() -> Option<&'static str> {
+    started_by().map(|(launcher, ..)| match launcher {
+        Launcher::Raben if variable(launcher::ADDRESS_VARIABLE).is_some() => "raben run",
+        Launcher::Raben => "RABEN_RANK and RABEN_SIZE",
+        Launcher::Torch => "torchrun",
+        Launcher::OpenMpi => "Open MPI's mpirun",
+        Launcher::Pmi => "PMI (Hydra, or srun --mpi=pmi2)",
+        Launcher::Slurm => "srun",
+    })
+}
+
+fn started_by() -> Option<(Launcher, &'static str, &'static str)> {
+    LAUNCHERS.into_iter().find(|&(launcher, rank, size)| match launcher {
+        // Batch scripts export one of these for ranks that another launcher will start.
+        Launcher::Torch => variable(rank).and(variable(size)).is_some(),
+        // A batch script itself has a rank, and no step.
+        Launcher::Slurm => variable(size).is_some(),
+        _ => variable(rank).or(variable(size)).is_some(),
+    })
 }
 
 fn chosen_venue(options: &Options) -> Result<Option<Venue>, Error> {

@@ -7,7 +7,7 @@ mod star;
 mod supplied;
 mod threads;
 
-pub use environment::{Found, find, variable};
+pub use environment::{Found, find, launcher_name, variable};
 pub use supplied::{Store, allgather, store};
 pub use threads::Seat;
 

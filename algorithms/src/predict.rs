@@ -1,0 +1,169 @@
+//! Runs all ranks' real schedules on a virtual clock.
+//!
+//! Selection prices a few ranks' schedules, since it must be quick. This follows every message, so
+//! it sees waiting, shared cores and queues at a host's link, and can be held against selection.
+
+use crate::collective::Unit;
+use crate::cost::{Machine, Time};
+use crate::placement::Placement;
+use crate::plan::Plan;
+use crate::schedule::{Buffer, Step};
+
+/// One segment of a call on all ranks, in the form that is quickest to run again.
+#[derive(Debug)]
+pub struct Rehearsal {
+    placement: Placement,
+    /// Each round's steps, by rank.
+    rounds: Vec<Vec<Task>>,
+    /// The senders and then the receivers of each step.
+    peers: Vec<u32>,
+    segments: usize,
+    /// The bytes in one unit of a span.
+    unit: f64,
+}
+
+#[derive(Debug)]
+struct Task {
+    rank: u32,
+    peers_at: u32,
+    senders: u32,
+    receivers: u32,
+    /// Its operands and its store, and those of them that are in the caller's buffers.
+    passes: u32,
+    passes_over_buffers: u32,
+    len: u32,
+}
+
+/// The time at which something is next free, and how long it has been busy.
+#[derive(Clone, Copy, Default)]
+struct Resource {
+    free_at: f64,
+    busy: f64,
+}
+
+impl Resource {
+    /// Returns when the work ends.
+    fn work(&mut self, ready: f64, time: f64) -> f64 {
+        (self.free_at, self.busy) = (self.free_at.max(ready) + time, self.busy + time);
+        self.free_at
+    }
+}
+
+impl Rehearsal {
+    /// `plans` are those of all ranks, in order.
+    pub fn new(
+        placement: &Placement,
+        element_size: usize,
+        plans: impl Iterator<Item = Plan>,
+    ) -> Self {
+        let mut all = Self {
+            placement: placement.clone(),
+            rounds: Vec::new(),
+            peers: Vec::new(),
+            segments: 1,
+            unit: 0.0,
+        };
+        for (rank, plan) in plans.enumerate() {
+            let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
+            all.unit =
+                element_size as f64 * if counts_elements { 1.0 } else { plan.segment_len as f64 };
+            all.segments = plan.segments;
+            all.rounds.resize_with(plan.schedule(0).rounds.len(), Vec::new);
+            for (round, steps) in plan.schedule(0).rounds.iter().enumerate() {
+                steps.iter().for_each(|step| all.add(rank, round, step));
+            }
+        }
+        all
+    }
+
+    /// The nanoseconds until the last rank has finished, if all start together.
+    pub fn time(&self, machine: &Machine) -> f64 {
+        let (ranks, hosts) = (self.placement.ranks(), self.placement.runs());
+        let mut clocks = vec![0.0_f64; ranks];
+        let mut cores = vec![(Resource::default(), usize::MAX); ranks];
+        let [mut uplinks, mut downlinks] = [(); 2].map(|()| vec![Resource::default(); hosts]);
+        // By receiver: each message's sender and time, which is NaN once it has been taken.
+        let [mut arrived, mut sent] = [(); 2].map(|()| vec![Vec::<(u32, f64)>::new(); ranks]);
+
+        for round in &self.rounds {
+            let mut travelling = Vec::new();
+            for task in round {
+                let (rank, bytes) = (task.rank as usize, self.unit * f64::from(task.len));
+                let peers = &self.peers[task.peers_at as usize..]
+                    [..(task.senders + task.receivers) as usize];
+                let (senders, receivers) = peers.split_at(task.senders as usize);
+                let ready = senders
+                    .iter()
+                    .map(|&from| take(&mut arrived[rank], from))
+                    .fold(clocks[rank], f64::max);
+
+                let host = self.placement.run_of(rank);
+                let run = self.placement.run(host);
+                let [senders, receivers] =
+                    [senders, receivers].map(|peers| peers.iter().map(|&peer| peer as usize));
+                let cost = Time::of_work(
+                    senders,
+                    receivers.clone(),
+                    task.passes as usize,
+                    rank,
+                    &run,
+                    machine,
+                );
+                let is_cached = bytes * self.segments as f64 <= machine.cache as f64;
+                let misses = if is_cached {
+                    0.0
+                } else {
+                    f64::from(task.passes_over_buffers) * machine.core.per_byte_uncached
+                };
+                let (core, holder) = &mut cores[rank - (rank - run.start) % machine.crowding];
+                let is_switch = machine.crowding > 1 && std::mem::replace(holder, rank) != rank;
+                let switch = if is_switch { machine.core.switch } else { 0.0 };
+                clocks[rank] =
+                    core.work(ready, switch + cost.fixed + (cost.per_byte + misses) * bytes);
+
+                for to in receivers {
+                    if !run.contains(&to) {
+                        travelling.push((clocks[rank], rank, to, sent[to].len(), bytes));
+                    }
+                    sent[to].push((task.rank, clocks[rank] + machine.network.latency));
+                }
+            }
+            // A message holds its sender's link and its receiver's, each for its length.
+            travelling.sort_by(|a, b| a.0.total_cmp(&b.0));
+            for (left, from, to, place, bytes) in travelling {
+                let time = bytes * (machine.link.per_byte_sent + machine.link.per_byte_taken);
+                let start = uplinks[self.placement.run_of(from)].work(left, time) - time;
+                sent[to][place].1 =
+                    downlinks[self.placement.run_of(to)].work(start, time) + machine.link.latency;
+            }
+            arrived.iter_mut().for_each(Vec::clear);
+            std::mem::swap(&mut arrived, &mut sent);
+        }
+
+        // Later segments follow at the pace of whatever is busiest.
+        let resources = cores.iter().map(|core| &core.0).chain(&uplinks).chain(&downlinks);
+        let pace = resources.map(|resource| resource.busy).fold(0.0, f64::max);
+        clocks.into_iter().fold(0.0, f64::max) + (self.segments - 1) as f64 * pace
+    }
+
+    fn add(&mut self, rank: usize, round: usize, step: &Step) {
+        let (peers_at, spans) = (self.peers.len(), step.reads().chain(step.store));
+        self.peers.extend(step.senders().chain(step.send.iter().copied()).map(|peer| peer as u32));
+        self.rounds[round].push(Task {
+            rank: rank as u32,
+            peers_at: peers_at as u32,
+            senders: (self.peers.len() - peers_at - step.send.len()) as u32,
+            receivers: step.send.len() as u32,
+            passes: (step.operands.len() + usize::from(step.store.is_some())) as u32,
+            passes_over_buffers: spans.filter(|span| span.buffer != Buffer::Scratch).count() as u32,
+            len: step.len as u32,
+        });
+    }
+}
+
+/// When the oldest message from a sender came. They are sorted by sender.
+fn take(inbox: &mut [(u32, f64)], from: u32) -> f64 {
+    let first = inbox.partition_point(|&(sender, _)| sender < from);
+    let message = inbox[first..].iter_mut().find(|(_, time)| !time.is_nan());
+    message.map_or(0.0, |(_, time)| std::mem::replace(time, f64::NAN))
+}

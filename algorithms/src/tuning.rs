@@ -1,0 +1,86 @@
+//! Measured choices, which take the place of the cost model's.
+
+use crate::collective::Collective;
+use crate::registry::{ALGORITHMS, Algorithm, Order};
+use std::fmt;
+
+/// The algorithms that were fastest for one collective on one shape of communicator. All of them
+/// keep the reduction tree, so a rule cannot change a result.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// The ranks, the runs of them that share a host, and whether they share memory.
+    pub(crate) shape: (usize, usize, bool),
+    pub(crate) collective: Collective,
+    /// Each with the bytes that it starts at, ascending.
+    choices: Vec<(usize, &'static Algorithm)>,
+}
+
+/// A name that a rule cannot have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name:?} is not {kind}: expected {}", expected.join(", "))]
+pub struct BadName {
+    name: String,
+    kind: String,
+    expected: Vec<String>,
+}
+
+impl Rule {
+    /// For `ranks` ranks on so many `hosts`. Each choice holds from its bytes up to the next one's,
+    /// in the vector or the longest block.
+    pub fn new<'a>(
+        collective: &str,
+        (ranks, hosts, shares_memory): (usize, usize, bool),
+        choices: impl IntoIterator<Item = (usize, &'a str)>,
+    ) -> Result<Self, BadName> {
+        let bad = |name: &str, kind: String, mut expected: Vec<String>| {
+            expected.dedup();
+            BadName { name: name.into(), kind, expected }
+        };
+        let collectives = || ALGORITHMS.iter().map(|algorithm| algorithm.collective);
+        let found = collectives().find(|one| one.to_string() == collective);
+        let collective = found.ok_or_else(|| {
+            bad(
+                collective,
+                "a collective".into(),
+                collectives().map(|one| one.to_string()).collect(),
+            )
+        })?;
+
+        let allowed =
+            || Algorithm::of(collective).filter(|algorithm| algorithm.order == Order::Tree);
+        let choice = |(from, name): (usize, &str)| {
+            let kind = || format!("an algorithm of {collective} that keeps the reduction tree");
+            let found = allowed().find(|algorithm| algorithm.name == name);
+            Ok((
+                from,
+                found.ok_or_else(|| {
+                    bad(name, kind(), allowed().map(|one| one.name.into()).collect())
+                })?,
+            ))
+        };
+        let mut choices = choices.into_iter().map(choice).collect::<Result<Vec<_>, _>>()?;
+        choices.sort_by_key(|choice| choice.0);
+        Ok(Self { shape: (ranks, hosts, shares_memory), collective, choices })
+    }
+
+    pub(crate) fn choice(&self, bytes: usize) -> Option<&'static str> {
+        self.choices.iter().rfind(|(from, _)| *from <= bytes).map(|(_, algorithm)| algorithm.name)
+    }
+}
+
+/// The rule as a table of a tuning file.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (ranks, hosts, shares_memory) = self.shape;
+        writeln!(
+            f,
+            "[[rule]]\ncollective = \"{}\"\nranks = {ranks}\nhosts = {hosts}",
+            self.collective
+        )?;
+        writeln!(f, "transport = \"{}\"\nchoices = [", if shares_memory { "shm" } else { "tcp" })?;
+        for (from, algorithm) in &self.choices {
+            writeln!(f, "    {{ from = {from}, algorithm = \"{}\" }},", algorithm.name)?;
+        }
+        writeln!(f, "]")
+    }
+}

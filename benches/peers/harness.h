@@ -1,0 +1,21 @@
+// The one timing loop, which every library under comparison is linked with.
+#include <stddef.h>
+
+enum collective {
+    ALLREDUCE, REDUCE, BARRIER, BROADCAST, SCAN, EXSCAN, GATHER, GATHERV, SCATTER, SCATTERV,
+    ALLGATHER, ALLGATHERV, ALLTOALL, ALLTOALLV, REDUCE_SCATTER_BLOCK, REDUCE_SCATTER
+};
+
+enum kind { F32_SUM, F64_SUM, I32_MAX, U8_SUM };
+
+// `count` is the elements in the vector or in each block. A broadcast has only an output.
+struct call {
+    int collective, kind, root;
+    size_t count;
+    void *input, *output;
+};
+
+typedef void (*contestant)(void *state, const struct call *call);
+
+// Times the cases that the environment names. Rank 0 prints the samples.
+void harness(int rank, int ranks, void *state, contestant run);

@@ -1,0 +1,296 @@
+//! Timings, measured or predicted: their file format, and the ways to show them.
+
+mod chart;
+mod host;
+mod page;
+mod plot;
+mod table;
+
+pub use chart::Chart;
+pub use host::Host;
+
+use crate::bench::Subject;
+use anyhow::{Context, Result, ensure};
+use raben::algorithms::Planner;
+use raben::op::{BuiltIn, Type};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+const FORMAT: &str = "raben-bench";
+const VERSION: u32 = 1;
+const LONGEST_FILE: u64 = 256 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Results {
+    format: String,
+    version: u32,
+    /// The release that made them.
+    pub raben: String,
+    /// The model, if nothing was measured.
+    pub predicted: Option<String>,
+    pub machine: Host,
+    pub rows: Vec<Row>,
+}
+
+/// All but the size and the way of calling.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    pub collective: String,
+    pub ranks: usize,
+    pub hosts: usize,
+    /// Within a host.
+    pub transport: String,
+    #[serde(rename = "type")]
+    pub element: String,
+    pub operator: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub setting: Setting,
+    pub bytes: usize,
+    pub algorithm: String,
+    /// What `auto` stood for.
+    pub chosen: Option<String>,
+    pub form: String,
+    pub median_us: f64,
+    /// The quartiles.
+    pub low_us: f64,
+    pub high_us: f64,
+    pub bus_gb_per_s: f64,
+    pub overlap: Option<f64>,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// How to print the results. JSON is what `raben report` reads
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    /// Also writes them as JSON
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Also writes a page with plots
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Also writes the page's first plot, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A run, from --save or --format json
+    file: PathBuf,
+    /// A later run, to compare with it
+    later: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn report(arguments: &Arguments) -> Result<ExitCode> {
+    let (first, output) = (Results::read(&arguments.file)?, &arguments.output);
+    output.check()?;
+    let Some(later) = &arguments.later else {
+        return output.write(&first).map(|()| ExitCode::SUCCESS);
+    };
+    ensure!(
+        output.format != Format::Json && output.save.is_none(),
+        "a comparison can be a table, CSV or a page, but not JSON"
+    );
+    let second = Results::read(later)?;
+    let pairs = chart::pairs(&first, &second);
+    ensure!(!pairs.is_empty(), "the two runs have no case in common");
+    let runs =
+        [(arguments.file.display().to_string(), &first), (later.display().to_string(), &second)];
+    output.write_file(&output.report, || page::comparison(&runs, &pairs))?;
+    output.write_file(&output.plot, || page::first_plot(&pairs[0].0, Some(&pairs[0].1)))?;
+    let text = if output.format == Format::Csv {
+        table::compared_csv(&pairs)
+    } else {
+        table::compared(&runs, &pairs)
+    };
+    crate::print(&text).map(|()| ExitCode::SUCCESS)
+}
+
+impl Output {
+    /// Finds out now whether the files can be written, and leaves them as they are.
+    pub fn check(&self) -> Result<()> {
+        [&self.save, &self.report, &self.plot]
+            .into_iter()
+            .flatten()
+            .try_for_each(|path| check_writable(path))
+    }
+
+    pub fn write(&self, results: &Results) -> Result<()> {
+        let (charts, json) =
+            (Chart::all(&results.rows), serde_json::to_string_pretty(results)? + "\n");
+        let printed = crate::print(&match self.format {
+            Format::Table => table::text(results, &charts),
+            Format::Csv => table::csv(results),
+            Format::Json => json.clone(),
+        });
+        self.write_file(&self.save, || json)?;
+        self.write_file(&self.report, || page::report(results, &charts))?;
+        self.write_file(&self.plot, || page::first_plot(&charts[0], None)).and(printed)
+    }
+
+    fn write_file(&self, path: &Option<PathBuf>, text: impl FnOnce() -> String) -> Result<()> {
+        path.as_ref().map_or(Ok(()), |path| write(path, &text()))
+    }
+}
+
+pub fn check_writable(path: &Path) -> Result<()> {
+    let existed = path.exists();
+    let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
+    file.with_context(|| format!("cannot write `{}`", path.display()))?;
+    Ok(if existed { Ok(()) } else { std::fs::remove_file(path) }?)
+}
+
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write `{}`", path.display()))
+}
+
+impl Results {
+    pub fn new(machine: Host) -> Self {
+        let raben = env!("CARGO_PKG_VERSION").into();
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            raben,
+            predicted: None,
+            machine,
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let mut bytes = Vec::new();
+            std::fs::File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 <= LONGEST_FILE, "it has more than 256 MiB");
+            Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
+        };
+        read().with_context(|| format!("cannot read the results in `{}`", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Heading {
+            format: String,
+            version: u32,
+        }
+        let Heading { format, version } =
+            serde_json::from_str(text).context("expected the JSON of `raben bench --save`")?;
+        ensure!(format == FORMAT, "its format is {format:?}, and not {FORMAT:?}");
+        ensure!(
+            version == VERSION,
+            "it has version {version}, and this raben reads version {VERSION}"
+        );
+        let results: Self = serde_json::from_str(text)?;
+        ensure!(!results.rows.is_empty(), "it has no rows");
+        for (row, number) in results.rows.iter().zip(1..) {
+            row.check().with_context(|| format!("row {number}"))?;
+        }
+        Ok(results)
+    }
+}
+
+impl Setting {
+    pub fn new(
+        planner: &Planner,
+        subject: Subject,
+        element: Type,
+        operator: Option<BuiltIn>,
+    ) -> Self {
+        Self {
+            collective: subject.to_string(),
+            ranks: planner.placement().ranks(),
+            hosts: planner.placement().runs(),
+            transport: if planner.machine().network.shares_memory { "shm" } else { "tcp" }.into(),
+            element: element.to_string(),
+            operator: operator.map(|operator| operator.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { collective, ranks, hosts, transport, element, operator } = self;
+        let operator = operator.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
+        write!(
+            f,
+            "{collective}, {element}{operator}, {ranks} rank{}",
+            if *ranks == 1 { "" } else { "s" }
+        )?;
+        match hosts {
+            1 => write!(f, ", {transport}"),
+            _ => write!(f, " on {hosts} hosts, {transport} within each"),
+        }
+    }
+}
+
+impl Row {
+    /// A blocking call with no spread.
+    pub fn new(
+        setting: Setting,
+        subject: Subject,
+        bytes: usize,
+        algorithm: &str,
+        micros: f64,
+    ) -> Self {
+        let (median_us, traffic) =
+            (rounded(micros), subject.least_traffic(setting.ranks) * bytes as f64);
+        Self {
+            setting,
+            bytes,
+            algorithm: algorithm.into(),
+            chosen: None,
+            form: "blocking".into(),
+            median_us,
+            low_us: median_us,
+            high_us: median_us,
+            bus_gb_per_s: rounded(traffic / micros / 1e3),
+            overlap: None,
+        }
+    }
+
+    /// Names are plain words, so that none can pass for a formula, a field or markup.
+    fn check(&self) -> Result<()> {
+        let Setting { collective, transport, element, operator, ranks, hosts } = &self.setting;
+        for name in [collective, transport, element, &self.algorithm, &self.form]
+            .into_iter()
+            .chain(operator)
+            .chain(&self.chosen)
+        {
+            let is_word =
+                name.starts_with(|first: char| first.is_ascii_lowercase()) && name.len() <= 40;
+            ensure!(
+                is_word && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
+                "{name:?} is not a name"
+            );
+        }
+        ensure!((1..=*ranks).contains(hosts), "it has {ranks} ranks on {hosts} hosts");
+        let times = [1e-6, self.low_us, self.median_us, self.high_us, 1e18];
+        ensure!(
+            times.is_sorted() && (0.0..1e18).contains(&self.bus_gb_per_s),
+            "its times are out of order or out of range"
+        );
+        Ok(())
+    }
+}
+
+/// To five significant digits.
+pub fn rounded(number: f64) -> f64 {
+    format!("{number:.4e}").parse().unwrap_or(number)
+}

@@ -1,0 +1,224 @@
+//! Element types and operators that are chosen at run time.
+
+use super::*;
+use crate::kernel::{Combines, Kernel, Level, Pass, Typed};
+use crate::signature::ReductionId;
+use crate::{Complex, Error, bf16, f16};
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+use std::sync::Arc;
+
+/// An element type and an operator, as a value, for a [`Dynamic`](crate::call::Dynamic) call. It
+/// gives the same bits as the typed call, and one rank may make the one while another makes the other.
+#[derive(Clone)]
+pub struct Reduction {
+    id: ReductionId,
+    /// The bytes in an element.
+    size: usize,
+    /// Whether `id` says nothing of the size.
+    is_opaque: bool,
+    kernel: Held,
+}
+
+#[derive(Clone)]
+enum Held {
+    Forever(&'static (dyn Kernel + Sync)),
+    Shared(Arc<dyn Kernel + Send + Sync>),
+}
+
+macro_rules! named {
+    ($(#[$doc:meta])* $list:ident, $what:literal { $($variant:ident $name:literal)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $list {
+            $(#[doc = concat!("`", $name, "`")] $variant,)*
+        }
+
+        impl $list {
+            /// All of them.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl fmt::Display for $list {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $name,)* })
+            }
+        }
+
+        impl FromStr for $list {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<Self, Error> {
+                let found = Self::ALL.iter().find(|one| one.to_string().eq_ignore_ascii_case(name.trim()));
+                found.copied().ok_or_else(|| crate::settings::invalid($what, name, &[$($name),*].join(", ")))
+            }
+        }
+    };
+}
+
+named! {
+    /// The element types that the built-in operators take.
+    Type, "type" {
+        U8 "u8" U16 "u16" U32 "u32" U64 "u64" I8 "i8" I16 "i16" I32 "i32" I64 "i64"
+        F16 "f16" Bf16 "bf16" F32 "f32" F64 "f64" ComplexF32 "complex-f32" ComplexF64 "complex-f64" Bool "bool"
+    }
+}
+
+named! {
+    /// The built-in operators. With `min-loc` and `max-loc`, each value has an `i32` index after it.
+    BuiltIn, "operator" {
+        Sum "sum" Product "product" Min "min" Max "max" Mean "mean" MinLoc "min-loc" MaxLoc "max-loc"
+        BitAnd "bit-and" BitOr "bit-or" BitXor "bit-xor" And "and" Or "or" Xor "xor"
+    }
+}
+
+/// A table with a row for each kind of type. It is inlined, so only its users compile the kernels.
+macro_rules! table {
+    ($($($variant:ident $type:ty),* => $operators:tt $located:tt;)*) => {
+        impl Reduction {
+            /// A built-in operator, if it takes that type.
+            #[inline]
+            pub fn new(element: Type, operator: BuiltIn) -> Result<Self, Error> {
+                let found = match element {
+                    $($(Type::$variant => table!(@ operator, $type, $operators $located),)*)*
+                };
+                found.ok_or_else(|| Error::argument(format!("`{operator}` is not an operator on {element}")))
+            }
+
+            /// For the calls that only move elements.
+            #[inline]
+            pub fn moving(element: Type) -> Self {
+                match element {
+                    $($(Type::$variant => Self::with::<$type, Keep>(&const { Idle }),)*)*
+                }
+            }
+        }
+    };
+    (@ $chosen:ident, $type:ty, [$($operator:ident)*] [$($located:ident)*]) => {
+        match $chosen {
+            $(BuiltIn::$operator => Some(Self::of::<$type, $operator>()),)*
+            $(BuiltIn::$located => Some(Self::of::<Located<$type, i32>, $located>()),)*
+            _ => None,
+        }
+    };
+}
+
+table! {
+    U8 u8, U16 u16, U32 u32, U64 u64, I8 i8 => [Sum Product Min Max BitAnd BitOr BitXor And Or Xor] [];
+    I16 i16, I32 i32, I64 i64 => [Sum Product Min Max BitAnd BitOr BitXor And Or Xor] [MinLoc MaxLoc];
+    F16 f16, Bf16 bf16 => [Sum Product Min Max Mean] [];
+    F32 f32, F64 f64 => [Sum Product Min Max Mean] [MinLoc MaxLoc];
+    ComplexF32 Complex<f32>, ComplexF64 Complex<f64> => [Sum Product Mean] [];
+    Bool bool => [Min Max BitAnd BitOr BitXor And Or Xor] [];
+}
+
+impl Reduction {
+    /// Any operator that has no state.
+    pub fn of<T: Element, O: Operator<T> + Default + 'static>() -> Self {
+        Self::with::<T, O>(&const { Stateless::<T, O>(PhantomData) })
+    }
+
+    /// For the calls that only move elements, of any type of this size.
+    pub fn opaque(size: usize) -> Self {
+        Self { size, is_opaque: true, ..Self::with::<u8, Keep>(&Idle) }
+    }
+
+    /// An operator on elements of `size` bytes. `combine` gets a run of them from the lower ranks
+    /// and one from the higher, both aligned to 16 bytes, and leaves the results in the second.
+    pub fn from_fn(
+        size: usize,
+        combine: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
+    ) -> Self {
+        let id = ReductionId::of::<u8, FromFn<fn(u8, u8) -> u8>>();
+        Self { id, size, is_opaque: true, kernel: Held::Shared(Arc::new(Foreign(combine))) }
+    }
+
+    /// The bytes in one element.
+    #[inline]
+    pub fn element_size(&self) -> usize {
+        self.size
+    }
+
+    /// Combines a run of elements from the lower ranks with one from the higher, and leaves the
+    /// results in the second. It is the loop that calls use, without their last step for `Mean`.
+    pub fn combine(&self, left: &[u8], right: &mut [u8]) -> Result<(), Error> {
+        if left.len() != right.len() || !left.len().is_multiple_of(self.size) {
+            return Err(Error::argument("both sides need the same whole number of elements"));
+        }
+        let result = std::cell::Cell::from_mut(right).as_slice_of_cells();
+        self.kernel().combine(
+            Level::best(),
+            &Pass { left: left.into(), right: result.into(), result, copy: None },
+        );
+        Ok(())
+    }
+
+    fn with<T: Element, O: Operator<T>>(kernel: &'static (dyn Kernel + Sync)) -> Self {
+        Self {
+            id: ReductionId::of::<T, O>(),
+            size: size_of::<T>(),
+            is_opaque: false,
+            kernel: Held::Forever(kernel),
+        }
+    }
+}
+
+impl Combines for Reduction {
+    #[inline]
+    fn id(&self) -> (ReductionId, u32) {
+        (self.id, if self.is_opaque { self.size.try_into().unwrap_or(u32::MAX) } else { 0 })
+    }
+
+    #[inline]
+    fn kernel(&self) -> &dyn Kernel {
+        match &self.kernel {
+            Held::Forever(kernel) => *kernel,
+            Held::Shared(kernel) => &**kernel,
+        }
+    }
+}
+
+impl fmt::Debug for Reduction {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Reduction").field("element_size", &self.size).finish_non_exhaustive()
+    }
+}
+
+struct Stateless<T, O>(PhantomData<fn(T) -> O>);
+
+impl<T: Element, O: Operator<T> + Default> Kernel for Stateless<T, O> {
+    fn combine(&self, level: Level, pass: &Pass) {
+        Typed::<T, O>::new(O::default()).combine(level, pass);
+    }
+
+    fn finish(&self, totals: &mut [u8], ranks: usize) {
+        Typed::<T, O>::new(O::default()).finish(totals, ranks);
+    }
+}
+
+struct Idle;
+
+impl Kernel for Idle {
+    fn combine(&self, _: Level, pass: &Pass) {
+        pass.copy.into_iter().chain([pass.result]).for_each(|place| pass.left.copy_to(place));
+    }
+}
+
+/// Works on copies, since operands may be unaligned, or overlap the result.
+struct Foreign<F>(F);
+
+impl<F: Fn(&[u8], &mut [u8])> Kernel for Foreign<F> {
+    fn combine(&self, _: Level, pass: &Pass) {
+        let (len, padded) = (pass.result.len(), pass.result.len().next_multiple_of(16));
+        let mut copies = vec![0_u128; padded / 8];
+        let (left, right) = bytemuck::cast_slice_mut(&mut copies).split_at_mut(padded);
+        let (left, right) = (&mut left[..len], &mut right[..len]);
+        pass.left.copy_to(std::cell::Cell::from_mut(left).as_slice_of_cells());
+        pass.right.copy_to(std::cell::Cell::from_mut(right).as_slice_of_cells());
+        self.0(left, right);
+        let value = crate::kernel::Bytes::from(&*right);
+        pass.copy.into_iter().chain([pass.result]).for_each(|place| value.copy_to(place));
+    }
+}
