@@ -1,6 +1,7 @@
 //! Writes one rank's schedule, fusing steps as it goes.
 
 use crate::schedule::{Buffer, Operand, Schedule, Span, Step};
+use std::collections::BTreeSet;
 
 /// Algorithms say *combine* and *send* separately. A send of the value that the step before made
 /// or sent joins that step, so the data is passed over once.
@@ -9,24 +10,27 @@ pub(crate) struct Builder {
     rounds: Vec<Vec<Step>>,
     round: usize,
     cells: Vec<usize>,
+    /// Every send so far: its round, its step and its receiver.
+    sends: BTreeSet<(usize, usize, usize)>,
 }
 
 impl Builder {
     pub fn send(&mut self, span: Span, rank: usize) {
         let own = Operand::Local(span);
         let has_value = |step: &Step| step.store == Some(span) || step.operands == [own];
-        let steps = self.steps();
-        match steps.last_mut() {
-            Some(last) if has_value(last) && !last.send.contains(&rank) => {
-                last.send.push(rank);
-            }
-            _ => steps.push(Step {
+        let (round, steps) = (self.round, self.steps().len());
+        let joins =
+            self.steps().last().is_some_and(has_value) && self.sends.insert((round, steps, rank));
+        if !joins {
+            self.steps().push(Step {
                 len: span.len,
                 operands: vec![own],
                 store: None,
-                send: vec![rank],
-            }),
+                send: vec![],
+            });
+            self.sends.insert((round, steps + 1, rank));
         }
+        self.steps().last_mut().into_iter().for_each(|step| step.send.push(rank));
     }
 
     pub fn receive(&mut self, span: Span, rank: usize) {

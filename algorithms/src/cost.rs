@@ -1,9 +1,7 @@
 //! The cost model. Costs are read off the schedules, so they cannot drift from the algorithms.
 
-use crate::collective::Unit;
 use crate::placement::Placement;
 use crate::plan::{Capacity, MAX_DEPTH};
-use crate::registry::{Algorithm, Shape};
 use crate::schedule::Step;
 use std::collections::BTreeSet;
 use std::iter::Sum;
@@ -37,6 +35,8 @@ pub struct Network {
     pub per_byte_sent: f64,
     /// To take one byte.
     pub per_byte_taken: f64,
+    /// To win back one byte of a slot from the core that last read it.
+    pub per_byte_reclaimed: f64,
     /// Whether a value for several peers is written once, and is in a core-mate's cache already.
     pub shares_memory: bool,
 }
@@ -44,19 +44,21 @@ pub struct Network {
 impl Network {
     /// Cores that share memory. The reader pays for moving the cache lines.
     pub const SHARED_MEMORY: Self = Self {
-        latency: 200.0,
-        per_message: 20.0,
-        per_byte_sent: 0.004,
-        per_byte_taken: 0.03,
+        latency: 250.0,
+        per_message: 90.0,
+        per_byte_sent: 0.02,
+        per_byte_taken: 0.055,
+        per_byte_reclaimed: 0.055,
         shares_memory: true,
     };
 
     /// TCP, where each message is a system call and a trip through the network stack.
     pub const TCP: Self = Self {
-        latency: 1500.0,
-        per_message: 1500.0,
-        per_byte_sent: 0.1,
-        per_byte_taken: 0.08,
+        latency: 3000.0,
+        per_message: 2600.0,
+        per_byte_sent: 0.025,
+        per_byte_taken: 0.15,
+        per_byte_reclaimed: 0.0,
         shares_memory: false,
     };
 
@@ -79,13 +81,11 @@ pub struct Core {
 
 impl Core {
     /// That of a recent server.
-    pub const USUAL: Self = Self { per_byte: 0.004, per_byte_uncached: 0.02, switch: 1500.0 };
+    pub const USUAL: Self = Self { per_byte: 0.008, per_byte_uncached: 0.02, switch: 1500.0 };
 }
 
 /// Nanoseconds to interpret a step that has no message.
 const PER_LOCAL_STEP: f64 = 10.0;
-/// Ranks whose schedules stand for all. The root and the last, which are the busiest, are two.
-const SAMPLED_RANKS: usize = 8;
 
 impl Machine {
     /// The most bytes that a message may have, and those that it should, where each of so many
@@ -110,16 +110,11 @@ impl Machine {
         (longest, best.min(longest))
     }
 
-    /// Nanoseconds until the messages that `rank` takes in `round` have all come.
-    fn hop(&self, rank: usize, run: &Range<usize>, round: &[Step]) -> f64 {
+    /// Nanoseconds until the messages that a rank of `run` takes in `round` have all come.
+    pub(crate) fn hop(&self, run: &Range<usize>, round: &[Step]) -> f64 {
         let senders = || round.iter().flat_map(Step::senders);
         // Crowded ranks run in rotation, and the last of k senders comes k/(k+1) of the way round.
-        // A rank that waits only for other cores need not give up its turn as often.
-        let rotation = match self.crowding {
-            1 => 0.0,
-            ranks if senders().any(|peer| self.share_a_core(rank, peer)) => ranks as f64,
-            ranks => ranks as f64 / 2.0,
-        };
+        let rotation = if self.crowding > 1 { self.crowding as f64 } else { 0.0 };
         let k = senders().count() as f64;
         let network =
             if senders().all(|peer| run.contains(&peer)) { self.network } else { self.link };
@@ -131,175 +126,74 @@ impl Machine {
     }
 }
 
-/// An algorithm's cost on one communicator, for any length.
-#[derive(Debug)]
-pub(crate) struct Profile {
-    pub algorithm: &'static Algorithm,
-    pub rounds: usize,
-    /// The most messages that a rank sends in one round.
-    pub fan: usize,
-    /// How many of the longest messages make one segment of a vector.
-    pub messages_in_segment: usize,
-    /// How many blocks the longest message has.
-    pub blocks_in_message: usize,
-    /// One segment's time from the first send to the last result.
-    critical_path: Time,
-    /// One segment's time on the busiest core.
-    bottleneck: Time,
-}
-
-impl Profile {
-    pub fn new(algorithm: &'static Algorithm, placement: &Placement, machine: &Machine) -> Self {
-        let ranks = placement.ranks();
-        let counts_elements = algorithm.collective.unit() == Unit::Element;
-        let shape = Shape::new(placement, if counts_elements { ranks << 10 } else { 1 });
-        // An odd stride meets both ranks of the reduction tree's pairs.
-        let sampled = (0..ranks - 1).step_by((ranks / SAMPLED_RANKS) | 1).chain([ranks - 1]);
-        // The first rank of a run is its busiest.
-        let runs = (0..placement.runs()).map(|run| placement.run(run));
-        let of_length = |&len: &usize| runs.clone().find(|run| run.len() == len);
-        let leaders = placement.run_lengths().iter().filter_map(of_length).map(|run| run.start);
-        let sampled: BTreeSet<_> = sampled.chain(leaders).collect();
-        let run_of = |rank: usize| placement.run(placement.run_of(rank));
-        let samples: Vec<_> =
-            sampled.into_iter().map(|rank| (rank, algorithm.schedule(&shape, rank))).collect();
-        let rounds = samples[0].1.rounds.len();
-
-        let on_busiest_core = |rounds: Range<usize>| {
-            let times = samples.iter().map(|(rank, schedule)| {
-                let steps = schedule.rounds[rounds.clone()].iter().flatten();
-                steps
-                    .map(|step| Time::of(step, *rank, &run_of(*rank), shape.len, machine))
-                    .sum::<Time>()
-            });
-            let share = machine.crowding as f64 / samples.len() as f64;
-            times
-                .clone()
-                .fold(times.sum::<Time>().on_cores(share), |most, time| most.join(time, f64::max))
-        };
-        let hop = |round: usize| {
-            let hops = samples.iter().map(|(rank, schedule)| {
-                machine.hop(*rank, &run_of(*rank), &schedule.rounds[round])
-            });
-            hops.fold(0.0, f64::max)
-        };
-        let hops = Time { fixed: (1..rounds).map(hop).sum(), ..Time::default() };
-        let critical_path = (0..rounds).map(|r| on_busiest_core(r..r + 1)).chain([hops]).sum();
-        let bottleneck = on_busiest_core(0..rounds);
-
-        let sends = |round: &Vec<Step>| round.iter().map(|step| step.send.len()).sum();
-        let mut fan = samples.iter().flat_map(|(_, s)| &s.rounds).map(sends).fold(1, usize::max);
-        let messages = samples.iter().flat_map(|(_, schedule)| schedule.steps());
-        let messages =
-            messages.filter(|step| !step.send.is_empty() || step.senders().next().is_some());
-        let mut longest = messages.map(|step| step.len).max().unwrap_or(shape.len).max(1);
-        // Where hosts shape the schedules, the samples may miss a fork or the longest message.
-        if placement.runs() > 1 && algorithm.follows_hosts() {
-            (fan, longest) = (fan.max(2), if counts_elements { shape.len } else { ranks });
-        }
-        let (messages_in_segment, blocks_in_message) =
-            if counts_elements { (shape.len / longest, 1) } else { (1, longest) };
-        Self {
-            algorithm,
-            rounds,
-            fan,
-            messages_in_segment,
-            blocks_in_message,
-            critical_path,
-            bottleneck,
-        }
-    }
-
-    /// Nanoseconds for `bytes` in `segments` equal segments.
-    pub fn time(&self, bytes: f64, segments: usize) -> f64 {
-        let segment = bytes / segments as f64;
-        self.critical_path.at(segment) + (segments - 1) as f64 * self.bottleneck.at(segment)
-    }
-}
-
 /// Nanoseconds, as a linear function of a segment's bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Time {
     pub fixed: f64,
     pub per_byte: f64,
-    /// On the host's link, which crowded cores do not slow.
-    per_byte_far: f64,
+}
+
+/// What one step's cost depends on, besides its length.
+pub(crate) struct Work<Peers> {
+    pub rank: usize,
+    pub senders: Peers,
+    pub receivers: Peers,
+    /// Its operands, and its store.
+    pub passes: usize,
+    /// Whether its one receiver also sends to this rank, so that slots go to and fro.
+    pub is_mutual: bool,
+}
+
+impl Work<Vec<u32>> {
+    pub fn of(step: &Step, rank: usize, partners: &BTreeSet<usize>) -> Self {
+        Self {
+            rank,
+            senders: step.senders().map(|peer| peer as u32).collect(),
+            receivers: step.send.iter().map(|&peer| peer as u32).collect(),
+            passes: step.operands.len() + usize::from(step.store.is_some()),
+            is_mutual: matches!(step.send[..], [peer] if partners.contains(&peer)),
+        }
+    }
 }
 
 impl Time {
-    fn of(
-        step: &Step,
-        rank: usize,
-        run: &Range<usize>,
-        segment_len: usize,
-        machine: &Machine,
-    ) -> Self {
-        let passes = step.operands.len() + usize::from(step.store.is_some());
-        let senders: Vec<_> = step.senders().collect();
-        let time = Self::of_work(
-            senders.into_iter(),
-            step.send.iter().copied(),
-            passes,
-            rank,
-            run,
-            machine,
-        );
-        // The other ranks of the run are taken to use the link as much as this one.
-        let share = step.len as f64 / segment_len as f64;
-        Self {
-            per_byte: time.per_byte * share,
-            per_byte_far: time.per_byte_far * share * run.len() as f64,
-            ..time
-        }
-    }
-
-    /// For each byte of a step that makes so many passes over its length.
-    pub fn of_work(
-        senders: impl Iterator<Item = usize> + Clone,
-        receivers: impl Iterator<Item = usize> + Clone,
-        passes: usize,
-        rank: usize,
-        run: &Range<usize>,
-        machine: &Machine,
-    ) -> Self {
-        let (Machine { network, link, .. }, is_near) = (machine, |peer: &usize| run.contains(peer));
-        let (sent, taken) =
-            (receivers.clone().filter(is_near).count(), senders.clone().filter(is_near).count());
-        let [sent_far, taken_far] =
-            [receivers.count() - sent, senders.clone().count() - taken].map(|n| n as f64);
-
-        let in_cache = |&peer: &usize| network.shares_memory && machine.share_a_core(rank, peer);
-        let fetched = senders.filter(|peer| is_near(peer) && !in_cache(peer)).count() as f64;
-        let sending = match sent {
-            // Written once, but in a slot whose lines must first be won back from its readers.
-            2.. if network.shares_memory => network.per_byte_sent + network.per_byte_taken,
-            _ => sent as f64 * network.per_byte_sent,
+    /// For each byte of the step.
+    pub fn of(work: Work<impl AsRef<[u32]>>, run: &Range<usize>, machine: &Machine) -> Self {
+        let Machine { network, link, core, .. } = machine;
+        // The peers on other hosts, those on this one, and those of them that have another cache.
+        let count = |peers: &[u32]| {
+            let near = peers.iter().map(|&peer| peer as usize).filter(|peer| run.contains(peer));
+            let apart = near
+                .clone()
+                .filter(|&peer| !(network.shares_memory && machine.share_a_core(work.rank, peer)));
+            [peers.len() - near.clone().count(), near.count(), apart.count()]
+                .map(|peers| peers as f64)
         };
+        let ([taken_far, taken, fetched], [sent_far, sent, sent_apart]) =
+            (count(work.senders.as_ref()), count(work.receivers.as_ref()));
+        let copies = if network.shares_memory { sent.min(1.0) } else { sent };
+        let reclaimed = if work.is_mutual { 0.0 } else { sent_apart.min(1.0) };
         let messages =
-            (sent + taken) as f64 * network.per_message + (sent_far + taken_far) * link.per_message;
+            (sent + taken) * network.per_message + (sent_far + taken_far) * link.per_message;
         Self {
             fixed: messages.max(PER_LOCAL_STEP),
-            per_byte: sending
+            per_byte: copies * network.per_byte_sent
+                + reclaimed * network.per_byte_reclaimed
                 + fetched * network.per_byte_taken
-                + passes as f64 * machine.core.per_byte,
-            per_byte_far: sent_far * link.per_byte_sent + taken_far * link.per_byte_taken,
+                + work.passes as f64 * core.per_byte,
         }
     }
 
-    fn at(self, bytes: f64) -> f64 {
-        self.fixed + (self.per_byte + self.per_byte_far) * bytes
+    pub fn at(self, bytes: f64) -> f64 {
+        self.fixed + self.per_byte * bytes
     }
 
-    fn on_cores(self, factor: f64) -> Self {
-        Self { fixed: self.fixed * factor, per_byte: self.per_byte * factor, per_byte_far: 0.0 }
+    pub fn times(self, fixed: f64, per_byte: f64) -> Self {
+        Self { fixed: self.fixed * fixed, per_byte: self.per_byte * per_byte }
     }
 
-    fn join(self, other: Self, by: fn(f64, f64) -> f64) -> Self {
-        Self {
-            fixed: by(self.fixed, other.fixed),
-            per_byte: by(self.per_byte, other.per_byte),
-            per_byte_far: by(self.per_byte_far, other.per_byte_far),
-        }
+    pub fn join(self, other: Self, by: fn(f64, f64) -> f64) -> Self {
+        Self { fixed: by(self.fixed, other.fixed), per_byte: by(self.per_byte, other.per_byte) }
     }
 }
 

@@ -27,6 +27,7 @@ mod placement;
 mod plan;
 mod planner;
 mod predict;
+mod profile;
 mod registry;
 mod schedule;
 pub mod tree;

@@ -1,10 +1,11 @@
 //! Selection: which algorithm a call gets, and in what segments.
 
 use crate::collective::Collective;
-use crate::cost::{Machine, Profile};
+use crate::cost::Machine;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::plan::Plan;
+use crate::profile::Profile;
 use crate::registry::{ALGORITHMS, Algorithm, Order, Shape};
 use crate::tuning::Rule;
 use std::sync::OnceLock;

@@ -4,7 +4,7 @@
 //! it sees waiting, shared cores and queues at a host's link, and can be held against selection.
 
 use crate::collective::Unit;
-use crate::cost::{Machine, Time};
+use crate::cost::{Machine, Time, Work};
 use crate::placement::Placement;
 use crate::plan::Plan;
 use crate::schedule::{Buffer, Step};
@@ -32,6 +32,7 @@ struct Task {
     passes: u32,
     passes_over_buffers: u32,
     len: u32,
+    is_mutual: bool,
 }
 
 /// The time at which something is next free, and how long it has been busy.
@@ -69,8 +70,9 @@ impl Rehearsal {
                 element_size as f64 * if counts_elements { 1.0 } else { plan.segment_len as f64 };
             all.segments = plan.segments;
             all.rounds.resize_with(plan.schedule(0).rounds.len(), Vec::new);
+            let partners = plan.schedule(0).senders();
             for (round, steps) in plan.schedule(0).rounds.iter().enumerate() {
-                steps.iter().for_each(|step| all.add(rank, round, step));
+                steps.iter().for_each(|step| all.add(round, step, Work::of(step, rank, &partners)));
             }
         }
         all
@@ -99,16 +101,9 @@ impl Rehearsal {
 
                 let host = self.placement.run_of(rank);
                 let run = self.placement.run(host);
-                let [senders, receivers] =
-                    [senders, receivers].map(|peers| peers.iter().map(|&peer| peer as usize));
-                let cost = Time::of_work(
-                    senders,
-                    receivers.clone(),
-                    task.passes as usize,
-                    rank,
-                    &run,
-                    machine,
-                );
+                let (passes, is_mutual) = (task.passes as usize, task.is_mutual);
+                let cost =
+                    Time::of(Work { rank, senders, receivers, passes, is_mutual }, &run, machine);
                 let is_cached = bytes * self.segments as f64 <= machine.cache as f64;
                 let misses = if is_cached {
                     0.0
@@ -121,7 +116,7 @@ impl Rehearsal {
                 clocks[rank] =
                     core.work(ready, switch + cost.fixed + (cost.per_byte + misses) * bytes);
 
-                for to in receivers {
+                for to in receivers.iter().map(|&to| to as usize) {
                     if !run.contains(&to) {
                         travelling.push((clocks[rank], rank, to, sent[to].len(), bytes));
                     }
@@ -146,15 +141,16 @@ impl Rehearsal {
         clocks.into_iter().fold(0.0, f64::max) + (self.segments - 1) as f64 * pace
     }
 
-    fn add(&mut self, rank: usize, round: usize, step: &Step) {
+    fn add(&mut self, round: usize, step: &Step, work: Work<Vec<u32>>) {
         let (peers_at, spans) = (self.peers.len(), step.reads().chain(step.store));
-        self.peers.extend(step.senders().chain(step.send.iter().copied()).map(|peer| peer as u32));
+        self.peers.extend(work.senders.iter().chain(&work.receivers));
         self.rounds[round].push(Task {
-            rank: rank as u32,
+            rank: work.rank as u32,
             peers_at: peers_at as u32,
-            senders: (self.peers.len() - peers_at - step.send.len()) as u32,
-            receivers: step.send.len() as u32,
-            passes: (step.operands.len() + usize::from(step.store.is_some())) as u32,
+            senders: work.senders.len() as u32,
+            receivers: work.receivers.len() as u32,
+            passes: work.passes as u32,
+            is_mutual: work.is_mutual,
             passes_over_buffers: spans.filter(|span| span.buffer != Buffer::Scratch).count() as u32,
             len: step.len as u32,
         });

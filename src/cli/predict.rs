@@ -202,7 +202,8 @@ fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
         })
     };
     let loss = |machine: Machine| errors(machine).map(|error| error * error).sum::<f64>();
-    let prices: [fn(&mut Machine) -> &mut f64; 9] = [
+    let prices: [fn(&mut Machine) -> &mut f64; 10] = [
+        |machine| &mut machine.network.per_byte_reclaimed,
         |machine| &mut machine.network.latency,
         |machine| &mut machine.network.per_message,
         |machine| &mut machine.network.per_byte_sent,

@@ -5,7 +5,7 @@
 //! Two processes last throughout, and are watched for growth. For each *generation* they form a
 //! world with a few more, which kill themselves at random moments. The seed fixes all but timing.
 
-#![allow(unsafe_code, reason = "the allocator is asked to give memory back")]
+#![allow(unsafe_code, reason = "the allocator is asked what is in use")]
 
 #[path = "../common/case.rs"]
 mod case;
@@ -16,6 +16,7 @@ mod form;
 #[allow(dead_code, reason = "the tests use the rest")]
 mod serial;
 #[path = "../common/usage.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
 mod usage;
 
 use form::{Form, block_on};
@@ -129,12 +130,15 @@ impl Process {
             while usage::entries("/proc/self/task").count() > 2 {
                 sleep(Duration::from_millis(1));
             }
-            // SAFETY: it only gives free pages back, so that what is left is what is held.
-            unsafe { libc::malloc_trim(0) };
-            let now = (usage::memory(), usage::entries("/proc/self/fd").count());
+            // SAFETY: it only reads the allocator's counts.
+            let heap = unsafe { libc::mallinfo2() };
+            let now = (
+                (heap.uordblks + heap.hblkhd) as u64 + usage::shared_memory(),
+                usage::entries("/proc/self/fd").count(),
+            );
             settled = if generation == WARM_UP { now } else { settled };
             assert!(
-                now.0.saturating_sub(settled.0) < 4 << 20 && now.1 <= settled.1,
+                now.0.saturating_sub(settled.0) < 256 << 10 && now.1 <= settled.1,
                 "{settled:?} grew to {now:?}"
             );
             if stop[0] {

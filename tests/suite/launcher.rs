@@ -141,42 +141,6 @@ fn bad_command_lines_name_the_cause_and_the_choices() {
 }
 
 #[test]
-fn the_bench_has_a_row_for_each_size_and_a_column_for_each_algorithm() {
-    for arguments in ["allreduce -n 3", "reduce -n 2 --transport tcp"] {
-        let job = finish(&mut raben(&format!("bench {arguments} --algorithm all --sizes 0,100K")));
-        assert_eq!((job.status, &*job.stderr), (Some(0), ""));
-        let rows: Vec<Vec<_>> =
-            job.stdout.lines().skip(1).map(|l| l.split_whitespace().collect()).collect();
-        assert_eq!(
-            rows.iter().map(|row| (row[0], row.len())).collect::<Vec<_>>(),
-            [("bytes", 7), ("0", 7), ("102400", 7)]
-        );
-    }
-}
-
-#[test]
-fn the_bench_times_every_call_form_and_reports_overlap() {
-    let job = finish(&mut raben("bench reduce -n 2 --form all --sizes 4K"));
-    let rows: Vec<Vec<_>> =
-        job.stdout.lines().skip(1).map(|row| row.split_whitespace().collect()).collect();
-    assert_eq!(
-        rows[0],
-        ["bytes", "blocking", "started", "scoped", "planned", "awaited", "overlap"]
-    );
-    assert!(job.status == Some(0) && rows[1].len() == 7 && rows[1][6].ends_with('%'), "{job:?}");
-}
-
-#[test]
-fn the_bench_takes_every_collective_by_name() {
-    let names = "barrier broadcast gather gatherv scatter scatterv allgather allgatherv alltoall alltoallv \
-                 reduce-scatter reduce-scatter-block scan exscan neighbor-allgather neighbor-alltoall sendrecv";
-    for name in names.split_whitespace() {
-        let job = finish(&mut raben(&format!("bench {name} -n 3 --sizes 1000")));
-        assert!(job.status == Some(0) && job.stdout.lines().count() == 3, "{job:?}");
-    }
-}
-
-#[test]
 fn a_rank_that_makes_its_own_group_takes_it_along() {
     let mut command = raben("run -n 2 timeout 600 sh -c");
     let marker = Marker::on(command.arg("echo ready; sleep 600; true"));

@@ -10,6 +10,7 @@ mod collectives;
 mod communicators;
 #[cfg(feature = "cli")]
 mod deaths;
+mod dynamic;
 mod hosts;
 #[cfg(feature = "cli")]
 mod launcher;
@@ -23,4 +24,6 @@ mod reductions;
 mod rendezvous;
 mod requests;
 mod simulated;
+#[cfg(feature = "cli")]
+mod tools;
 mod transfers;

@@ -58,8 +58,15 @@ impl Pattern {
     /// Reads all of `bytes`, even if they are wrong from the start.
     pub fn matches(&self, start: usize, bytes: &[u8]) -> bool {
         let window = self.window(start);
-        let differences =
-            |chunk: &[u8]| chunk.iter().zip(window).fold(0, |bits, (a, b)| bits | (a ^ b));
+        let differences = |chunk: &[u8]| {
+            let (words, tail) = chunk.as_chunks::<8>();
+            let pairs = words.iter().zip(window.as_chunks::<8>().0);
+            let bits = pairs
+                .fold(0, |bits, (a, b)| bits | (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)));
+            tail.iter()
+                .zip(&window[8 * words.len()..])
+                .fold(bits, |bits, (a, b)| bits | u64::from(a ^ b))
+        };
         bytes.chunks(window.len()).map(differences).fold(0, |bits, more| bits | more) == 0
     }
 

@@ -13,6 +13,7 @@ use crate::lane::reply_with_copy;
 use crate::region::Region;
 use crate::{Error, Fill, Header, Inbox, Lane, MAX_MESSAGE};
 use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -39,7 +40,10 @@ pub(crate) struct ShmLane {
     layout: Layout,
     peers: Vec<Peer>,
     pool: Pool,
+    /// For messages to several peers.
     copier: Copier,
+    /// Where a payload is made, if the copier is to move it.
+    draft: Vec<u8>,
     /// The peers that have been sent a message, or given room, since the last flush.
     to_wake: Vec<usize>,
 }
@@ -49,6 +53,7 @@ struct Peer {
     pair: Pair,
     arrived: Option<Arrived>,
     kept: Kept,
+    copier: Copier,
     introduced: bool,
     to_wake: bool,
 }
@@ -75,6 +80,7 @@ impl ShmLane {
             pair: Pair::new(&layout, me, peer),
             arrived: None,
             kept: Kept::default(),
+            copier: Copier::NEW,
             introduced: false,
             to_wake: false,
         };
@@ -82,7 +88,8 @@ impl ShmLane {
             (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
         Self {
             to_wake: Vec::with_capacity(members.len()),
-            copier: Copier::default(),
+            copier: Copier::NEW,
+            draft: Vec::new(),
             host,
             me,
             region,
@@ -92,31 +99,36 @@ impl ShmLane {
         }
     }
 
-    /// `fill` is told whether the room was last read by this rank.
+    /// `whole` is the payload, if it is there already.
     #[inline(always)]
     fn post(
         &mut self,
         to: &[usize],
         header: Header,
         len: usize,
-        fill: impl FnOnce(&Self, &mut [u8], bool),
+        whole: Option<&[u8]>,
+        mut fill: impl FnMut(&Self, &mut [u8]),
     ) -> Option<()> {
         let Some((&first, others)) = to.split_first() else { return Some(()) };
         others.iter().try_for_each(|&rank| self.vacant(rank, len).map(drop))?;
         let cell = self.vacant(first, len)?;
-        let (mut slot, mut is_kept) = (None, false);
+        let (mut slot, mut is_plain) = (None, true);
         if len > INLINE {
             let class = class_of(len);
             let kept = if others.is_empty() { self.peers[first].kept.take(class) } else { None };
-            is_kept = kept.is_some();
             slot = Some(
                 kept.or_else(|| self.pool.claim(&self.region, &self.layout, class, to.len()))?,
             );
+            is_plain = kept.is_some() || self.copier_for(to).lets_pass(len);
         }
 
         let payload = slot.map_or(cell.at + INLINE_AT, |slot| self.layout.payload(slot));
-        // SAFETY: the cell or slot is vacant, so this rank alone may use it, and it holds `len`.
-        fill(self, unsafe { self.region.bytes_mut(payload, len) }, is_kept);
+        if is_plain {
+            // SAFETY: the cell or slot is vacant, so this rank alone may use it, and it holds `len`.
+            fill(self, unsafe { self.region.bytes_mut(payload, len) });
+        } else {
+            self.fill_by_copier(to, payload..payload + len, whole, &mut fill);
+        }
 
         for &rank in others {
             let cell = self.vacant(rank, len)?;
@@ -131,6 +143,30 @@ impl ShmLane {
         }
         self.publish(first, cell, header, len, slot);
         Some(())
+    }
+
+    #[inline(never)]
+    fn fill_by_copier(
+        &mut self,
+        to: &[usize],
+        room: Range<usize>,
+        whole: Option<&[u8]>,
+        fill: &mut dyn FnMut(&Self, &mut [u8]),
+    ) {
+        let (mut draft, mut copier) = (std::mem::take(&mut self.draft), *self.copier_for(to));
+        let payload = whole.unwrap_or_else(|| {
+            draft.resize(draft.len().max(room.len()), 0);
+            fill(self, &mut draft[..room.len()]);
+            &draft[..room.len()]
+        });
+        // SAFETY: the slot is vacant, so this rank alone may use it.
+        copier.copy(unsafe { self.region.bytes_mut(room.start, room.len()) }, payload);
+        (self.draft, *self.copier_for(to)) = (draft, copier);
+    }
+
+    #[inline]
+    fn copier_for(&mut self, to: &[usize]) -> &mut Copier {
+        if let &[peer] = to { &mut self.peers[peer].copier } else { &mut self.copier }
     }
 
     #[inline(always)]
@@ -200,15 +236,12 @@ impl Lane for ShmLane {
         len: usize,
         fill: &mut Fill,
     ) -> Result<bool, Error> {
-        Ok(self.post(to, header, len, |inbox, room, _| fill(inbox, room)).is_some())
+        Ok(self.post(to, header, len, None, |inbox, room| fill(inbox, room)).is_some())
     }
 
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        let copy = |lane: &Self, room: &mut [u8], is_kept| match is_kept {
-            true => room.copy_from_slice(payload),
-            false => lane.copier.copy(room, payload),
-        };
-        Ok(self.post(to, header, payload.len(), copy).is_some())
+        let copy = |_: &Self, room: &mut [u8]| room.copy_from_slice(payload);
+        Ok(self.post(to, header, payload.len(), Some(payload), copy).is_some())
     }
 
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {

@@ -1,0 +1,63 @@
+//! Calls whose collective, type and operator are chosen at run time.
+
+use crate::common::{errors, on_both};
+use raben::Strided;
+use raben::algorithms::Collective::*;
+use raben::call::Dynamic;
+use raben::op::{BuiltIn, Mean, Reduction, Type};
+
+#[test]
+fn one_rank_may_make_the_typed_call_while_another_does_not() {
+    on_both(3, |world| {
+        let mut values = [world.rank() as f32; 1000];
+        match world.rank() {
+            0 => world.allreduce(&mut values, Mean).unwrap(),
+            _ => {
+                let (bytes, mean) = (
+                    bytemuck::cast_slice_mut::<_, u8>(&mut values),
+                    Reduction::new(Type::F32, BuiltIn::Mean),
+                );
+                world.run(Dynamic::new(Allreduce, bytes, mean.unwrap())).unwrap();
+            }
+        }
+        assert_eq!(values, [1.0; 1000]);
+    });
+}
+
+#[test]
+fn a_function_on_elements_of_any_size_keeps_rank_order_in_any_layout() {
+    on_both(3, |world| {
+        // Of three bytes, the first is that of the lowest rank and the last that of the highest.
+        let ends = Reduction::from_fn(3, |left, right| {
+            left.chunks(3)
+                .zip(right.chunks_mut(3))
+                .for_each(|(left, right)| (right[0], right[1]) = (left[0], left[1] + right[1]));
+        });
+        let mut memory = vec![world.rank() as u8 + 1; 4 * 200_000];
+        let view = Strided::new(&mut memory, 0, &[(200_000, 4), (3, 1)]);
+        world.run(Dynamic::new(Allreduce, view, ends)).unwrap();
+        assert!(memory.chunks(4).all(|bytes| bytes == [1, 6, 3, world.rank() as u8 + 1]));
+    });
+}
+
+#[test]
+fn what_does_not_fit_is_refused() {
+    assert_eq!(
+        Reduction::new(Type::F32, BuiltIn::BitOr).unwrap_err().to_string(),
+        "`bit-or` is not an operator on f32"
+    );
+    let found =
+        errors(1, |world| world.run(Dynamic::new(Scan, [0; 7], Reduction::opaque(2))).map(drop));
+    assert_eq!(found[0], "7 bytes are not a number of 2-byte elements");
+    let found = errors(1, |world| {
+        world.run(Dynamic::new(NeighborAlltoall, ([0], [0]), Reduction::opaque(1))).map(drop)
+    });
+    assert!(found[0].ends_with("an output and a graph"));
+    let found = errors(2, |world| {
+        world.run(Dynamic::new(Allgather, [0; 24], Reduction::opaque(2 + world.rank()))).map(drop)
+    });
+    assert!(
+        found[0].ends_with("rank 0: allgather([u8; 2] x 6)\n  rank 1: allgather([u8; 3] x 4)"),
+        "{found:?}"
+    );
+}
