@@ -31,7 +31,8 @@ impl Counts {
         Self(displaced(counts, displacements))
     }
 
-    pub(crate) fn blocks(&self) -> &[Range<usize>] {
+    /// Where each block lies. There are none if the counts are bad.
+    pub fn blocks(&self) -> &[Range<usize>] {
         self.0.as_deref().unwrap_or_default()
     }
 

@@ -95,9 +95,26 @@ impl Settings {
     /// [rendezvous](crate::transport::rendezvous) of the caller's. It reads no variable, keeps no
     /// global state, and can be done any number of times.
     pub fn join(&self, rendezvous: &mut dyn Rendezvous) -> Result<Communicator, Error> {
+        self.confirm(raben_transport::join(rendezvous, &self.options)?, rendezvous)
+    }
+
+    /// Like [`join`](Self::join), with shared memory within each host and a transport of the
+    /// caller's between them. A waiting rank polls the wire now and then, whoever it waits for.
+    pub fn join_over(
+        &self,
+        rendezvous: &mut dyn Rendezvous,
+        wire: impl Wire,
+    ) -> Result<Communicator, Error> {
+        self.confirm(raben_transport::join_over(rendezvous, &self.options, wire)?, rendezvous)
+    }
+
+    fn confirm(
+        &self,
+        joined: Joined,
+        rendezvous: &mut dyn Rendezvous,
+    ) -> Result<Communicator, Error> {
         let network =
             if self.options.kind == Kind::Tcp { Network::TCP } else { Network::SHARED_MEMORY };
-        let joined = raben_transport::join(rendezvous, &self.options)?;
         let world = self.form(joined, network, rendezvous.rank(), rendezvous.size());
         let (world, tunings) = raben_transport::confirm(rendezvous, world, self.tuning.digest())?;
         match tunings.iter().position(|&tuning| tuning != tunings[0]) {

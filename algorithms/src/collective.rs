@@ -73,6 +73,26 @@ impl Collective {
         }
     }
 
+    /// The blocks in the input and in the output of `rank`, where a vector counts as one. Those of
+    /// a collective on a graph depend on the graph.
+    #[inline]
+    pub fn blocks(self, rank: usize, ranks: usize, root: usize) -> [usize; 2] {
+        use Collective::*;
+        let at_root = usize::from(rank == root);
+        match self {
+            Barrier | NeighborAllgather | NeighborAlltoall => [0, 0],
+            Allreduce | Scan => [1, 1],
+            Exscan => [1, rank.min(1)],
+            Reduce => [1, at_root],
+            Broadcast => [at_root, 1],
+            Gather | Gatherv => [1, at_root * ranks],
+            Scatter | Scatterv => [at_root * ranks, 1],
+            Allgather | Allgatherv => [1, ranks],
+            Alltoall | Alltoallv => [ranks, ranks],
+            ReduceScatterBlock | ReduceScatter => [ranks, 1],
+        }
+    }
+
     /// Whether it has a root.
     pub fn is_rooted(self) -> bool {
         use Collective::*;

@@ -103,6 +103,12 @@ impl Communicator {
         Scope::enter(&self.channel, self.place, body)
     }
 
+    /// Counts a collective that this rank will not make, for a problem that the caller has found in
+    /// its arguments. Ranks that do make it get an error, and do not wait.
+    pub fn refuse(&mut self, problem: impl fmt::Display) -> Error {
+        self.channel.refuse(Error::argument(problem))
+    }
+
     /// Prepares a call that will be made many times. It does not involve the other ranks.
     pub fn plan<C: Call + 'static>(&mut self, call: C) -> Result<Plan<C>, Error> {
         Plan::new(&self.channel, self.place, call)

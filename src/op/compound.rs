@@ -42,7 +42,7 @@ impl<T: Copy, I: Copy> Located<T, I> {
 
 macro_rules! locate {
     ($($name:ident: $pick:ident),*) => {$(
-        impl<T: Pod + PartialOrd + Send + Sync, I: Pod + Ord + Send + Sync> Operator<Located<T, I>> for $name
+        impl<T: Pod + PartialOrd + Send + Sync, I: Pod + PartialOrd + Send + Sync> Operator<Located<T, I>> for $name
         where
             $pick: Operator<T>,
         {

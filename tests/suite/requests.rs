@@ -46,7 +46,7 @@ fn ranks_may_make_one_call_in_different_forms() {
         for round in 0..10 {
             let form = Form::ALL[(world.rank() + round) % 5];
             form.run(&mut world, Barrier::new())?;
-            assert_eq!(form.run(&mut world, Allreduce::in_place([0; 0], Sum))?, []);
+            assert_eq!(form.run(&mut world, Allreduce::in_place([0; 0], Sum))?, [0; 0]);
             assert_eq!(form.run(&mut world, Allreduce::in_place(vec![1; 70_000], Sum))?[69_999], 5);
         }
         Ok(())

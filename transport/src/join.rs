@@ -9,6 +9,7 @@ use crate::keys::{Key, KeyPair};
 use crate::native::Native;
 use crate::rendezvous::{Rendezvous, unique_name};
 use crate::tcp::{Peer, Switchboard, reach};
+use crate::wire::{Wire, Wired};
 use crate::{Transport, region};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -92,6 +93,23 @@ struct Listing {
 
 /// Connects the ranks that meet at `rendezvous`.
 pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined, Error> {
+    connect(rendezvous, options, None)
+}
+
+/// Like [`join`], with a wire in the place of TCP. All ranks must bring one.
+pub fn join_over(
+    rendezvous: &mut dyn Rendezvous,
+    options: &Options,
+    wire: impl Wire,
+) -> Result<Joined, Error> {
+    connect(rendezvous, options, Some(Box::new(wire)))
+}
+
+fn connect(
+    rendezvous: &mut dyn Rendezvous,
+    options: &Options,
+    wire: Option<Box<dyn Wire>>,
+) -> Result<Joined, Error> {
     let (rank, size) = (rendezvous.rank(), rendezvous.size());
     if rank >= size || size > MAX_RANKS {
         let cause =
@@ -115,7 +133,7 @@ pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined
             let file = region::create_file()?;
             (0..mates.len()).try_for_each(|to| doorbells.send_file(to, file.as_fd()))?;
         }
-        if options.kind != Kind::Tcp && mates.len() == size {
+        if wire.is_some() || options.kind != Kind::Tcp && mates.len() == size {
             return Ok((None, None));
         }
         let is_apart = !cards.iter().all(|card| card.identity.shares_loopback(&cards[0].identity));
@@ -133,14 +151,18 @@ pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined
     let listings: Option<Vec<Listing>> = listings.into_iter().collect();
 
     // The last round also keeps every process alive until all the others are watching it.
-    let (host, found) = round(rendezvous, || {
+    let ((host, wire), found) = round(rendezvous, || {
         let host = join_host(rank, &mates, &cards, doorbells)?;
         if let Some((listener, _)) = &tcp {
             host.watch(listener).map_err(cannot("watch a listener"))?;
         }
+        let wire = wire.map(|wire| Wired::new(wire, size)).transpose()?;
+        if let Some(wire) = &wire {
+            host.watch(wire.descriptor()).map_err(cannot("watch a wire"))?;
+        }
         let prober = listings.as_deref().filter(|_| rank == hosts[rank]);
         Ok((
-            Arc::new(host),
+            (Arc::new(host), wire),
             prober.map(|listings| probe_next_host(rank, &hosts, &cards, listings)).transpose()?,
         ))
     })?;
@@ -155,8 +177,14 @@ pub fn join(rendezvous: &mut dyn Rendezvous, options: &Options) -> Result<Joined
         Arc::new(Switchboard::new(rank, Arc::clone(&host), listener, keys, peers))
     });
     let on_host = (0..size).map(|other| mates.binary_search(&other).ok()).collect();
-    let transport =
-        Box::new(Native { host, on_host, tcp, shares_memory: options.kind != Kind::Tcp });
+    let transport = Box::new(Native {
+        host,
+        on_host,
+        tcp,
+        wire,
+        looks: 0.into(),
+        shares_memory: options.kind != Kind::Tcp,
+    });
 
     let mut kernels: HashMap<&str, Vec<&Hardware>> = HashMap::new();
     cards

@@ -23,6 +23,6 @@ pub mod wire;
 
 pub use error::Error;
 pub use host::logbook;
-pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join};
+pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join, join_over};
 pub use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
 pub use transport::{Company, LaneId, Transport, sleep};

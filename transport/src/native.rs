@@ -1,13 +1,18 @@
-//! The built-in transport: shared memory or TCP, chosen for each pair of ranks.
+//! The built-in transport: shared memory, TCP or a caller's wire, chosen for each pair of ranks.
 
 use crate::host::Host;
 use crate::logbook::{Page, Record};
-use crate::split::SplitLane;
+use crate::split::{FarLane, SplitLane};
 use crate::tcp::{Switchboard, TcpLane};
+use crate::wire::Wired;
 use crate::{Company, Error, Lane, LaneId, Transport, shm};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
+
+/// A rank that waits for its neighbours polls its wire once in so many looks.
+const POLL_EVERY: u32 = 64;
 
 pub(crate) struct Native {
     pub host: Arc<Host>,
@@ -15,6 +20,9 @@ pub(crate) struct Native {
     pub on_host: Vec<Option<usize>>,
     /// There is none if no rank needs it.
     pub tcp: Option<Arc<Switchboard>>,
+    /// It takes the place of TCP.
+    pub wire: Option<Wired>,
+    pub looks: AtomicU32,
     pub shares_memory: bool,
 }
 
@@ -26,12 +34,15 @@ impl Transport for Native {
         let (neighbours, numbers): (Vec<_>, Vec<_>) =
             members.iter().enumerate().filter_map(here).unzip();
         let near = || shm::open(&self.host, lane, &numbers);
-        let Some(tcp) = self.tcp.clone().filter(|_| neighbours.len() < members.len()) else {
-            return Ok(Box::new(near()?));
+        let far: Box<dyn FarLane> = match (&self.tcp, &self.wire) {
+            (Some(tcp), _) if neighbours.len() < members.len() => {
+                Box::new(TcpLane::new(Arc::clone(tcp), lane, members))
+            }
+            (_, Some(wire)) if neighbours.len() < members.len() => wire.lane(lane, members),
+            _ => return Ok(Box::new(near()?)),
         };
-        let far = TcpLane::new(tcp, lane, members);
         Ok(match neighbours.len() {
-            0 | 1 => Box::new(far),
+            0 | 1 => far,
             _ => Box::new(SplitLane::new(near()?, far, members.len(), neighbours)),
         })
     }
@@ -42,9 +53,11 @@ impl Transport for Native {
 
     fn arm(&self) {
         self.host.arm();
+        self.wire.iter().for_each(Wired::arm);
     }
 
     fn disarm(&self) {
+        self.wire.iter().for_each(Wired::disarm);
         self.host.disarm();
     }
 
@@ -54,13 +67,17 @@ impl Transport for Native {
 
     fn leave(&self) {
         self.tcp.iter().for_each(|tcp| tcp.leave());
+        self.wire.iter().for_each(Wired::leave);
         self.host.leave();
     }
 
     fn is_gone(&self, rank: usize) -> bool {
         match self.on_host[rank] {
             Some(number) => self.host.board.is_gone(number),
-            None => self.tcp.as_ref().is_some_and(|tcp| tcp.is_gone(rank)),
+            None => {
+                self.tcp.iter().any(|tcp| tcp.is_gone(rank))
+                    || self.wire.iter().any(|wire| wire.is_gone(rank))
+            }
         }
     }
 
@@ -83,6 +100,11 @@ impl Transport for Native {
     }
 
     fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
+        if let Some(wire) = &self.wire
+            && self.looks.fetch_add(1, Relaxed).is_multiple_of(POLL_EVERY)
+        {
+            wire.poll();
+        }
         self.host.company(&mut awaited.filter_map(|rank| self.on_host[rank]))
     }
 }

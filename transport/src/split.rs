@@ -1,12 +1,19 @@
-//! A lane that takes shared memory to the members on this host, and TCP to the others.
+//! A lane that takes shared memory to the members on this host, and a network to the others.
 
 use crate::shm::ShmLane;
-use crate::tcp::TcpLane;
 use crate::{Error, Fill, Header, Inbox, Lane};
+
+/// A lane that can say whether it has room before it is given a message.
+pub(crate) trait FarLane: Lane {
+    fn has_room(&mut self, to: &[usize]) -> Result<bool, Error>;
+
+    /// There must be room.
+    fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error>;
+}
 
 pub(crate) struct SplitLane {
     near: ShmLane,
-    far: TcpLane,
+    far: Box<dyn FarLane>,
     /// Each member's place on the near lane, and the member at each such place.
     places: Vec<Option<usize>>,
     neighbours: Vec<usize>,
@@ -23,7 +30,12 @@ struct Both<'a> {
 
 impl SplitLane {
     /// The far lane has all members, and the near one those that are `neighbours`.
-    pub fn new(near: ShmLane, far: TcpLane, members: usize, neighbours: Vec<usize>) -> Self {
+    pub fn new(
+        near: ShmLane,
+        far: Box<dyn FarLane>,
+        members: usize,
+        neighbours: Vec<usize>,
+    ) -> Self {
         let mut places = vec![None; members];
         neighbours.iter().enumerate().for_each(|(place, &member)| places[member] = Some(place));
         Self { near, far, places, neighbours, to: Default::default(), copy: Vec::new() }
@@ -71,7 +83,7 @@ impl Lane for SplitLane {
         }
         let sent = (to_far.is_empty() || far.has_room(to_far)?)
             && near.send_with(to_near, header, len, &mut |near, room| {
-                fill(&Both { near, far, places }, room);
+                fill(&Both { near, far: &**far, places }, room);
                 if !to_far.is_empty() {
                     room[..].clone_into(copy);
                 }
@@ -90,8 +102,9 @@ impl Lane for SplitLane {
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
         let Self { near, far, places, .. } = self;
         match places[peer] {
-            Some(place) => near
-                .reply(place, header, &mut |near, room| rewrite(&Both { near, far, places }, room)),
+            Some(place) => near.reply(place, header, &mut |near, room| {
+                rewrite(&Both { near, far: &**far, places }, room)
+            }),
             None => {
                 far.reply(peer, header, &mut |far, room| rewrite(&Both { near, far, places }, room))
             }

@@ -115,9 +115,10 @@ pub fn plot(chart: &Chart, later: Option<&Chart>, measure: Measure, title: &str)
             rect x=(LEFT) y=(TOP) width=(RIGHT - LEFT) height=(BOTTOM - TOP) fill="none" stroke="#bbb" {}
             @for (from, name) in crossings {
                 line x1=(across.place(from)) x2=(across.place(from)) y1=(TOP) y2=(BOTTOM) stroke=(colour(name)) stroke-dasharray="3 3" {}
-                @let is_time = measure == Measure::Time;
-                text transform={ "translate(" (across.place(from) - 4.0) " " (if is_time { TOP + 6.0 } else { BOTTOM - 6.0 }) ") rotate(-90)" }
-                    text-anchor=(if is_time { "end" } else { "start" }) font-size="10" fill=(colour(name)) { (name) " from " (bytes(from.round())) }
+                @if measure == Measure::Time {
+                    text transform={ "translate(" (across.place(from) - 4.0) " " (TOP + 6.0) ") rotate(-90)" }
+                        text-anchor="end" font-size="10" fill=(colour(name)) { (name) " from " (bytes(from.round())) }
+                }
             }
             @for (number, run) in runs.iter().enumerate() {
                 @for series in run.series.iter().rev() {

@@ -8,7 +8,7 @@ mod supplied;
 mod threads;
 
 pub use environment::{Found, find, launcher_name, variable};
-pub use supplied::{Store, allgather, store};
+pub use supplied::{Store, allgather, equal_allgather, store};
 pub use threads::Seat;
 
 use crate::error::{Error, cannot};

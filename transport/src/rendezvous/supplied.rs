@@ -1,6 +1,7 @@
 //! Meeting through something that the caller has already.
 
 use super::Rendezvous;
+use super::launcher::MAX_REQUEST;
 use crate::error::{Error, cannot};
 use std::fmt::Display;
 
@@ -24,6 +25,31 @@ pub fn allgather<Cause: Display>(
     allgather: impl FnMut(&[u8]) -> Result<Vec<Vec<u8>>, Cause>,
 ) -> impl Rendezvous {
     Supplied { rank, size, allgather }
+}
+
+/// Like [`allgather`], for a function whose parts all have one length, as MPI's do. It is given this
+/// rank's part, and room for all.
+pub fn equal_allgather<Cause: Display>(
+    rank: usize,
+    size: usize,
+    mut exchange: impl FnMut(&[u8], &mut [u8]) -> Result<(), Cause>,
+) -> impl Rendezvous {
+    allgather(rank, size, move |own| {
+        let mut lengths = vec![0_u32; size];
+        exchange(&(own.len() as u32).to_ne_bytes(), bytemuck::cast_slice_mut(&mut lengths))?;
+        let room = lengths
+            .iter()
+            .fold(own.len().max(1), |most, &len| most.max((len as usize).min(MAX_REQUEST)));
+        let (mut padded, mut all) = (own.to_vec(), vec![0; room * size]);
+        padded.resize(room, 0);
+        exchange(&padded, &mut all)?;
+        Ok::<_, Cause>(
+            all.chunks(room)
+                .zip(lengths)
+                .map(|(part, len)| part[..room.min(len as usize)].into())
+                .collect(),
+        )
+    })
 }
 
 /// Meets through the keys that start with `name`, which no other world in the store may have had.

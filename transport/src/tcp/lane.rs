@@ -3,6 +3,7 @@
 use super::Switchboard;
 use super::connection::Broken;
 use super::link::Link;
+use crate::split::FarLane;
 use crate::transport::place;
 use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
 use std::sync::Arc;
@@ -23,35 +24,6 @@ impl TcpLane {
         Self { switchboard, id, members, links, backlogged: Vec::new(), outgoing: Vec::new() }
     }
 
-    pub fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
-        if self.flush()? {
-            return Ok(true);
-        }
-        // The margins are for frames and greetings, which the promised room does not count.
-        let backlog = |&rank: &usize| self.links[rank].backlog();
-        Ok(self.backlogged.iter().flat_map(backlog).sum::<usize>() < 2 * WINDOW
-            && to.iter().all(|rank| backlog(rank).count() <= PER_PEER))
-    }
-
-    /// There must be room.
-    pub fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
-        for &rank in to {
-            if !self.links[rank].is_connected() {
-                self.answer_calls()?;
-            }
-            if !self.links[rank].is_connected() {
-                let connection = self.switchboard.dial(self.members[rank], self.id)?;
-                let lower = self.switchboard.rank < self.members[rank];
-                self.links[rank].attach(connection.ok_or(Error::Lost { rank })?, lower);
-            }
-            self.links[rank].write(header, payload).map_err(|broken| self.blame(rank, broken))?;
-            if self.links[rank].is_backlogged() && !self.backlogged.contains(&rank) {
-                self.backlogged.push(rank);
-            }
-        }
-        Ok(())
-    }
-
     #[cold]
     fn blame(&self, rank: usize, broken: Broken) -> Error {
         match broken {
@@ -68,6 +40,36 @@ impl TcpLane {
         for (rank, connection) in self.switchboard.answer(self.id)? {
             if let Ok(peer) = place(rank, &self.members) {
                 self.links[peer].attach(connection, rank < self.switchboard.rank);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl FarLane for TcpLane {
+    fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
+        if self.flush()? {
+            return Ok(true);
+        }
+        // The margins are for frames and greetings, which the promised room does not count.
+        let backlog = |&rank: &usize| self.links[rank].backlog();
+        Ok(self.backlogged.iter().flat_map(backlog).sum::<usize>() < 2 * WINDOW
+            && to.iter().all(|rank| backlog(rank).count() <= PER_PEER))
+    }
+
+    fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
+        for &rank in to {
+            if !self.links[rank].is_connected() {
+                self.answer_calls()?;
+            }
+            if !self.links[rank].is_connected() {
+                let connection = self.switchboard.dial(self.members[rank], self.id)?;
+                let lower = self.switchboard.rank < self.members[rank];
+                self.links[rank].attach(connection.ok_or(Error::Lost { rank })?, lower);
+            }
+            self.links[rank].write(header, payload).map_err(|broken| self.blame(rank, broken))?;
+            if self.links[rank].is_backlogged() && !self.backlogged.contains(&rank) {
+                self.backlogged.push(rank);
             }
         }
         Ok(())

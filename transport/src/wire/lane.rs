@@ -2,6 +2,7 @@
 
 use super::Shared;
 use super::switch::Label;
+use crate::split::FarLane;
 use crate::transport::place;
 use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER};
 use std::collections::BTreeSet;
@@ -24,6 +25,37 @@ impl WireLane {
         let (arrived, members) = (vec![Vec::new(); members.len()], members.into());
         Self { switch, id, members, arrived, unflushed: BTreeSet::new(), full: Vec::new() }
     }
+
+    fn packet(&self, header: Header, payload: &[u8]) -> Vec<u8> {
+        [bytemuck::bytes_of(&Label { lane: self.id.0, credit: 0, header }), payload].concat()
+    }
+
+    fn post(&mut self, to: &[usize], packet: Vec<u8>) {
+        let mut switch = self.switch.lock();
+        for (&peer, packet) in to.iter().zip(std::iter::repeat_n(packet, to.len())) {
+            switch.link(self.id, self.members[peer]).outstanding += 1;
+            switch.send(self.members[peer], packet);
+            self.unflushed.insert(peer);
+        }
+    }
+}
+
+impl FarLane for WireLane {
+    fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
+        let mut switch = self.switch.lock();
+        switch.sort();
+        self.full.clear();
+        self.full
+            .extend(to.iter().filter(|&&to| !switch.link(self.id, self.members[to]).has_credit()));
+        Ok(self.full.is_empty())
+    }
+
+    fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
+        if !to.is_empty() {
+            self.post(to, self.packet(header, payload));
+        }
+        Ok(())
+    }
 }
 
 impl Inbox for WireLane {
@@ -40,26 +72,18 @@ impl Lane for WireLane {
         len: usize,
         fill: &mut Fill,
     ) -> Result<bool, Error> {
-        let mut switch = self.switch.lock();
-        switch.sort();
-        self.full.clear();
-        self.full
-            .extend(to.iter().filter(|&&to| !switch.link(self.id, self.members[to]).has_credit()));
-        drop(switch);
-        if !self.full.is_empty() {
+        if !self.has_room(to)? {
             return Ok(false);
         }
-
-        let mut packet = bytemuck::bytes_of(&Label { lane: self.id.0, credit: 0, header }).to_vec();
+        let mut packet = self.packet(header, &[]);
         packet.resize(LABEL + len, 0);
         fill(self, &mut packet[LABEL..]);
-        let mut switch = self.switch.lock();
-        for (&peer, packet) in to.iter().zip(std::iter::repeat_n(packet, to.len())) {
-            switch.link(self.id, self.members[peer]).outstanding += 1;
-            switch.send(self.members[peer], packet);
-            self.unflushed.insert(peer);
-        }
+        self.post(to, packet);
         Ok(true)
+    }
+
+    fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
+        Ok(self.has_room(to)? && self.write(to, header, payload).map(|()| true)?)
     }
 
     fn receive(&mut self, from: usize, _: usize) -> Result<Option<Header>, Error> {

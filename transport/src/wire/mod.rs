@@ -4,6 +4,7 @@ mod lane;
 mod switch;
 
 use crate::error::{Error, cannot};
+use crate::split::FarLane;
 use crate::{Lane, LaneId, Transport};
 use lane::WireLane;
 use rustix::event::{EventfdFlags, eventfd};
@@ -41,14 +42,10 @@ pub trait Wire: Send + 'static {
 
 /// The transport that `wire` gives one of `size` ranks.
 pub fn over(wire: impl Wire, size: usize) -> Result<Box<dyn Transport>, Error> {
-    let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-    let counter = counter.map_err(cannot("create a doorbell"))?;
-    let bell = Arc::new(Bell { counter, armed: AtomicBool::new(false) });
-    let switch = Switch::new(Box::new(wire), size, Waker::from(Arc::clone(&bell)));
-    Ok(Box::new(Wired { epoch: switch.now(), switch: Shared(Arc::new(Mutex::new(switch))), bell }))
+    Ok(Box::new(Wired::new(Box::new(wire), size)?))
 }
 
-struct Wired {
+pub(crate) struct Wired {
     switch: Shared,
     bell: Arc<Bell>,
     epoch: Instant,
@@ -63,9 +60,28 @@ struct Bell {
     armed: AtomicBool,
 }
 
+impl Wired {
+    pub fn new(wire: Box<dyn Wire>, size: usize) -> Result<Self, Error> {
+        let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let counter = counter.map_err(cannot("create a doorbell"))?;
+        let bell = Arc::new(Bell { counter, armed: AtomicBool::new(false) });
+        let switch = Switch::new(wire, size, Waker::from(Arc::clone(&bell)));
+        Ok(Self { epoch: switch.now(), switch: Shared(Arc::new(Mutex::new(switch))), bell })
+    }
+
+    pub fn lane(&self, lane: LaneId, members: &[usize]) -> Box<dyn FarLane> {
+        Box::new(WireLane::new(self.switch.clone(), lane, members))
+    }
+
+    /// Takes in what has come.
+    pub fn poll(&self) {
+        self.switch.lock().sort();
+    }
+}
+
 impl Transport for Wired {
     fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error> {
-        Ok(Box::new(WireLane::new(self.switch.clone(), lane, members)))
+        Ok(self.lane(lane, members))
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -74,7 +90,7 @@ impl Transport for Wired {
 
     fn arm(&self) {
         self.bell.armed.store(true, SeqCst);
-        self.switch.lock().sort();
+        self.poll();
     }
 
     fn disarm(&self) {

@@ -1,0 +1,187 @@
+//! Checks a C caller's pointers and counts, and makes the call that they stand for.
+
+use crate::communicator::{Comm, Neighbours};
+use crate::reduction::{OpCode, TypeCode, reduction};
+use crate::request::{Request, make};
+use crate::status::{Status, argument, given, guard, natural};
+use raben::algorithms::Collective::{self, *};
+use raben::call::Dynamic;
+use raben::op::Reduction;
+use raben::{Buffers, Communicator, Counts, Error};
+use std::ffi::{c_int, c_void};
+
+pub struct Call<'a> {
+    pub collective: Collective,
+    pub input: *const c_void,
+    pub output: *mut c_void,
+    pub sides: [Side; 2],
+    pub element: TypeCode,
+    pub op: Option<OpCode>,
+    pub root: c_int,
+    pub graph: Option<&'a Neighbours>,
+}
+
+/// The blocks of the input or of the output.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Equal(i64),
+    /// Counts and displacements. A side that has only the rank's own block takes its count.
+    Listed(*const i64, *const i64),
+}
+
+impl Call<'_> {
+    #[inline(always)]
+    pub fn new(
+        collective: Collective,
+        input: *const c_void,
+        output: *mut c_void,
+        sides: [Side; 2],
+        element: TypeCode,
+    ) -> Self {
+        Self { collective, input, output, sides, element, op: None, root: 0, graph: None }
+    }
+
+    #[inline(always)]
+    pub unsafe fn make(
+        self,
+        comm: Option<&mut Comm>,
+        mut request: Option<&mut *mut Request>,
+    ) -> Status {
+        request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
+        guard(|| {
+            let (world, mut counts) = (&mut given(comm, "comm")?.0, [None, None]);
+            let checked = reduction(self.element, self.op).and_then(|reduction| {
+                Ok((
+                    unsafe { self.buffers(world, reduction.element_size(), &mut counts) }?,
+                    reduction,
+                ))
+            });
+            match checked {
+                Ok(((Some(input), output), reduction)) => {
+                    make(world, self.dynamic((input, output), reduction, counts), request)
+                }
+                Ok(((None, both), reduction)) => {
+                    make(world, self.dynamic(both, reduction, counts), request)
+                }
+                Err(problem) => Err(world.refuse(problem)),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn dynamic<B: Buffers<Element = u8>>(
+        &self,
+        buffers: B,
+        reduction: Reduction,
+        counts: [Option<Counts>; 2],
+    ) -> Dynamic<B> {
+        let mut call =
+            Dynamic::new(self.collective, buffers, reduction).with_root(self.root as usize);
+        if let [input @ Some(_), output] | [input, output @ Some(_)] = counts {
+            call = call.with_counts(input, output);
+        }
+        match self.graph {
+            Some(graph) => call.on(&graph.0),
+            None => call,
+        }
+    }
+
+    /// There is no input in place.
+    #[inline(always)]
+    unsafe fn buffers(
+        &self,
+        world: &Communicator,
+        size: usize,
+        counts: &mut [Option<Counts>; 2],
+    ) -> Result<(Option<&'static [u8]>, &'static mut [u8]), Error> {
+        let (rank, ranks, root) = (world.rank(), world.size(), natural(self.root, "root")?);
+        let blocks = match (self.collective, self.graph) {
+            _ if root >= ranks => return Err(Error::InvalidRoot { root, size: ranks }),
+            (NeighborAllgather, Some(graph)) => [1, graph.0.sources().len()],
+            (_, Some(graph)) => [graph.0.destinations().len(), graph.0.sources().len()],
+            (collective, None) => collective.blocks(rank, ranks, root),
+        };
+        let mut lengths = [0; 2];
+        for side in 0..2 {
+            let elements = match self.sides[side] {
+                Side::Equal(count) => natural(count, "count")?.saturating_mul(blocks[side]),
+                Side::Listed(..) if blocks[side] == 0 => 0,
+                Side::Listed(each, _)
+                    if (self.collective, side) == (Allgatherv, 0)
+                        || (self.collective, side) == (ReduceScatter, 1) =>
+                {
+                    unsafe { list(each, ranks, "count") }?[rank]
+                }
+                Side::Listed(each, starts) => {
+                    let each = unsafe { list(each, blocks[side], "count") }?;
+                    let listed = match starts.is_null() {
+                        true => Counts::new(&each),
+                        false => Counts::with_displacements(&each, &unsafe {
+                            list(starts, blocks[side], "displacement")
+                        }?),
+                    };
+                    counts[side]
+                        .insert(listed)
+                        .blocks()
+                        .iter()
+                        .map(|block| block.end)
+                        .max()
+                        .unwrap_or(0)
+                }
+            };
+            lengths[side] = elements.saturating_mul(size);
+        }
+
+        let ([from, to], [read, written]) = ([self.input.addr(), self.output.addr()], lengths);
+        if from == to && !self.collective.has_neighbours() {
+            return Ok((None, unsafe { bytes_mut(self.output, read.max(written), "buffer") }?));
+        } else if from.max(to) < from.saturating_add(read).min(to.saturating_add(written)) {
+            return Err(argument("the input and the output overlap"));
+        }
+        Ok(unsafe {
+            (Some(bytes(self.input, read, "input")?), bytes_mut(self.output, written, "output")?)
+        })
+    }
+}
+
+pub unsafe fn list<T: TryInto<usize> + Copy + std::fmt::Display>(
+    numbers: *const T,
+    len: usize,
+    name: &str,
+) -> Result<Vec<usize>, Error> {
+    check(numbers.cast(), len, name)?;
+    (0..len).map(|at| natural(unsafe { *numbers.add(at) }, name)).collect()
+}
+
+#[inline(always)]
+pub unsafe fn bytes(start: *const c_void, len: usize, name: &str) -> Result<&'static [u8], Error> {
+    check(start, len, name).map(|()| {
+        if len == 0 { &[][..] } else { unsafe { std::slice::from_raw_parts(start.cast(), len) } }
+    })
+}
+
+#[inline(always)]
+pub unsafe fn bytes_mut(
+    start: *mut c_void,
+    len: usize,
+    name: &str,
+) -> Result<&'static mut [u8], Error> {
+    check(start, len, name).map(|()| {
+        if len == 0 {
+            &mut [][..]
+        } else {
+            unsafe { std::slice::from_raw_parts_mut(start.cast(), len) }
+        }
+    })
+}
+
+#[inline(always)]
+fn check(start: *const c_void, len: usize, name: &str) -> Result<(), Error> {
+    match len {
+        1.. if start.is_null() => Err(argument(format_args!("the {name} pointer is null"))),
+        len if len > isize::MAX as usize => {
+            Err(argument(format_args!("the {name} has a size that overflows")))
+        }
+        _ => Ok(()),
+    }
+}

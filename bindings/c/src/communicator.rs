@@ -1,0 +1,168 @@
+//! Making communicators, and ending them.
+
+use crate::call::list;
+use crate::status::{Status, argument, given, guard, natural};
+use raben::transport::rendezvous;
+use raben::{Communicator, Error, Graph, Settings};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::time::Duration;
+
+/// One rank's handle on a group of ranks.
+pub struct Comm(pub Communicator);
+
+/// One rank's edges in a graph, for the neighbourhood collectives.
+pub struct Neighbours(pub Graph);
+
+/// Writes every rank's `bytes` to `all` in rank order, as MPI_Allgather does, and returns 0.
+pub type AllgatherFn = Option<
+    unsafe extern "C" fn(
+        own: *const c_void,
+        all: *mut c_void,
+        bytes: usize,
+        context: *mut c_void,
+    ) -> c_int,
+>;
+
+/// Joins the job that a launcher started. A process that runs alone is a world of one.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_from_env(world: Option<&mut *mut Comm>) -> Status {
+    create(world, || Communicator::from_env().map(Comm))
+}
+
+/// Forms a world from running processes, which meet through an allgather of yours.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn raben_comm_join(
+    rank: c_int,
+    size: c_int,
+    allgather: AllgatherFn,
+    context: *mut c_void,
+    world: Option<&mut *mut Comm>,
+) -> Status {
+    create(world, || {
+        let (rank, size, allgather) =
+            (natural(rank, "rank")?, natural(size, "size")?, given(allgather, "allgather")?);
+        let exchange = |own: &[u8], all: &mut [u8]| match unsafe {
+            allgather(own.as_ptr().cast(), all.as_mut_ptr().cast(), own.len(), context)
+        } {
+            0 => Ok(()),
+            code => Err(format!("the allgather returned {code}")),
+        };
+        Settings::from_env()?.join(&mut rendezvous::equal_allgather(rank, size, exchange)).map(Comm)
+    })
+}
+
+/// This rank's number, or -1 for a null communicator.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_rank(comm: Option<&Comm>) -> c_int {
+    comm.map_or(-1, |comm| comm.0.rank() as c_int)
+}
+
+/// The number of ranks, or -1 for a null communicator.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_size(comm: Option<&Comm>) -> c_int {
+    comm.map_or(-1, |comm| comm.0.size() as c_int)
+}
+
+/// Another communicator of the same ranks. It is collective.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_duplicate(
+    comm: Option<&mut Comm>,
+    copy: Option<&mut *mut Comm>,
+) -> Status {
+    create(copy, || given(comm, "comm")?.0.duplicate().map(Comm))
+}
+
+/// The ranks that give the same colour, in the order of their keys. It is collective.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_split(
+    comm: Option<&mut Comm>,
+    colour: i64,
+    key: i64,
+    part: Option<&mut *mut Comm>,
+) -> Status {
+    create(part, || given(comm, "comm")?.0.split(colour as usize, key).map(Comm))
+}
+
+/// A working communicator of the ranks that are left after a failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_shrink(
+    comm: Option<&mut Comm>,
+    survivors: Option<&mut *mut Comm>,
+) -> Status {
+    create(survivors, || given(comm, "comm")?.0.shrink().map(Comm))
+}
+
+/// Replaces the flag by whether all ranks that are left have set it.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bool>) -> Status {
+    guard(|| {
+        let flag = given(flag, "flag")?;
+        given(comm, "comm")?.0.agree(*flag).map(|all| *flag = all)
+    })
+}
+
+/// Fails the communicator on all ranks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_char) -> Status {
+    let reason = if reason.is_null() { c"" } else { unsafe { CStr::from_ptr(reason) } };
+    guard(|| given(comm, "comm").map(|comm| comm.0.abort(&reason.to_string_lossy())))
+}
+
+/// Makes a call fail if it gets nowhere for so long. With 0 there is no limit, as at first.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_set_timeout(comm: Option<&mut Comm>, seconds: f64) -> Status {
+    guard(|| {
+        let timeout = Some(Duration::try_from_secs_f64(seconds).map_err(argument)?);
+        given(comm, "comm")
+            .map(|comm| comm.0.set_timeout(timeout.filter(|timeout| !timeout.is_zero())))
+    })
+}
+
+/// Frees it on all ranks together, and reports any disagreement that no call has.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_close(comm: Option<Box<Comm>>) -> Status {
+    guard(|| comm.map_or(Ok(()), |comm| comm.0.close()))
+}
+
+/// Frees it without waiting for the other ranks.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_free(comm: Option<Box<Comm>>) {
+    guard(|| {
+        drop(comm);
+        Ok(())
+    });
+}
+
+/// A graph in which this rank takes from `sources` and gives to `destinations`. It is collective.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn raben_graph_create(
+    comm: Option<&mut Comm>,
+    sources: *const c_int,
+    source_count: c_int,
+    destinations: *const c_int,
+    destination_count: c_int,
+    graph: Option<&mut *mut Neighbours>,
+) -> Status {
+    create(graph, || {
+        let world = &mut given(comm, "comm")?.0;
+        let ranks =
+            |ranks, count: c_int| unsafe { list(ranks, natural(count, "count")?, "neighbour") };
+        let edges = ranks(sources, source_count)
+            .and_then(|sources| Ok((sources, ranks(destinations, destination_count)?)));
+        let (sources, destinations) = edges.map_err(|problem| world.refuse(problem))?;
+        world.graph(&sources, &destinations).map(Neighbours)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_graph_free(graph: Option<Box<Neighbours>>) {
+    drop(graph);
+}
+
+fn create<T>(place: Option<&mut *mut T>, make: impl FnOnce() -> Result<T, Error>) -> Status {
+    guard(|| {
+        let place = given(place, "the place for the result")?;
+        *place = std::ptr::null_mut();
+        make().map(|made| *place = Box::into_raw(Box::new(made)))
+    })
+}

@@ -1,0 +1,90 @@
+//! Errors as codes, with the latest one's message.
+
+use raben::Error;
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// RABEN_OK, or one of the codes after it.
+pub type Status = c_int;
+
+pub const RABEN_OK: Status = 0;
+/// The call was refused, and has touched nothing.
+pub const RABEN_ERR_ARGUMENT: Status = 1;
+pub const RABEN_ERR_UNSUPPORTED: Status = 2;
+/// Ranks made different calls.
+pub const RABEN_ERR_DISAGREEMENT: Status = 3;
+pub const RABEN_ERR_RANK_LOST: Status = 4;
+pub const RABEN_ERR_TIMED_OUT: Status = 5;
+pub const RABEN_ERR_ABORTED: Status = 6;
+/// Ranks could not meet, or bytes could not be moved.
+pub const RABEN_ERR_TRANSPORT: Status = 7;
+pub const RABEN_ERR_OTHER: Status = 8;
+
+thread_local! {
+    static LATEST: RefCell<(CString, Option<usize>)> = RefCell::default();
+}
+
+/// What this thread's latest error was. The text lasts until its next.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_error_message() -> *const c_char {
+    LATEST.try_with(|latest| latest.borrow().0.as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// The rank that this thread's latest error names as lost, late or aborting, or else -1.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_error_rank() -> c_int {
+    LATEST.try_with(|latest| latest.borrow().1).ok().flatten().map_or(-1, |rank| rank as c_int)
+}
+
+/// Keeps errors and panics from crossing into C.
+#[inline(always)]
+pub fn guard(body: impl FnOnce() -> Result<(), Error>) -> Status {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => RABEN_OK,
+        Ok(Err(error)) => record(&error),
+        Err(_) => {
+            record(&Error::Unsupported { reason: "raben has panicked".into() }).max(RABEN_ERR_OTHER)
+        }
+    }
+}
+
+#[cold]
+pub fn argument(problem: impl ToString) -> Error {
+    Error::InvalidArgument { problem: problem.to_string() }
+}
+
+#[inline]
+pub fn given<T>(pointer: Option<T>, name: &str) -> Result<T, Error> {
+    pointer.ok_or_else(|| argument(format_args!("`{name}` is null")))
+}
+
+#[inline]
+pub fn natural(
+    number: impl TryInto<usize> + Copy + std::fmt::Display,
+    name: &str,
+) -> Result<usize, Error> {
+    number
+        .try_into()
+        .map_err(|_| argument(format_args!("the {name} is {number}, and may not be negative")))
+}
+
+#[cold]
+fn record(error: &Error) -> Status {
+    let message = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
+    let _ = LATEST.try_with(|latest| latest.replace((message, error.culprit())));
+    match error {
+        Error::InvalidRoot { .. }
+        | Error::LengthMismatch { .. }
+        | Error::InvalidArgument { .. }
+        | Error::UnexpectedMessage { .. }
+        | Error::InvalidSetting { .. } => RABEN_ERR_ARGUMENT,
+        Error::Unsupported { .. } => RABEN_ERR_UNSUPPORTED,
+        Error::Disagreement { .. } => RABEN_ERR_DISAGREEMENT,
+        Error::RankLost { .. } => RABEN_ERR_RANK_LOST,
+        Error::TimedOut { .. } => RABEN_ERR_TIMED_OUT,
+        Error::Aborted { .. } => RABEN_ERR_ABORTED,
+        Error::Transport(_) => RABEN_ERR_TRANSPORT,
+        _ => RABEN_ERR_OTHER,
+    }
+}

@@ -1,0 +1,81 @@
+//! The libraries that the process has loaded. The MPI library may have come late, and privately.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+
+const GPU_RUNTIMES: [&str; 6] =
+    ["libcuda", "libamdhip", "libhsa-runtime", "libze_loader", "libOpenCL", "libsycl"];
+
+/// A symbol of the MPI library. A program may hold the only live copy of a variable itself.
+pub fn symbol(name: &str) -> Option<usize> {
+    find(libc::RTLD_DEFAULT, name).or_else(|| find(mpi()?, name))
+}
+
+/// The function that the program would have called without this library.
+pub fn next(name: &str) -> usize {
+    find(libc::RTLD_NEXT, name).or_else(|| find(mpi()?, name)).unwrap_or_else(|| {
+        crate::report::say(format_args!(
+            "the program has called {name}, which no loaded library has"
+        ));
+        std::process::abort()
+    })
+}
+
+pub fn has_gpu_runtime() -> bool {
+    let is_runtime = |path: &CString| {
+        let path = path.to_string_lossy();
+        GPU_RUNTIMES
+            .iter()
+            .any(|name| path.rsplit('/').next().is_some_and(|file| file.starts_with(name)))
+    };
+    paths().iter().any(is_runtime)
+}
+
+/// Changes whenever a library is loaded.
+pub fn loads() -> u64 {
+    unsafe extern "C" fn first(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        loads: *mut c_void,
+    ) -> c_int {
+        unsafe { *loads.cast() = (*info).dlpi_adds };
+        1
+    }
+    let mut loads = 0_u64;
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) };
+    loads
+}
+
+fn mpi() -> Option<*mut c_void> {
+    static HANDLE: OnceLock<Option<usize>> = OnceLock::new();
+    let open = |path: &CString| {
+        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
+    };
+    // The program's own scope would lead back to this library.
+    let search = || {
+        paths()
+            .iter()
+            .filter(|path| !path.is_empty())
+            .filter_map(open)
+            .find(|one| find(one.as_ptr(), "PMPI_Comm_rank").is_some())
+    };
+    HANDLE
+        .get_or_init(|| search().map(|handle| handle.expose_provenance().get()))
+        .map(std::ptr::with_exposed_provenance_mut)
+}
+
+fn find(library: *mut c_void, name: &str) -> Option<usize> {
+    NonNull::new(unsafe { libc::dlsym(library, CString::new(name).ok()?.as_ptr()) })
+        .map(|found| found.expose_provenance().get())
+}
+
+fn paths() -> Vec<CString> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+        0
+    }
+    let mut paths = Vec::<CString>::new();
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
+    paths
+}

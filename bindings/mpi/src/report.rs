@@ -1,0 +1,53 @@
+//! Counts the calls, and says at exit what became of them, if `RABEN_MPI_REPORT` is set.
+
+use raben::algorithms::Collective;
+use raben::transport::rendezvous::variable;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+/// Why a call passes through. It is the same on all ranks.
+pub type Reason = &'static str;
+
+static COUNTS: Mutex<BTreeMap<(String, Option<Reason>), u64>> = Mutex::new(BTreeMap::new());
+
+#[inline]
+pub fn count(collective: Collective, passed: Option<Reason>) {
+    static IS_WANTED: LazyLock<bool> = LazyLock::new(|| {
+        variable("RABEN_MPI_REPORT").is_some_and(|value| value != "0")
+            && unsafe { libc::atexit(print) } == 0
+    });
+    if *IS_WANTED {
+        *COUNTS
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry((collective.to_string(), passed))
+            .or_default() += 1;
+    }
+}
+
+pub fn say(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("raben: {message}\n").as_bytes());
+}
+
+extern "C" fn print() {
+    let counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let total = |is_taken| {
+        counts
+            .iter()
+            .filter(|((_, passed), _)| passed.is_none() == is_taken)
+            .map(|one| one.1)
+            .sum::<u64>()
+    };
+    let line = |((name, passed), count): (&(String, Option<Reason>), _)| match passed {
+        None => format!("\n  {name}: {count} taken"),
+        Some(reason) => format!("\n  {name}: {count} passed through, since {reason}"),
+    };
+    let lines: String = counts.iter().map(line).collect();
+    say(format_args!(
+        "process {} took {} calls and passed {} through{lines}",
+        std::process::id(),
+        total(true),
+        total(false)
+    ));
+}

@@ -1,0 +1,132 @@
+// What mpi4py's tests leave out. Any number of ranks from 2 will do.
+#include <dlfcn.h>
+#include <mpi.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define EXPECT(truth) if (!(truth)) fprintf(stderr, "rank %d fails at line %d\n", me, __LINE__), exit(1)
+#define WORLD MPI_COMM_WORLD
+
+static int me, ranks;
+
+static int class_of(int code) {
+    MPI_Error_class(code, &code);
+    return code;
+}
+
+// Rank 0 has every other element, and the rest have them side by side.
+static void types_that_only_match(void) {
+    MPI_Datatype spaced;
+    MPI_Type_vector(3, 1, 2, MPI_INT, &spaced);
+    MPI_Type_commit(&spaced);
+    int data[5] = {7, -1, 8, -1, 9}, *all = calloc(5 * ranks, sizeof(int));
+    me ? MPI_Bcast(data, 3, MPI_INT, 0, WORLD) : MPI_Bcast(data, 1, spaced, 0, WORLD);
+    EXPECT(me ? data[1] == 8 && data[2] == 9 : data[1] == -1);
+    MPI_Allgather((int[]){me, me + 1, me + 2}, 3, MPI_INT, all, me ? 3 : 1, me ? MPI_INT : spaced, WORLD);
+    EXPECT(me ? all[5] == 3 : all[9] == 3 && all[8] == 0);
+    MPI_Type_free(&spaced), free(all);
+}
+
+struct digits { double unused; long value; char gap; int base; };
+
+static void append(void *left, void *right, int *count, MPI_Datatype *type) {
+    (void)type;
+    struct digits *a = left, *b = right;
+    for (int i = 0; i < *count; i++) b[i].value += a[i].value * b[i].base, b[i].base *= a[i].base;
+}
+
+static void an_operator_on_a_type_with_holes(void) {
+    enum { COUNT = 30000 };
+    static struct digits own[COUNT];
+    MPI_Datatype loose, type;
+    MPI_Op op;
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){8, 20}, (MPI_Datatype[]){MPI_LONG, MPI_INT}, &loose);
+    MPI_Type_create_resized(loose, 0, sizeof *own, &type);
+    MPI_Type_commit(&type), MPI_Op_create(append, 0, &op);
+    long expected = 0;
+    for (int rank = 0; rank <= me; rank++) expected = 10 * expected + rank + 1;
+    for (int i = 0; i < COUNT; i++) own[i] = (struct digits){0.5, me + 1, 'x', 10};
+    MPI_Scan(MPI_IN_PLACE, own, COUNT, type, op, WORLD);
+    EXPECT(own[COUNT - 1].value == expected && own[COUNT - 1].gap == 'x' && own[0].unused == 0.5);
+    MPI_Op_free(&op), MPI_Type_free(&type), MPI_Type_free(&loose);
+}
+
+static void pairs(void) {
+    struct { double value; int index; } own[2] = {{me % 2, me}, {-me, me}};
+    float fortran[2] = {me / 2, me + 1};
+    MPI_Allreduce(MPI_IN_PLACE, own, 2, MPI_DOUBLE_INT, MPI_MINLOC, WORLD);
+    EXPECT(own[0].index == 0 && own[1].index == ranks - 1 && own[1].value == 1 - ranks);
+    MPI_Allreduce(MPI_IN_PLACE, fortran, 1, MPI_2REAL, MPI_MAXLOC, WORLD);
+    EXPECT(fortran[1] == (ranks - 1) / 2 * 2 + 1);
+}
+
+// Rank 1 cannot come to the collective until rank 0's library has sent it the rest of a message.
+static void the_library_makes_progress(void) {
+    enum { COUNT = 1 << 20 };
+    static int data[2 * COUNT];
+    MPI_Datatype spaced;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Type_vector(COUNT, 1, 2, MPI_INT, &spaced), MPI_Type_commit(&spaced);
+    if (me == 0) MPI_Isend(data, 1, spaced, 1, 0, WORLD, &request);
+    if (me == 1) usleep(20000), MPI_Recv(data, COUNT, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Type_free(&spaced);
+}
+
+// Freed handles come round again, with other members.
+static void *churn(void *parent) {
+    for (int round = 0; round < 6; round++) {
+        MPI_Comm part;
+        int size, total = 1;
+        MPI_Comm_split(*(MPI_Comm *)parent, round % 2 ? me % 2 : 0, -me, &part), MPI_Comm_size(part, &size);
+        for (int call = 0; call < 20; call++) MPI_Allreduce((int[]){call}, &total, 1, MPI_INT, MPI_SUM, part);
+        EXPECT(total == 19 * size);
+        MPI_Comm_free(&part);
+    }
+    return NULL;
+}
+
+static void threads(void) {
+    MPI_Comm parents[2];
+    pthread_t thread;
+    MPI_Comm_dup(WORLD, &parents[0]), MPI_Comm_dup(WORLD, &parents[1]);
+    pthread_create(&thread, NULL, churn, &parents[0]), churn(&parents[1]), pthread_join(thread, NULL);
+    MPI_Comm_free(&parents[0]), MPI_Comm_free(&parents[1]);
+}
+
+static void mistakes(void) {
+    MPI_Comm comm;
+    int value[2] = {1};
+    MPI_Comm_dup(WORLD, &comm), MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    EXPECT(MPI_Allreduce(NULL, NULL, 0, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);
+    EXPECT(MPI_Bcast(NULL, 0, MPI_INT, 0, comm) == MPI_SUCCESS);
+    EXPECT(class_of(MPI_Allreduce(MPI_IN_PLACE, value, -1, MPI_INT, MPI_SUM, comm)) == MPI_ERR_COUNT);
+    EXPECT(class_of(MPI_Bcast(value, 1, MPI_INT, ranks, comm)) == MPI_ERR_ROOT);
+    EXPECT(MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS && *value == ranks);
+    EXPECT(class_of(MPI_Allreduce(MPI_IN_PLACE, value, 1, me ? MPI_INT : MPI_FLOAT, MPI_SUM, comm)) == MPI_ERR_OTHER);
+    MPI_Comm_free(&comm);
+}
+
+// Only rank 0 loads what looks like a GPU runtime: too late for the world, but not for its copy.
+static void a_gpu_runtime(const char *path) {
+    MPI_Comm copy;
+    double total[2];
+    EXPECT(me || dlopen(path, RTLD_NOW));
+    usleep(20000), MPI_Comm_dup(WORLD, &copy);
+    MPI_Allreduce((double[]){1}, &total[0], 1, MPI_DOUBLE, MPI_SUM, WORLD);
+    MPI_Allreduce((double[]){1}, &total[1], 1, MPI_DOUBLE, MPI_SUM, copy);
+    EXPECT(total[0] == ranks && total[1] == ranks);
+    MPI_Comm_free(&copy);
+}
+
+int main(int count, char **arguments) {
+    int level;
+    MPI_Init_thread(&count, &arguments, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm_rank(WORLD, &me), MPI_Comm_size(WORLD, &ranks);
+    EXPECT(level == MPI_THREAD_MULTIPLE);
+    types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
+    threads(), mistakes(), a_gpu_runtime(arguments[1]);
+    MPI_Finalize();
+}
