@@ -168,21 +168,19 @@ impl Call {
             _ => {}
         }
 
-        // In place, MPI puts a rank's share of a reduce-scatter at the start.
-        let share = match (self.collective, &counts) {
-            (ReduceScatter, Some(counts)) => {
-                counts.blocks().get(rank).map_or(0, |own| own.start) * datatype.size
-            }
-            (ReduceScatterBlock, _) => rank * to.bytes,
-            _ => 0,
-        };
+        // In place, MPI puts a rank's share at the start, and programs rely on the rest being kept.
+        let is_in_place =
+            is_in_place && !matches!(self.collective, ReduceScatter | ReduceScatterBlock);
         let overlaps = from.start.max(to.start)
             < from.start.wrapping_add(from.bytes).min(to.start.wrapping_add(to.bytes));
         let is_plain =
             |side: Side| side.bytes == 0 || side.datatype.is_packed() && !side.start.is_null();
-        let making = Making { collective: self.collective, root, reduction, counts, share };
-        if !is_plain(from) || !is_plain(to) || overlaps && !is_in_place || twin.may_see_gpu() {
+        let making = Making { collective: self.collective, root, reduction, counts };
+        if !is_plain(from) || !is_plain(to) || twin.may_see_gpu() {
             return unsafe { making.staged(host, twin, [from, to], is_in_place) };
+        }
+        if overlaps && !is_in_place {
+            return unsafe { making.aside(twin, from, to) };
         }
         let output = unsafe {
             bytes_mut(to.start, if is_in_place { from.bytes.max(to.bytes) } else { to.bytes })
@@ -194,7 +192,7 @@ impl Call {
                 unsafe { slice::from_raw_parts(from.start, from.bytes) }
             }
         });
-        making.run(&mut twin.world, input, output, to.bytes)
+        making.run(&mut twin.world, input, output)
     }
 
     /// Calls that only move elements go by bytes, since ranks may describe those differently.
@@ -237,8 +235,6 @@ struct Making {
     root: usize,
     reduction: Reduction,
     counts: Option<Counts>,
-    /// Where raben leaves the result, in place.
-    share: usize,
 }
 
 impl Making {
@@ -248,16 +244,10 @@ impl Making {
         world: &mut Communicator,
         input: Option<&[u8]>,
         output: &mut [u8],
-        result: usize,
     ) -> Result<(), Stop> {
-        let share = self.share;
         match input {
             Some(input) => world.run(self.dynamic((input, output))).map(drop)?,
-            None => world.run(self.dynamic(output)).map(|buffer| {
-                if share > 0 {
-                    buffer.copy_within(share..share + result, 0)
-                }
-            })?,
+            None => world.run(self.dynamic(output)).map(drop)?,
         }
         Ok(())
     }
@@ -266,6 +256,17 @@ impl Making {
     fn dynamic<B: Buffers<Element = u8>>(self, buffers: B) -> Dynamic<B> {
         let call = Dynamic::new(self.collective, buffers, self.reduction).with_root(self.root);
         if self.counts.is_some() { call.with_counts(self.counts, None) } else { call }
+    }
+
+    /// The result goes aside until the input that it overlaps has been read.
+    unsafe fn aside(self, twin: &mut Twin, from: Side, to: Side) -> Result<(), Stop> {
+        let mut output = std::mem::take(&mut twin.staging[1]);
+        resize(&mut output, to.bytes)?;
+        let input = unsafe { slice::from_raw_parts(from.start, from.bytes) };
+        self.run(&mut twin.world, Some(input), &mut output)?;
+        unsafe { bytes_mut(to.start, to.bytes) }.copy_from_slice(&output);
+        twin.staging[1] = kept_if_small(output);
+        Ok(())
     }
 
     /// Only the host library touches the program's buffers.
@@ -291,25 +292,32 @@ impl Making {
         let lengths =
             if is_in_place { [0, from.bytes.max(to.bytes)] } else { [from.bytes, to.bytes] };
         for (room, len) in [&mut input, &mut output].into_iter().zip(lengths) {
-            room.try_reserve(len.saturating_sub(room.len())).map_err(|_| {
-                Stop::Refuse(Fault::Other, "there is no memory to pack a buffer in")
-            })?;
-            room.resize(len, 0);
+            resize(room, len)?;
         }
         let packed = &mut if is_in_place { &mut output } else { &mut input }[..from.bytes];
         if !unsafe { from.datatype.pack(host, twin.private, from.start, packed) } {
             return Err(Stop::Refuse(Fault::Other, "MPI_Pack has failed"));
         }
-        self.run(&mut twin.world, (!is_in_place).then_some(&input), &mut output, to.bytes)?;
+        self.run(&mut twin.world, (!is_in_place).then_some(&input), &mut output)?;
         if !is_kept
             && !unsafe { to.datatype.unpack(host, twin.private, &output[..to.bytes], to.start) }
         {
             return Err(Stop::Refuse(Fault::Other, "MPI_Unpack has failed"));
         }
-        twin.staging =
-            [input, output].map(|room| if room.capacity() <= 1 << 20 { room } else { Vec::new() });
+        twin.staging = [input, output].map(kept_if_small);
         Ok(())
     }
+}
+
+fn resize(room: &mut Vec<u8>, len: usize) -> Result<(), Stop> {
+    room.try_reserve(len.saturating_sub(room.len()))
+        .map_err(|_| Stop::Refuse(Fault::Other, "there is no memory to copy a buffer to"))?;
+    room.resize(len, 0);
+    Ok(())
+}
+
+fn kept_if_small(room: Vec<u8>) -> Vec<u8> {
+    if room.capacity() <= 1 << 20 { room } else { Vec::new() }
 }
 
 impl Lengths {

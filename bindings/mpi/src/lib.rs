@@ -13,11 +13,13 @@ mod communicator;
 mod datatype;
 mod host;
 mod loaded;
+mod narrow;
 mod report;
 mod wire;
 
 use abi::Handle;
 use call::{Buffer, Call, Lengths};
+use narrow::{Narrow, Narrowing};
 use raben::algorithms::Collective::*;
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
@@ -38,10 +40,18 @@ macro_rules! stand_in {
 
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
-                static NEXT: OnceLock<usize> = OnceLock::new();
-                unsafe { $call.take() }.unwrap_or_else(|| {
-                    let next = *NEXT.get_or_init(|| loaded::next(stringify!($name)));
-                    unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> c_int>(next)($($argument),*) }
+                type Next = unsafe extern "C" fn($($type),*) -> c_int;
+                static NEXT: OnceLock<(usize, bool)> = OnceLock::new();
+                let comm = $call.comm;
+                unsafe { $call.take() }.unwrap_or_else(move || unsafe {
+                    let (next, is_narrower) = *NEXT.get_or_init(|| loaded::next_or_narrower(stringify!($name)));
+                    let next = std::mem::transmute::<usize, Next>(next);
+                    if !is_narrower {
+                        return next($($argument),*);
+                    }
+                    let mut narrowing = Narrowing::on(comm);
+                    $(let $argument = $argument.narrow(&mut narrowing);)*
+                    narrowing.refusal().unwrap_or_else(|| next($($argument),*))
                 })
             }
         }

@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
-const GPU_RUNTIMES: [&str; 6] =
-    ["libcuda", "libamdhip", "libhsa-runtime", "libze_loader", "libOpenCL", "libsycl"];
+const GPU_RUNTIMES: [&str; 5] =
+    ["libcuda", "libamdhip", "libhsa-runtime", "libze_loader", "libsycl"];
 
 /// A symbol of the MPI library. A program may hold the only live copy of a variable itself.
 pub fn symbol(name: &str) -> Option<usize> {
@@ -14,12 +14,21 @@ pub fn symbol(name: &str) -> Option<usize> {
 
 /// The function that the program would have called without this library.
 pub fn next(name: &str) -> usize {
-    find(libc::RTLD_NEXT, name).or_else(|| find(mpi()?, name)).unwrap_or_else(|| {
+    find_next(name).unwrap_or_else(|| {
         crate::report::say(format_args!(
             "the program has called {name}, which no loaded library has"
         ));
         std::process::abort()
     })
+}
+
+/// The same, or else its form with `int` counts, and whether it is that.
+pub fn next_or_narrower(name: &str) -> (usize, bool) {
+    find_next(name).map_or_else(|| (next(name.trim_end_matches("_c")), true), |next| (next, false))
+}
+
+fn find_next(name: &str) -> Option<usize> {
+    find(libc::RTLD_NEXT, name).or_else(|| find(mpi()?, name))
 }
 
 pub fn has_gpu_runtime() -> bool {
