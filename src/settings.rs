@@ -27,6 +27,7 @@ pub struct Settings {
     pub(crate) timeout: Option<Duration>,
     pub(crate) warn_after: Option<Duration>,
     pub(crate) tuning: Tuning,
+    pub(crate) interrupted_if: Option<fn() -> bool>,
     pub(crate) algorithm: Option<AlgorithmId>,
     pub(crate) without_progress_thread: bool,
 }
@@ -88,6 +89,7 @@ impl Settings {
                 (Some(text), _) => text.parse()?,
                 (None, path) => path.map(Tuning::read).transpose()?.unwrap_or_default(),
             },
+            interrupted_if: None,
             algorithm: algorithm(variable(Self::ALGORITHM_VARIABLE).as_deref().unwrap_or("auto"))?,
             without_progress_thread: read("RABEN_PROGRESS_THREAD", "on or off", switch)?
                 == Some(false),
@@ -145,6 +147,13 @@ impl Settings {
     #[must_use]
     pub fn tuning(self, tuning: Tuning) -> Self {
         Self { tuning, ..self }
+    }
+
+    /// Has whichever thread waits for a call that is stuck ask `check`, at least every 50 ms. If that
+    /// returns `true`, the call's communicator is aborted. It lets a runtime act on its signals.
+    #[must_use]
+    pub fn interrupted_if(self, check: fn() -> bool) -> Self {
+        Self { interrupted_if: Some(check), ..self }
     }
 
     /// `RABEN_PROGRESS_THREAD`: whether a thread advances started calls while their caller is away.

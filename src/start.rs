@@ -156,7 +156,7 @@ impl Settings {
             cache,
             crowding,
         };
-        let world = Arc::new(World::new(transport, rank, hosts, machine, self.tuning.clone())?);
+        let world = Arc::new(World::new(transport, rank, hosts, machine, self.clone())?);
         let hub = Hub::new(Arc::clone(&world) as _, !self.without_progress_thread);
         let channel =
             Channel::open(&hub, &world, World::FIRST_LANE, "world".into(), (0..size).collect())?;

@@ -97,14 +97,17 @@ def report(cells: Cells, cases: list[Case], libraries: list[str]) -> None:
             times = cells.get(((name, size), cores), {})
             if len(times) > 1:
                 own.append(min(t for who, t in times.items() if who != "raben") / times["raben"])
-                row = (f"{times[who]:>10.2f}" if who in times else f"{'-':>10}" for who in libraries)
+                row = (
+                    f"{times[who]:>10.2f}" if who in times else f"{'-':>10}" for who in libraries
+                )
                 print(f"{name:<21}{size:>10} {cores:>5}", *row, f"{own[-1]:>10.2f}")
         ratios[name] += [statistics.geometric_mean(own)] if own else []
     print("\nSpeed over the best peer at each size:")
     for name, values in ratios.items():
         missing = sum(case[0] == name for case in cases) - len(values)
         if values:
-            print(f"{name:<21} mean {statistics.geometric_mean(values):.2f}x, worst {min(values):.2f}x")
+            mean = statistics.geometric_mean(values)
+            print(f"{name:<21} mean {mean:.2f}x, worst {min(values):.2f}x")
         if missing:
             print(f"{name:<21} {missing} sizes have no peer, or too few steady samples")
 
@@ -113,7 +116,9 @@ def choose_cases(args: argparse.Namespace) -> list[Case]:
     element, dice = KINDS[args.kind], random.Random(args.seed)
     cases = []
     for name in args.collectives:
-        drawn = sorted(int(2 ** dice.uniform(2, args.largest.bit_length() - 1)) for _ in range(args.random))
+        drawn = sorted(
+            int(2 ** dice.uniform(2, args.largest.bit_length() - 1)) for _ in range(args.random)
+        )
         sizes = [0] if name == "barrier" else drawn or args.sizes
         cases += [(name, -(-size // element) * element) for size in sizes]
     return list(dict.fromkeys(cases))
@@ -125,7 +130,9 @@ def main() -> None:
     parser.add_argument("-n", "--ranks", type=int, default=2)
     parser.add_argument("--transport", choices=["shm", "tcp"], default="shm")
     parser.add_argument("--kind", choices=list(KINDS), default="f32-sum")
-    parser.add_argument("--sizes", nargs="+", type=int, default=[8, 256, 4096, 65536, 1 << 20, 16 << 20])
+    parser.add_argument(
+        "--sizes", nargs="+", type=int, default=[8, 256, 4096, 65536, 1 << 20, 16 << 20]
+    )
     parser.add_argument("--random", type=int, default=0, help="draw so many sizes instead")
     parser.add_argument("--largest", type=int, default=16 << 20, help="of the drawn sizes")
     parser.add_argument("--seed", type=int, default=1)
@@ -139,7 +146,9 @@ def main() -> None:
     everyone, cases = contestants(args.peers, args.ranks, args.transport), choose_cases(args)
     samples: Samples = defaultdict(lambda: defaultdict(list))
     for finished in range(args.rounds + 4):
-        done = {case for case, _ in complete(samples, everyone)} if finished >= args.rounds else set()
+        done = (
+            {case for case, _ in complete(samples, everyone)} if finished >= args.rounds else set()
+        )
         for who in everyone:
             measure(who, [case for case in cases if case not in done], args, samples)
     print(f"{args.kind}, {args.ranks} ranks, {args.transport}: microseconds a call")

@@ -43,7 +43,13 @@ def contestants(peers: list[str], ranks: int, transport: str) -> list[Contestant
     if "gloo" in peers:
         run(*CC, "-shared", OWN / "harness.o", "-o", OWN / "harness.so")
         python = install("torch", "pytorch-cpu") / "bin/python"
-        command = [*launch, str(python), str(HERE / "with_torch.py"), str(OWN / "harness.so"), "gloo"]
+        command = [
+            *launch,
+            str(python),
+            str(HERE / "with_torch.py"),
+            str(OWN / "harness.so"),
+            "gloo",
+        ]
         everyone.append(Contestant("gloo", command, {"GLOO_SOCKET_IFNAME": "lo"}, TORCH_LACKS))
     return everyone
 

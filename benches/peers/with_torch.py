@@ -28,7 +28,10 @@ def prepare(fields: bytes) -> Callable[[], object]:
     """Makes the tensors once, as a program would have them already."""
     call, ranks = Call.from_buffer_copy(fields), dist.get_world_size()
     kind, root = TYPES[call.kind], call.root
-    op, at_root = dist.ReduceOp.MAX if call.kind == 2 else dist.ReduceOp.SUM, root == dist.get_rank()
+    op, at_root = (
+        dist.ReduceOp.MAX if call.kind == 2 else dist.ReduceOp.SUM,
+        root == dist.get_rank(),
+    )
 
     def tensor(address: int, blocks: int) -> torch.Tensor:
         memory = (ctypes.c_char * (blocks * call.count * kind.itemsize)).from_address(address)

@@ -1,22 +1,25 @@
 //! The `raben` command.
 
-mod bench;
+pub(crate) mod bench;
 mod doctor;
 mod explain;
-mod model;
+pub(crate) mod model;
 mod predict;
-mod results;
-mod run;
-mod size;
+pub(crate) mod results;
+pub(crate) mod run;
+pub(crate) mod size;
 mod tune;
 
 use clap::{Parser, Subcommand};
+use std::ffi::OsString;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 /// Launches ranks, and times collectives between them.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "raben", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -46,8 +49,16 @@ enum Command {
     Agent,
 }
 
+static OWN_PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    command(None, std::env::args_os().collect())
+}
+
+/// The Python package calls this too, with the path of its script.
+pub(crate) fn command(path: Option<PathBuf>, arguments: Vec<OsString>) -> ExitCode {
+    OWN_PATH.get_or_init(|| path);
+    let outcome = match Cli::parse_from(arguments).command {
         Command::Run(arguments) => run::run(arguments, None),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Report(arguments) => results::report(&arguments),
@@ -65,8 +76,13 @@ fn main() -> ExitCode {
     })
 }
 
+/// What starts this command again.
+pub(crate) fn own_path() -> std::io::Result<PathBuf> {
+    OWN_PATH.get().cloned().flatten().map_or_else(std::env::current_exe, Ok)
+}
+
 /// Unlike `print!`, does not panic, and takes a reader that has left for one that has had enough.
-fn print(text: &str) -> anyhow::Result<()> {
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
@@ -74,6 +90,6 @@ fn print(text: &str) -> anyhow::Result<()> {
 }
 
 /// Unlike `eprintln!`, does not panic when nobody is listening.
-fn report(message: impl std::fmt::Display) {
+pub(crate) fn report(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("raben: {message}\n").as_bytes());
 }

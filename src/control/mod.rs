@@ -25,7 +25,10 @@ use raben_transport::rendezvous::launcher::Wait;
 use raben_transport::{Company, LaneId};
 use state::State;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How often a wait asks whether it has been interrupted, if there is anything to ask.
+const CHECK_EVERY: Duration = Duration::from_millis(50);
 
 pub(crate) struct Controller {
     pub state: State,
@@ -169,6 +172,7 @@ impl Controller {
                 self.state.speak_for(rank, call);
             }
         }
+        self.interruption().into_iter().for_each(|error| self.state.abort(error));
         let verdict = self.state.judge(stall, now);
         let wait = Wait::Call { lane: self.lane.0, number: self.state.sequence() };
         self.conclude(verdict, wait, stall, now)
@@ -219,7 +223,14 @@ impl Controller {
         let launcher = self.world.launcher.get().filter(|_| !stall.awaited.is_empty());
         let report = launcher
             .and_then(|launcher| launcher.report(wait, stall.since, now, &mut stall.is_reported));
-        Ok(due.into_iter().chain(report).min())
+        let check = self.world.settings.interrupted_if.map(|_| now + CHECK_EVERY);
+        Ok(due.into_iter().chain(report).chain(check).min())
+    }
+
+    fn interruption(&self) -> Option<Error> {
+        let is_interrupted = self.world.settings.interrupted_if.is_some_and(|check| check());
+        is_interrupted
+            .then(|| Error::Aborted { rank: self.state.rank, reason: "it was interrupted".into() })
     }
 
     fn record_of(&self, rank: usize) -> Option<Record> {

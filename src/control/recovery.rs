@@ -50,7 +50,7 @@ impl Controller {
         }
 
         let hearing = self.state.examine(stall, now).ok().flatten();
-        let reminder = self.state.remind(stall, now);
+        let reminder = self.interruption().map_or_else(|| self.state.remind(stall, now), Err);
         if let Err(timeout) = &reminder {
             self.withdrawn_for = Some(timeout.clone());
             self.state.abort(timeout.clone());

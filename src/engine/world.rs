@@ -2,7 +2,7 @@
 
 use crate::control::Post;
 use crate::progress::Bell;
-use crate::{Error, Tuning};
+use crate::{Error, Settings};
 use raben_algorithms::{Machine, Placement, Planner};
 use raben_transport::rendezvous::launcher::{Client, Wait};
 use raben_transport::{LaneId, Transport};
@@ -17,7 +17,7 @@ pub(crate) struct World {
     pub rank: usize,
     pub size: usize,
     pub machine: Machine,
-    tuning: Tuning,
+    pub settings: Settings,
     /// For each rank, the first rank on its host.
     pub hosts: Vec<usize>,
     pub post: Post,
@@ -63,14 +63,14 @@ impl World {
         rank: usize,
         hosts: Vec<usize>,
         machine: Machine,
-        tuning: Tuning,
+        settings: Settings,
     ) -> Result<Self, Error> {
         let size = hosts.len();
         Ok(Self {
             rank,
             size,
             machine,
-            tuning,
+            settings,
             hosts,
             post: Post::new(transport.open(Self::CONTROL_LANE, &Vec::from_iter(0..size))?),
             transport,
@@ -97,7 +97,7 @@ impl World {
     }
 
     pub fn planner(&self, members: &[usize]) -> Planner {
-        Planner::new(self.placement(members), self.machine).tuned(self.tuning.rules())
+        Planner::new(self.placement(members), self.machine).tuned(self.settings.tuning.rules())
     }
 
     pub fn is_forked(&self) -> bool {

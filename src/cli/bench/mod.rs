@@ -178,7 +178,7 @@ impl Jobs {
             tag_output: false,
             grace: 1,
             command: vec![
-                std::env::current_exe()?.into(),
+                crate::own_path()?.into(),
                 "sweep".into(),
                 serde_json::to_string(sweep)?.into(),
             ],

@@ -22,7 +22,7 @@ pub struct Group {
 
 impl Group {
     pub fn start() -> io::Result<Self> {
-        let mut guard = Command::new(std::env::current_exe()?);
+        let mut guard = Command::new(crate::own_path()?);
         guard.arg("guard").process_group(0);
         guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let deafen = || {

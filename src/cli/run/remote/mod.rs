@@ -142,7 +142,7 @@ impl Remotes {
 impl Login {
     fn command(&self, host: &str) -> Result<Command> {
         let words = shell_words::split(&self.ssh).context("cannot read --ssh")?;
-        let own = || std::env::current_exe().map(|path| path.to_string_lossy().into_owned());
+        let own = || crate::own_path().map(|path| path.to_string_lossy().into_owned());
         let raben = self.remote_raben.clone().map_or_else(own, Ok)?;
         let mut command = Command::new(words.first().context("--ssh is empty")?);
         command.args(&words[1..]).arg(host).arg(shell_words::join([&raben, "agent"]));

@@ -1,0 +1,31 @@
+"""Fast, reproducible collective communication, for NumPy arrays and anything like them.
+
+import numpy, raben
+
+world = raben.Communicator.from_env()
+total = world.allreduce(numpy.ones(1000))
+"""
+
+import os
+
+from . import _native
+from ._collectives import Blocks, Collectives, Graph, Operator
+from ._communicator import Communicator
+from ._errors import Aborted, Disagreement, Error, RankLost, TimedOut
+from ._request import Request
+
+__all__ = [
+    "Aborted",
+    "Blocks",
+    "Collectives",
+    "Communicator",
+    "Disagreement",
+    "Error",
+    "Graph",
+    "Operator",
+    "RankLost",
+    "Request",
+    "TimedOut",
+]
+
+os.register_at_fork(after_in_child=_native.forked)

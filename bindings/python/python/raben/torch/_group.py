@@ -1,0 +1,271 @@
+"""torch.distributed's calls, as raben's."""
+
+import functools
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _to_dlpack as to_dlpack
+
+from .. import Collectives, Operator
+from . import _meeting
+from ._work import Completer, Work
+
+# PyTorch's own stubs leave out most of what a backend overrides.
+Base: Any = object if TYPE_CHECKING else dist.ProcessGroup
+
+OPERATORS: dict[str, Operator] = {
+    "SUM": "sum",
+    "AVG": "mean",
+    "PRODUCT": "product",
+    "MIN": "min",
+    "MAX": "max",
+    "BAND": "bit-and",
+    "BOR": "bit-or",
+    "BXOR": "bit-xor",
+}
+BY_CODE = {int(getattr(dist.ReduceOp, name)): operator for name, operator in OPERATORS.items()}
+ON_BOOL: dict[Operator, Operator] = {"sum": "or", "product": "and"}
+
+
+class ProcessGroup(Base):  # type: ignore[misc]
+    """A process group on CPU tensors. `communicator` is raben's own handle on it."""
+
+    def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)
+        self.communicator = _meeting.join(store, rank, size)
+        self._completer, self._name, self._description = Completer(), "", ""
+        self.set_timeout(timeout)
+
+    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work | None:
+        calls = self._calls(opts)
+        if tensors[0].is_sparse:
+            sparse, dense = tensors[0], tensors[0].to_dense()
+            done = calls.allreduce(to_dlpack(dense), self._operator(opts, dense))
+            return self._end(
+                [done], tensors, opts, lambda: sparse.copy_(dense.to_sparse(sparse.sparse_dim()))
+            )
+        done = [calls.allreduce(to_dlpack(one), self._operator(opts, one)) for one in tensors]
+        return self._end(done, tensors, opts)
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
+        operator = self._operator(opts, tensors[0])
+        done = self._calls(opts).reduce(to_dlpack(tensors[0]), operator, root=opts.rootRank)
+        return self._end([done], tensors, opts)
+
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> Work | None:
+        done = self._calls(opts).broadcast(to_dlpack(tensors[0]), root=opts.rootRank)
+        return self._end([done], tensors, opts)
+
+    def barrier(self, opts: Any = None) -> Work | None:
+        return self._end([self._calls(opts).barrier()], [], opts)
+
+    def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
+        self.communicator.set_timeout(timeout.total_seconds())
+        self.communicator.barrier()
+        self.set_timeout(self._timeout)
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
+        return self.all_gather_single_coalesced([output], [input], opts)
+
+    def all_gather_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Work | None:
+        calls, done = self._calls(opts), []
+        for output, input in zip(outputs, inputs, strict=True):
+            # FSDP passes this rank's own part of the output.
+            own = output.data_ptr() + self.communicator.rank * input.nbytes
+            is_in_place = (
+                input.data_ptr() == own and input.is_contiguous() and output.is_contiguous()
+            )
+            done.append(
+                calls.allgather(
+                    None if is_in_place else apart(input, output), out=to_dlpack(output)
+                )
+            )
+        return self._end(done, outputs, opts)
+
+    def allgather(
+        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
+    ) -> Work | None:
+        flat, counts, spread = room_for(outputs[0], inputs[0])
+        done = self._calls(opts).allgather(to_dlpack(inputs[0]), out=to_dlpack(flat), counts=counts)
+        return self._end([done], outputs[0], opts, spread)
+
+    def allgather_coalesced(
+        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
+    ) -> Work | None:
+        parts = [one for of_rank in outputs for one in of_rank]
+        flat, _, spread = room_for(parts, inputs[0])
+        done = self._calls(opts).allgather(to_dlpack(joined(inputs)), out=to_dlpack(flat))
+        return self._end([done], parts, opts, spread)
+
+    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work | None:
+        parts = outputs[0] if outputs else []
+        flat, _, spread = room_for(parts, inputs[0])
+        done = self._calls(opts).gather(
+            to_dlpack(inputs[0]), root=opts.rootRank, out=to_dlpack(flat)
+        )
+        return self._end([done], parts, opts, spread)
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
+        done = self._calls(opts).gather(
+            apart(input, output), root=opts.rootRank, out=to_dlpack(output)
+        )
+        return self._end([done], [output], opts)
+
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work | None:
+        flat = to_dlpack(joined(inputs[0])) if inputs and inputs[0] else None
+        done = self._calls(opts).scatter(flat, root=opts.rootRank, out=to_dlpack(outputs[0]))
+        return self._end([done], outputs, opts)
+
+    def reduce_scatter(
+        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
+    ) -> Work | None:
+        flat, counts, operator = (
+            joined(inputs[0]),
+            [one.numel() for one in inputs[0]],
+            self._operator(opts, outputs[0]),
+        )
+        done = self._calls(opts).reduce_scatter(
+            to_dlpack(flat), operator, out=to_dlpack(outputs[0]), counts=counts
+        )
+        return self._end([done], outputs, opts)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
+        return self.reduce_scatter_single_coalesced([output], [input], opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Work | None:
+        calls, done = self._calls(opts), []
+        for output, input in zip(outputs, inputs, strict=True):
+            done.append(
+                calls.reduce_scatter(
+                    apart(input, output), self._operator(opts, input), out=to_dlpack(output)
+                )
+            )
+        return self._end(done, outputs, opts)
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, taken: list[int], sent: list[int], opts: Any = None
+    ) -> Work | None:
+        def counts(tensor: Tensor, rows: list[int]) -> list[int]:
+            equal = [tensor.numel() // self.communicator.size] * self.communicator.size
+            return [count * tensor.shape[1:].numel() for count in rows] or equal
+
+        done = self._calls(opts).alltoall(
+            apart(input, output),
+            out=to_dlpack(output),
+            counts=counts(input, sent),
+            out_counts=counts(output, taken),
+        )
+        return self._end([done], [output], opts)
+
+    def alltoall(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Work | None:
+        (flat, _, spread), sent, taken = (
+            room_for(outputs, inputs[0]),
+            [one.numel() for one in inputs],
+            [one.numel() for one in outputs],
+        )
+        done = self._calls(opts).alltoall(
+            to_dlpack(joined(inputs)), out=to_dlpack(flat), counts=sent, out_counts=taken
+        )
+        return self._end([done], outputs, opts, spread)
+
+    def send(self, tensors: list[Tensor], to: int, tag: int) -> Work | None:
+        return self._end(
+            [self.communicator.start.send(to_dlpack(tensors[0]), to, tag)], tensors, None
+        )
+
+    def recv(self, tensors: list[Tensor], source: int, tag: int) -> Work | None:
+        request = self.communicator.start.receive(to_dlpack(tensors[0]), source, tag)
+        return self._end([request], tensors, None)
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> NoReturn:
+        raise NotImplementedError("raben needs the `src` of a receive")
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout
+        self.communicator.set_timeout(timeout.total_seconds())
+
+    def abort(self) -> None:
+        self.communicator.abort("the process group was aborted")
+
+    def shutdown(self) -> None:
+        self.communicator.close(together=False)
+        self._completer.stop()
+
+    def getBackendName(self) -> str:
+        return "raben"
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu")]
+
+    def _calls(self, opts: Any) -> Collectives[Any]:
+        return self.communicator.start if getattr(opts, "asyncOp", True) else self.communicator
+
+    def _operator(self, opts: Any, tensor: Tensor) -> Operator:
+        given = getattr(opts, "reduceOp", opts)
+        # One that raben does not have is refused by name, so that the other ranks hear of it.
+        operator: Any = (
+            "sum" if given is None else BY_CODE.get(int(getattr(given, "op", given)), "premul-sum")
+        )
+        return ON_BOOL.get(operator, operator) if tensor.dtype is torch.bool else operator
+
+    def _end(
+        self,
+        done: list[Any],
+        outputs: list[Tensor],
+        opts: Any,
+        finish: Callable[[], object] | None = None,
+    ) -> Work | None:
+        """A handle on the calls or, if they have blocked, none."""
+        if getattr(opts, "asyncOp", True):
+            return Work(done, outputs, finish, self._completer)
+        if finish is not None:
+            with torch.no_grad():
+                finish()
+        return None
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+
+
+def apart(input: Tensor, output: Tensor) -> Any:
+    """The input, or a copy if it shares its storage with the output, as PyTorch allows."""
+    shares = input.untyped_storage().data_ptr() == output.untyped_storage().data_ptr()
+    return to_dlpack(input.clone() if shares else input)
+
+
+def room_for(parts: Sequence[Tensor], like: Tensor) -> tuple[Tensor, list[int], Callable[[], None]]:
+    """One tensor as long as all the parts, their counts, and what copies it out to them."""
+    counts = [part.numel() for part in parts]
+    flat = like.new_empty(sum(counts))
+    return flat, counts, functools.partial(copy_out, flat, counts, parts)
+
+
+def copy_out(flat: Tensor, counts: list[int], parts: Sequence[Tensor]) -> None:
+    for part, values in zip(parts, torch.split(flat, counts) if parts else [], strict=True):
+        part.copy_(values.view(part.shape))

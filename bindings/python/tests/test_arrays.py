@@ -1,0 +1,204 @@
+"""The NumPy interface. Each test runs on all ranks: `raben run -n 3 python -m pytest`."""
+
+import asyncio
+import gc
+import os
+import signal
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+import raben
+
+WORLD = raben.Communicator.from_env()
+ME, SIZE = WORLD.rank, WORLD.size
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+
+
+@pytest.fixture
+def world():
+    return WORLD.duplicate()
+
+
+def data(rank, count):
+    return np.arange(count, dtype=np.int64) * 3 + rank * 1000
+
+
+@pytest.mark.parametrize("form", ["blocking", "started", "awaited"])
+@pytest.mark.parametrize("count", [0, 5, 70_001])
+def test_every_collective(world, form, count):
+    def make(name, values, room, *arguments, **options):
+        out = np.full(2 * room, -1)[::-2]
+        calls = world if form == "blocking" else world.start
+        done = getattr(calls, name)(values, *arguments, out=out, **options)
+
+        async def later():
+            return await done
+
+        done = (
+            done.wait()
+            if form == "started"
+            else asyncio.run(later())
+            if form == "awaited"
+            else done
+        )
+        assert done is out
+        return out.tolist()
+
+    def blocks(parts):
+        return np.concatenate(list(parts)).tolist()
+
+    own, long, ranks = data(ME, count), data(ME, SIZE * count), range(SIZE)
+    mine, untouched = slice(ME * count, (ME + 1) * count), [-1] * count
+    total, everyone = (
+        sum(data(r, count) for r in ranks).tolist(),
+        blocks(data(r, count) for r in ranks),
+    )
+    assert make("allreduce", own, count) == total
+    assert make("reduce", own, count, root=1) == (total if ME == 1 else untouched)
+    assert make("broadcast", own, count, root=1) == data(1, count).tolist()
+    assert make("scan", own, count, "max") == own.tolist()
+    assert make("exscan", own, count, "max") == (data(ME - 1, count).tolist() if ME else untouched)
+    assert make("gather", own, SIZE * count) == (untouched * SIZE if ME else everyone)
+    assert make("scatter", long, count) == data(0, SIZE * count)[mine].tolist()
+    assert make("allgather", OnlyDLPack(own), SIZE * count) == everyone
+    assert make("alltoall", long, SIZE * count) == blocks(
+        data(r, SIZE * count)[mine] for r in ranks
+    )
+    assert make("reduce_scatter", long, count, "min") == data(0, SIZE * count)[mine].tolist()
+    assert make("allgather", data(ME, ME), sum(ranks), counts=list(ranks)) == blocks(
+        data(r, r) for r in ranks
+    )
+    ring = world.graph([(ME - 1) % SIZE], [(ME + 1) % SIZE])
+    for name in ("neighbor_allgather", "neighbor_alltoall"):
+        assert make(name, own, count, ring) == data((ME - 1) % SIZE, count).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "i8", "f2", "f4", "f8", "c8", "c16"])
+def test_types_and_layouts(world, dtype):
+    cube = np.ones((40, 50, 60), dtype)
+    view = cube[::-3, 5:45, ::2].transpose(2, 0, 1) if ME else cube[:30, :14, :40]
+    assert (world.allreduce(view) == SIZE).all()
+    assert np.count_nonzero(cube != 1) == view.size
+    world.allreduce(np.broadcast_to(np.ones(1, dtype), 40), out=cube[:, 0, 0])
+    world.allreduce(cube[:, 0, 0], out=cube[:, 0, 1])
+    assert (cube[:, 0, 1] == SIZE * SIZE).all()
+
+
+def test_numbers_and_messages(world):
+    assert [world.allreduce(1), world.allreduce(ME, "mean"), world.allreduce(ME > 0, "and")] == [
+        SIZE,
+        (SIZE - 1) / 2,
+        False,
+    ]
+    assert world.start.allreduce(np.float32(0.5)).wait() == SIZE / 2
+    assert world.broadcast(ME + 1j, root=1) == 1 + 1j
+    sending, room = world.start.send(b"abc", (ME + 1) % SIZE), bytearray(9)
+    assert room[: world.receive(room, (ME - 1) % SIZE)] == b"abc"
+    sending.wait()
+    assert world.split(ME % 2, -ME).members == list(range(ME % 2, SIZE, 2))[::-1]
+
+
+def frozen():
+    values = np.ones(4)
+    values.flags.writeable = False
+    return values
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kind", "text"),
+    [
+        (lambda world: world.allreduce(frozen()), ValueError, "read-only"),
+        (lambda world: world.allreduce(OnlyDLPack(frozen())), ValueError, "read-only"),
+        (lambda world: world.allreduce(np.ones(4, np.longdouble)), TypeError, "dtype"),
+        (lambda world: world.allreduce(np.ones(4, ">f8")), TypeError, "dtype"),
+        (lambda world: world.broadcast(np.array([None])), TypeError, "Python objects"),
+        (lambda world: world.allreduce([1.0]), TypeError, "expected an array"),
+        (lambda world: world.allreduce((a := np.ones(5))[1:], out=a[:4]), ValueError, "overlap"),
+        (lambda world: world.allreduce(np.ones(4), "total"), ValueError, "not a valid operator"),
+        (lambda world: world.allgather(np.ones(4), counts=[-1] * SIZE), ValueError, "negative"),
+        (
+            lambda world: world.start.reduce(np.ones(4), root=SIZE).wait(),
+            ValueError,
+            "out of range",
+        ),
+    ],
+)
+def test_one_ranks_mistake_is_an_error_on_all(world, mistake, kind, text):
+    with pytest.raises(
+        kind if ME == 1 else raben.Disagreement, match=text if ME == 1 else "bad arguments"
+    ):
+        mistake(world) if ME == 1 else world.allreduce(np.ones(4))
+    assert world.shrink().allreduce(1) == SIZE
+
+
+def test_a_request_keeps_its_array_for_just_as_long_as_it_needs(world):
+    values, out = np.ones(1 << 20), np.zeros(1 << 20)
+    watched, request = weakref.ref(values), world.start.allreduce(values, out=out)
+    del values
+    gc.collect()
+    assert (request.wait() == SIZE).all()
+    world.barrier()
+    assert watched() is None
+
+
+def test_other_threads_run_during_a_wait_and_a_signal_ends_it(world):
+    if ME == 0:
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            world.barrier()
+        signal.signal(signal.SIGINT, previous)
+    WORLD.barrier()
+    with pytest.raises(raben.Aborted, match="interrupted") as caught:
+        # Rank 0 may have done its part in the first.
+        for _ in range(2):
+            world.barrier()
+    assert caught.value.rank == 0
+
+
+def test_the_event_loop_runs_while_a_call_is_awaited(world):
+    async def both():
+        request = world.start.barrier() if ME else None
+        waiting = request and asyncio.ensure_future(request)
+        await asyncio.sleep(0.05)
+        WORLD.barrier()
+        await (waiting or world.start.barrier())
+
+    asyncio.run(both())
+
+
+def test_timeouts_and_departures(world):
+    if ME == 0:
+        WORLD.barrier()
+        return world.close(together=False)
+    request = world.start.barrier()
+    with pytest.raises(TimeoutError):
+        request.wait(0.01)
+    WORLD.barrier()
+    with pytest.raises(raben.RankLost, match="rank 0 left"):
+        request.wait()
+    assert world.shrink().members == list(range(1, SIZE))
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_forked_child_is_refused_and_does_no_harm():
+    world = WORLD.duplicate()
+    request = world.start.allreduce(np.ones(9))
+    if (child := os.fork()) == 0:
+        try:
+            world.barrier()
+        except raben.Error:
+            del world, request
+            gc.collect()
+            time.sleep(0.01)
+            os._exit(7)
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert request.wait()[8] == world.allreduce(1) == SIZE

@@ -1,0 +1,159 @@
+"""The backend beside Gloo. Each test runs on all ranks: `raben run -n 3 python -m pytest`."""
+
+import time
+from datetime import timedelta
+
+import pytest
+import raben.torch
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
+
+torch.set_num_threads(1)
+dist.init_process_group("raben")
+ME, SIZE, Op = dist.get_rank(), dist.get_world_size(), dist.ReduceOp
+OURS, GLOO = dist.group.WORLD, dist.new_group(backend="gloo")
+
+
+def data(*shape, dtype=torch.float32, seed=0):
+    dice = torch.Generator().manual_seed(100 * seed + ME)
+    return torch.randint(0, 4, shape, generator=dice).to(dtype)
+
+
+def many(*shape):
+    return [data(*shape, seed=1 + rank) for rank in range(SIZE)]
+
+
+def reducing(op, dtype):
+    return lambda **how: (x := data(7, 3, dtype=dtype), dist.all_reduce(x, op, **how))
+
+
+TYPES = [
+    torch.uint8,
+    torch.int8,
+    torch.int32,
+    torch.int64,
+    torch.half,
+    torch.bfloat16,
+    torch.double,
+]
+ROWS = [ME + rank + 1 for rank in range(SIZE)]
+CALLS = {
+    **{f"sum {dtype}": reducing(Op.SUM, dtype) for dtype in [*TYPES, torch.bool, torch.cfloat]},
+    **{
+        f"{op}": reducing(op, torch.int32)
+        for op in (Op.PRODUCT, Op.MIN, Op.MAX, Op.BAND, Op.BOR, Op.BXOR)
+    },
+    "transposed": lambda **how: (x := data(300, 400).t(), dist.all_reduce(x, **how)),
+    "coalesced": lambda **how: (x := many(3), dist.all_reduce_coalesced(x, **how)),
+    "reduce": lambda **how: (
+        (x := data(9), dist.reduce(x, 1, **how))
+        if ME == 1
+        else ([], dist.reduce(data(9), 1, **how))
+    ),
+    "broadcast": lambda **how: (x := data(9), dist.broadcast(x, 1, **how)),
+    "barrier": lambda **how: ([], dist.barrier(**how)),
+    "allgather": lambda **how: (x := many(2, 2), dist.all_gather(x, data(2, 2), **how)),
+    "allgather single": lambda **how: (
+        x := data(2 * SIZE),
+        dist.all_gather_single(x, data(2), **how),
+    ),
+    "gather": lambda **how: (x := many(3) * (ME == 1), dist.gather(data(3), x or None, 1, **how)),
+    "scatter": lambda **how: (
+        x := data(3),
+        dist.scatter(x, many(3) if ME == 1 else None, 1, **how),
+    ),
+    "reduce scatter": lambda **how: (x := data(3), dist.reduce_scatter(x, many(3), **how)),
+    "reduce scatter single": lambda **how: (
+        x := data(3),
+        dist.reduce_scatter_single(x, data(3 * SIZE), **how),
+    ),
+    "alltoall": lambda **how: (
+        x := data(SIZE, 2),
+        dist.all_to_all_single(x, data(SIZE, 2, seed=1), **how),
+    ),
+    "alltoall uneven": lambda **how: (
+        x := data(sum(ROWS), 2),
+        dist.all_to_all_single(x, data(sum(ROWS), 2, seed=1), ROWS, ROWS, **how),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("async_op", [False, True])
+@pytest.mark.parametrize("name", CALLS)
+def test_each_collective_agrees_with_gloo(name, async_op):
+    (ours, work), (gloos, _) = CALLS[name](group=OURS, async_op=async_op), CALLS[name](group=GLOO)
+    if async_op:
+        work.wait()
+    torch.testing.assert_close(ours, gloos, rtol=0, atol=0)
+
+
+def test_the_rest():
+    mean, column = torch.tensor([float(ME)]), torch.ones(3, 2)
+    dist.all_reduce(mean, Op.AVG), dist.all_reduce(column[:, 0])
+    assert (mean.item(), column.tolist()) == ((SIZE - 1) / 2, [[SIZE, 1]] * 3)
+    sparse, lists, objects = torch.eye(SIZE)[ME].to_sparse(), many(1), [None] * SIZE
+    dist.all_reduce(sparse), dist.all_gather_object(objects, "x" * ME)
+    dist.all_to_all(lists, [torch.tensor([float(ME)])] * SIZE), dist.monitored_barrier()
+    assert (sparse.to_dense().tolist(), objects) == (
+        [1] * SIZE,
+        ["x" * rank for rank in range(SIZE)],
+    )
+    assert torch.cat(lists).tolist() == list(range(SIZE))
+    sending = dist.isend(torch.tensor([float(ME)]), (ME + 1) % SIZE)
+    dist.recv(mean, (ME - 1) % SIZE), sending.wait()
+    assert mean.item() == (ME - 1) % SIZE
+
+
+def test_a_future_completes_while_nobody_waits():
+    seen = []
+    dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future().then(
+        lambda done: seen.append(done.value()[0][-1].item())
+    )
+    for _ in range(3000):
+        time.sleep(0 if seen else 0.01)
+    assert seen == [SIZE]
+
+
+def test_a_new_group_has_its_own_timeout():
+    pair = dist.new_group([0, 1], timeout=timedelta(seconds=60))
+    if ME == 0:
+        pair.set_timeout(timedelta(seconds=0.1))
+        with pytest.raises(raben.TimedOut, match="rank 1"):
+            dist.all_reduce(torch.ones(1), group=pair)
+    dist.barrier()
+
+
+def train(wrap):
+    torch.manual_seed(0)
+    model = wrap(
+        torch.nn.Sequential(torch.nn.Linear(8, 17), torch.nn.Tanh(), torch.nn.Linear(17, 1))
+    )
+    optimiser, losses = torch.optim.SGD(model.parameters(), lr=0.02), []
+    # The loader's workers fork.
+    loader = torch.utils.data.DataLoader(
+        data(160, 8), 16, num_workers=1, multiprocessing_context="fork"
+    )
+    for batch in loader:
+        optimiser.zero_grad()
+        loss = (model(batch) - batch[:, :1]).square().mean()
+        loss.backward(), optimiser.step(), losses.append(loss.item())
+    weight = next(model.parameters())
+    return losses, weight.full_tensor() if hasattr(weight, "full_tensor") else weight
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model, group: torch.nn.parallel.DistributedDataParallel(model, process_group=group),
+        lambda model, group: fully_shard(model, mesh=DeviceMesh.from_group(group, "cpu")),
+    ],
+    ids=["ddp", "fsdp2"],
+)
+def test_training_gives_gloos_losses(wrap):
+    ours, gloos = (train(lambda model, group=group: wrap(model, group)) for group in (OURS, GLOO))
+    torch.testing.assert_close(ours, gloos, rtol=1e-5, atol=1e-6)
+    assert sum(ours[0][-3:]) < sum(ours[0][:3])
