@@ -125,7 +125,7 @@ fn bad_command_lines_name_the_cause_and_the_choices() {
             "`quick` is not a valid algorithm: expected auto, binomial,",
         ),
         ("run -n 2 --transport udp true", 2, "expected auto, shm or tcp"),
-        ("bench shuffle", 2, "allreduce, reduce"),
+        ("bench shuffle", 1, "allreduce, reduce"),
         (
             "bench reduce --algorithm ring",
             1,

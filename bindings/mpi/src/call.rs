@@ -162,9 +162,6 @@ impl Call {
             bytes if bytes > isize::MAX as usize => {
                 return Err(Stop::Refuse(Fault::Count, "the size overflows"));
             }
-            bytes if is_faster_without(self.collective, bytes, twin) => {
-                return Err(Stop::Pass("the host library is as fast at that size"));
-            }
             _ => {}
         }
 
@@ -221,12 +218,6 @@ impl Call {
         }
         Ok((datatype, reduction))
     }
-}
-
-/// A reduction never goes by its size, since its bits must not depend on its length.
-#[inline(always)]
-fn is_faster_without(_collective: Collective, _bytes: usize, _twin: &Twin) -> bool {
-    false
 }
 
 /// A call that has been taken.
