@@ -1,6 +1,6 @@
 //! The combining loops, on vectors that fit in the caches: `cargo bench --bench kernels [FILTER]`.
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, Throughput};
 use raben::op::{BuiltIn, Reduction, Type};
 use std::hint::black_box;
 use std::time::Duration;
@@ -23,5 +23,8 @@ fn kernels(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, kernels);
-criterion_main!(benches);
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    kernels(&mut criterion);
+    criterion.final_summary();
+}
