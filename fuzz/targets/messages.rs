@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 
 type Arrival = (usize, Option<Vec<u8>>);
 
+/// Bits that choose the sender and the lane, a header, and a payload.
+type Packet<'a> = (u8, Option<[u64; 2]>, &'a [u8]);
+
 #[derive(Clone)]
 struct Peers(Arc<Mutex<(VecDeque<Arrival>, Instant)>>);
 
@@ -30,7 +33,7 @@ impl Wire for Peers {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u8, Option<[u64; 2]>, &[u8])>)| {
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Packet>)| {
     let peers = Peers(Arc::new(Mutex::new((VecDeque::new(), Instant::now()))));
     let settings =
         raben::Settings::default().progress_thread(false).timeout(Duration::from_secs(2));

@@ -129,9 +129,9 @@ fn bad_command_lines_name_the_cause_and_the_choices() {
         (
             "bench reduce --algorithm ring",
             1,
-            "not an algorithm of reduce: expected all, auto, direct,",
+            "not an algorithm of reduce: expected all, auto, binomial,",
         ),
-        ("bench allreduce --sizes 4X", 2, "whole number of bytes"),
+        ("bench allreduce --sizes 4X", 2, "expected a size such as 8, 4K"),
         ("bench allreduce -n 2 --sizes 900000G", 1, "this host has"),
     ];
     for (arguments, status, message) in cases {
