@@ -3,13 +3,14 @@
 //! Selection prices a few ranks' schedules, since it must be quick. This follows every message, so
 //! it sees waiting, shared cores and queues at a host's link, and can be held against selection.
 
-use crate::collective::Unit;
 use crate::cost::{Machine, Time, Work};
+use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::plan::Plan;
+use crate::registry::{Algorithm, Shape};
 use crate::schedule::{Buffer, Step};
 
-/// One segment of a call on all ranks, in the form that is quickest to run again.
+/// An algorithm's steps on all ranks, in the form that is quickest to run again at any length.
 #[derive(Debug)]
 pub struct Rehearsal {
     placement: Placement,
@@ -17,9 +18,8 @@ pub struct Rehearsal {
     rounds: Vec<Vec<Task>>,
     /// The senders and then the receivers of each step.
     peers: Vec<u32>,
-    segments: usize,
-    /// The bytes in one unit of a span.
-    unit: f64,
+    /// The units of spans in one segment.
+    len: usize,
 }
 
 #[derive(Debug)]
@@ -51,35 +51,31 @@ impl Resource {
 }
 
 impl Rehearsal {
-    /// `plans` are those of all ranks, in order.
+    /// With root 0. `edges` gives each rank's, for the collectives on a graph.
     pub fn new(
+        algorithm: &Algorithm,
         placement: &Placement,
-        element_size: usize,
-        plans: impl Iterator<Item = Plan>,
+        edges: impl Fn(usize) -> Option<Neighbours>,
     ) -> Self {
-        let mut all = Self {
-            placement: placement.clone(),
-            rounds: Vec::new(),
-            peers: Vec::new(),
-            segments: 1,
-            unit: 0.0,
-        };
-        for (rank, plan) in plans.enumerate() {
-            let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
-            all.unit =
-                element_size as f64 * if counts_elements { 1.0 } else { plan.segment_len as f64 };
-            all.segments = plan.segments;
-            all.rounds.resize_with(plan.schedule(0).rounds.len(), Vec::new);
-            let partners = plan.schedule(0).senders();
-            for (round, steps) in plan.schedule(0).rounds.iter().enumerate() {
+        let shape = Shape::typical(algorithm, placement);
+        let (rounds, peers) = (Vec::new(), Vec::new());
+        let mut all = Self { placement: placement.clone(), rounds, peers, len: shape.len };
+        for rank in 0..placement.ranks() {
+            let schedule =
+                algorithm.schedule(&Shape { neighbours: edges(rank).as_ref(), ..shape }, rank);
+            all.rounds.resize_with(schedule.rounds.len(), Vec::new);
+            let partners = schedule.senders();
+            for (round, steps) in schedule.rounds.iter().enumerate() {
                 steps.iter().for_each(|step| all.add(round, step, Work::of(step, rank, &partners)));
             }
         }
         all
     }
 
-    /// The nanoseconds until the last rank has finished, if all start together.
-    pub fn time(&self, machine: &Machine) -> f64 {
+    /// The nanoseconds until the last rank has finished, if all start together. Any rank's `plan`
+    /// says how the call is cut into segments.
+    pub fn time(&self, machine: &Machine, plan: &Plan, element_size: usize) -> f64 {
+        let unit = (plan.segment_len * element_size) as f64 / self.len as f64;
         let (ranks, hosts) = (self.placement.ranks(), self.placement.runs());
         let mut clocks = vec![0.0_f64; ranks];
         let mut cores = vec![(Resource::default(), usize::MAX); ranks];
@@ -90,7 +86,7 @@ impl Rehearsal {
         for round in &self.rounds {
             let mut travelling = Vec::new();
             for task in round {
-                let (rank, bytes) = (task.rank as usize, self.unit * f64::from(task.len));
+                let (rank, bytes) = (task.rank as usize, unit * f64::from(task.len));
                 let peers = &self.peers[task.peers_at as usize..]
                     [..(task.senders + task.receivers) as usize];
                 let (senders, receivers) = peers.split_at(task.senders as usize);
@@ -104,7 +100,7 @@ impl Rehearsal {
                 let (passes, is_mutual) = (task.passes as usize, task.is_mutual);
                 let cost =
                     Time::of(Work { rank, senders, receivers, passes, is_mutual }, &run, machine);
-                let is_cached = bytes * self.segments as f64 <= machine.cache as f64;
+                let is_cached = bytes * plan.segments as f64 <= machine.cache as f64;
                 let misses = if is_cached {
                     0.0
                 } else {
@@ -138,7 +134,7 @@ impl Rehearsal {
         // Later segments follow at the pace of whatever is busiest.
         let resources = cores.iter().map(|core| &core.0).chain(&uplinks).chain(&downlinks);
         let pace = resources.map(|resource| resource.busy).fold(0.0, f64::max);
-        clocks.into_iter().fold(0.0, f64::max) + (self.segments - 1) as f64 * pace
+        clocks.into_iter().fold(0.0, f64::max) + (plan.segments - 1) as f64 * pace
     }
 
     fn add(&mut self, round: usize, step: &Step, work: Work<Vec<u32>>) {

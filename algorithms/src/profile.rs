@@ -38,7 +38,7 @@ impl Profile {
     pub fn new(algorithm: &'static Algorithm, placement: &Placement, machine: &Machine) -> Self {
         let ranks = placement.ranks();
         let counts_elements = algorithm.collective.unit() == Unit::Element;
-        let shape = Shape::new(placement, if counts_elements { ranks << 10 } else { 1 });
+        let shape = Shape::typical(algorithm, placement);
         let samples = Sample::all(algorithm, &shape);
         let rounds = samples[0].schedule.rounds.len();
         let (mut bottleneck, link) = busiest(&samples, 0..rounds, shape.len, machine);

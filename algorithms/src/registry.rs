@@ -9,6 +9,7 @@ use crate::builders::{hosts, neighbours, rabenseifner, recursive_doubling, reduc
 use crate::builders::{ring, trees};
 use crate::check::Goal;
 use crate::collective::Collective::{self, *};
+use crate::collective::Unit;
 use crate::group::Vector;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
@@ -116,6 +117,12 @@ impl<'a> Shape<'a> {
     /// With root 0 and no graph.
     pub fn new(placement: &'a Placement, len: usize) -> Self {
         Self { placement, len, root: 0, neighbours: None }
+    }
+
+    /// One whose schedules scale to any length, since its blocks are long enough to be even.
+    pub(crate) fn typical(algorithm: &Algorithm, placement: &'a Placement) -> Self {
+        let counts_elements = algorithm.collective.unit() == Unit::Element;
+        Self::new(placement, if counts_elements { placement.ranks() << 10 } else { 1 })
     }
 }
 

@@ -33,8 +33,8 @@ fn call(collective: Collective, bytes: usize, algorithm: Option<&str>) -> Call<'
 }
 
 fn rehearse(planner: &Planner, call: &Call) -> f64 {
-    let plans = (0..planner.placement().ranks()).map(|rank| planner.plan(call, rank).unwrap());
-    Rehearsal::new(planner.placement(), 1, plans).time(&MACHINE)
+    let plan = planner.plan(call, 0).unwrap();
+    Rehearsal::new(plan.algorithm, planner.placement(), |_| None).time(&MACHINE, &plan, 1)
 }
 
 /// The cases in which selection's choice takes over twice as long as the best.

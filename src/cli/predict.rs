@@ -5,7 +5,7 @@ use crate::model;
 use crate::results::{self, Host, Results, Row, Setting};
 use crate::size::{Sizes, figure};
 use anyhow::{Context, Result, ensure};
-use raben::algorithms::{Call, Collective, Machine, Planner, Rehearsal};
+use raben::algorithms::{Collective, Machine, Plan, Planner, Rehearsal, Shape};
 use raben::op::{BuiltIn, Reduction};
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -74,15 +74,19 @@ pub fn predict(arguments: &Arguments) -> Result<ExitCode> {
             collective.reduces().then_some(BuiltIn::Sum),
         );
         let machine = Machine { crowding: planner.machine().crowding, ..machine };
+        let mut rehearsals = HashMap::new();
         for len in sizes.iter().map(|bytes| bytes.div_ceil(job.element_size())) {
             let mut times = HashMap::new();
             for name in subject.algorithms(&arguments.algorithm) {
                 let chosen =
                     planner.select(&model::call(collective, len, job.element_size(), name)).0.name;
                 let call = model::call(collective, len, job.element_size(), chosen);
-                let time = times
-                    .entry(chosen)
-                    .or_insert_with(|| Some(rehearse(&planner, &call)?.time(&machine)));
+                let time = times.entry(chosen).or_insert_with(|| {
+                    let plan = model::plan(&planner, &call, 0).ok()?;
+                    let rehearsal =
+                        rehearsals.entry(chosen).or_insert_with(|| rehearse(&planner, &plan));
+                    Some(rehearsal.as_ref()?.time(&machine, &plan, call.element_size))
+                });
                 let Some(nanos) = *time else {
                     left_out.insert(chosen);
                     continue;
@@ -143,25 +147,21 @@ impl Arguments {
     }
 }
 
-/// `None` if the algorithm refuses the call, or would take too long to follow.
-fn rehearse(planner: &Planner, call: &Call) -> Option<Rehearsal> {
-    let ranks = planner.placement().ranks();
+/// `None` if the plan's algorithm would take too long to follow.
+fn rehearse(planner: &Planner, plan: &Plan) -> Option<Rehearsal> {
+    let (placement, algorithm) = (planner.placement(), plan.algorithm);
+    let ranks = placement.ranks();
+    let edges = |rank| algorithm.collective.has_neighbours().then(|| model::ring(rank, ranks));
     let weight = |rank| {
-        let plan = model::plan(planner, call, rank).ok()?;
-        Some(
-            plan.schedule(0).rounds.len()
-                + plan
-                    .schedule(0)
-                    .steps()
-                    .map(|step| step.operands.len() + step.send.len())
-                    .sum::<usize>(),
-        )
+        let edges = edges(rank);
+        let shape = Shape { neighbours: edges.as_ref(), ..Shape::new(placement, 1) };
+        let schedule = algorithm.schedule(&shape, rank);
+        let named = schedule.steps().map(|step| step.operands.len() + step.send.len());
+        schedule.rounds.len() + named.sum::<usize>()
     };
-    let typical =
-        (1..=8).map(|eighth| weight((ranks - 1) * eighth / 9)).sum::<Option<usize>>()? / 8;
-    let plans = (0..ranks).filter_map(|rank| model::plan(planner, call, rank).ok());
+    let typical = (1..=8).map(|eighth| weight((ranks - 1) * eighth / 9)).sum::<usize>() / 8;
     (ranks <= FEW_RANKS || typical * ranks <= BUDGET)
-        .then(|| Rehearsal::new(planner.placement(), call.element_size, plans))
+        .then(|| Rehearsal::new(algorithm, placement, edges))
 }
 
 /// Scales each price in turn, for the least squared error in the logarithms. Says how well it fits.
@@ -183,7 +183,11 @@ fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
             size,
             row.chosen.as_ref().unwrap_or(&row.algorithm),
         );
-        Some((rehearse(&planner, &call)?, planner.machine().crowding, row.median_us * 1e3))
+        let (plan, crowding) = (model::plan(&planner, &call, 0).ok()?, planner.machine().crowding);
+        let (rehearsal, measured) = (rehearse(&planner, &plan)?, row.median_us * 1e3);
+        Some(move |machine| {
+            rehearsal.time(&Machine { crowding, ..machine }, &plan, size) / measured
+        })
     };
     let cases: Vec<_> = run
         .rows
@@ -196,11 +200,7 @@ fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
         "the run has too few blocking calls on {transport} to fit a model to"
     );
 
-    let errors = |machine: Machine| {
-        cases.iter().map(move |&(ref call, crowding, time)| {
-            (call.time(&Machine { crowding, ..machine }) / time).ln()
-        })
-    };
+    let errors = |machine: Machine| cases.iter().map(move |ratio| ratio(machine).ln());
     let loss = |machine: Machine| errors(machine).map(|error| error * error).sum::<f64>();
     let prices: [fn(&mut Machine) -> &mut f64; 10] = [
         |machine| &mut machine.network.per_byte_reclaimed,
