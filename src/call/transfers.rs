@@ -31,24 +31,28 @@ pub struct Received<B> {
     pub buffers: B,
     /// The elements that were written, from the start of the output.
     pub len: usize,
+    /// The rank that sent them.
+    pub from: usize,
 }
 
 struct Addresses<T> {
     to: Option<usize>,
-    from: Option<usize>,
+    /// Within it, `None` stands for any rank.
+    from: Option<Option<usize>>,
     tag: u32,
     kernel: Typed<T, Keep>,
 }
 
 impl<T: Element> Addresses<T> {
-    fn new(to: Option<usize>, from: Option<usize>, tag: u32) -> Self {
+    fn new(to: Option<usize>, from: Option<Option<usize>>, tag: u32) -> Self {
         Self { to, from, tag, kernel: Typed::new(Keep) }
     }
 
     fn route(&self, [input, output]: [usize; 2], place: Place) -> Result<Route, Error> {
         let (element, element_size, last) =
             (std::any::type_name::<T>(), size_of::<T>(), place.size - 1);
-        if let Some(peer) = self.to.into_iter().chain(self.from).find(|&peer| peer > last) {
+        if let Some(peer) = self.to.into_iter().chain(self.from.flatten()).find(|&peer| peer > last)
+        {
             return Err(Error::argument(format!(
                 "peer {peer} is out of range: the ranks are 0 to {last}"
             )));
@@ -59,8 +63,8 @@ impl<T: Element> Addresses<T> {
             );
             return Err(Error::Unsupported { reason });
         }
-        let [to, from] = [(self.to, input), (self.from, output)]
-            .map(|(peer, len)| Some((peer?, len * element_size)));
+        let to = self.to.map(|peer| (peer, input * element_size));
+        let from = self.from.map(|peer| (peer, output * element_size));
         Ok(Route { to, from, tag: self.tag, element, element_size })
     }
 
@@ -105,7 +109,16 @@ impl<B: Buffer> Call for Send<B> {
 impl<B: BufferMut> Receive<B> {
     /// A message from rank `from` goes to `values`.
     pub fn new(values: B, from: usize, tag: u32) -> Self {
-        Self(Received { buffers: values, len: 0 }, Addresses::new(None, Some(from), tag))
+        Self(
+            Received { buffers: values, len: 0, from },
+            Addresses::new(None, Some(Some(from)), tag),
+        )
+    }
+
+    /// A message with this tag from whichever rank goes to `values`. It fails if any rank is lost
+    /// while it waits, or once all others have left.
+    pub fn from_any(values: B, tag: u32) -> Self {
+        Self(Received { buffers: values, len: 0, from: 0 }, Addresses::new(None, Some(None), tag))
     }
 }
 
@@ -113,8 +126,8 @@ impl<I: Buffer, R: BufferMut<Element = I::Element>> SendReceive<I, R> {
     /// `input` goes to rank `to`, and a message from rank `from` goes to `output`.
     pub fn new(input: I, to: usize, output: R, from: usize, tag: u32) -> Self {
         Self(
-            Received { buffers: (input, output), len: 0 },
-            Addresses::new(Some(to), Some(from), tag),
+            Received { buffers: (input, output), len: 0, from },
+            Addresses::new(Some(to), Some(Some(from)), tag),
         )
     }
 }
@@ -134,8 +147,8 @@ macro_rules! receivers {
                 self.1.data(self.0.buffers.open(self.1.to.is_some(), true))
             }
 
-            fn received(&mut self, len: usize) {
-                self.0.len = len;
+            fn received(&mut self, len: usize, from: usize) {
+                (self.0.len, self.0.from) = (len, from);
             }
         }
 

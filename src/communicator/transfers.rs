@@ -26,6 +26,15 @@ impl Communicator {
         self.run(Receive::new(values, from, tag)).map(|received| received.len)
     }
 
+    /// Like [`receive`](Self::receive), from whichever rank. Returns the length and that rank.
+    pub fn receive_any(
+        &mut self,
+        values: &mut (impl BufferMut + ?Sized),
+        tag: u32,
+    ) -> Result<(usize, usize), Error> {
+        self.run(Receive::from_any(values, tag)).map(|received| (received.len, received.from))
+    }
+
     /// A [`send`](Self::send) and a [`receive`](Self::receive) at the same time.
     pub fn sendrecv<T: Element>(
         &mut self,

@@ -35,8 +35,8 @@ pub trait Operation: Send {
     /// The buffers and the operator. They may move between one use and the next.
     fn data(&mut self, place: Place) -> Data<'_>;
 
-    /// Tells a receive how many elements its message has.
-    fn received(&mut self, _: usize) {}
+    /// Tells a receive how many elements its message has, and which rank it is from.
+    fn received(&mut self, _len: usize, _from: usize) {}
 
     /// For an agreement: what this rank puts forward, to be replaced by what all decide.
     fn outcome(&mut self) -> Option<&mut Outcome> {

@@ -221,10 +221,10 @@ impl Worker {
             let (world, partners) = (Arc::clone(&control.world), &self.driver.plans.partners);
             // A rank that leaves the job is seen to be gone. Its goodbye only says when.
             let is_last = world.close_one();
-            // After `close`, only a rank whose message was never received can still be waiting.
-            let senders = self.mail.senders();
+            // After `close`, only a rank with a transfer can still be waiting.
+            let correspondents = self.mail.correspondents();
             let told = |rank: &usize| {
-                senders.contains(rank)
+                correspondents.contains(rank)
                     || parting != Parting::Agreed && (!is_last || partners[*rank])
             };
             control.leave((0..partners.len()).filter(told));

@@ -9,7 +9,7 @@ if [ -z "${IN_LAB:-}" ]; then
   IN_LAB=1 exec unshare --net --mount --uts --pid --fork --kill-child --mount-proc "$0" "$@"
 fi
 cd "$(dirname "$0")/../.."
-tools=${RABEN_TEST_TOOLS:-$HOME/.cache/raben-ci}
+checkout=$PWD tools=${RABEN_TEST_TOOLS:-$HOME/.cache/raben-ci}
 PATH=$PATH:/usr/sbin
 
 mount -t tmpfs -o mode=755 tmpfs /run

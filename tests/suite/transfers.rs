@@ -182,3 +182,42 @@ fn a_scope_that_fails_does_not_wait_for_an_answer_it_never_asked_for() {
         world.barrier()
     });
 }
+
+#[test]
+fn a_receive_from_any_rank_keeps_each_senders_order_and_outlasts_those_that_leave() {
+    everywhere(4, |mut world| {
+        let (rank, lengths) = (world.rank(), [1, LONG, 0, 300]);
+        if rank > 0 {
+            std::thread::sleep(std::time::Duration::from_millis(40 * (rank as u64 - 1)));
+            world.send(&[0_u8], 0, 8)?;
+            return lengths.iter().try_for_each(|&len| world.send(&vec![rank as u8; len], 0, 7));
+        }
+        let (mut buffer, mut seen) = (vec![0_u8; LONG], [const { Vec::new() }; 4]);
+        for _ in 0..12 {
+            let (len, from) = world.receive_any(&mut buffer, 7)?;
+            assert!(buffer[..len] == vec![from as u8; len]);
+            seen[from].push(len);
+        }
+        assert_eq!(seen[1..], [lengths; 3]);
+        let error = world.receive_any(&mut buffer, 7).unwrap_err();
+        assert!(matches!(error, Error::RankLost { how: Departure::Left { .. }, .. }), "{error}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_receive_from_any_rank_names_one_that_is_lost_while_others_wait() {
+    everywhere(3, |mut world| {
+        let mut copy = world.duplicate()?;
+        if world.rank() == 0 {
+            assert_eq!(copy.receive_any(&mut [0], 0).unwrap_err().culprit(), Some(2));
+        } else if world.rank() == 2 {
+            let dies = std::panic::AssertUnwindSafe(move || {
+                let _held = copy;
+                std::panic::resume_unwind(Box::new(()));
+            });
+            assert!(std::panic::catch_unwind(dies).is_err());
+        }
+        world.barrier()
+    });
+}

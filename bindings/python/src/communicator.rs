@@ -138,16 +138,20 @@ impl Channel {
     fn send(&self, values: &Bound<PyAny>, to: i64, tag: u32) -> PyResult<Pending> {
         let ((array, loan), py) = (borrow(values)?, values.py());
         let call = Send::new(keep(py, array, vec![loan])?, natural(to, "peer")?, tag);
-        self.with(py, |world| Ok(Pending::new(world.start(call), |_| 0)))
+        self.with(py, |world| Ok(Pending::new(world.start(call), |_| (0, 0))))
     }
 
-    fn receive(&self, values: &Bound<PyAny>, from: i64, tag: u32) -> PyResult<Pending> {
+    fn receive(&self, values: &Bound<PyAny>, from: Option<i64>, tag: u32) -> PyResult<Pending> {
         let ((array, loan), py) = (borrow(values)?, values.py());
         check_output(&array)?;
-        let call = Receive::new(keep(py, array, vec![loan])?, natural(from, "peer")?, tag);
+        let array = keep(py, array, vec![loan])?;
+        let call = match from {
+            Some(from) => Receive::new(array, natural(from, "peer")?, tag),
+            None => Receive::from_any(array, tag),
+        };
         self.with(py, |world| {
             Ok(Pending::new(world.start(call), |received| {
-                received.len / received.buffers.element_size.max(1)
+                (received.len / received.buffers.element_size.max(1), received.from)
             }))
         })
     }
@@ -237,7 +241,7 @@ impl Channel {
         buffers: B,
         details: Details,
     ) -> PyResult<Option<Pending>> {
-        self.with(py, |world| Ok(Some(Pending::new(world.start(details.call(buffers)), |_| 0))))
+        self.with(py, |world| Ok(Some(Pending::new(world.start(details.call(buffers)), |_| (0, 0)))))
     }
 
     #[cold]

@@ -23,24 +23,26 @@ pub struct Keeper(#[expect(dead_code, reason = "they are only held")] pub Vec<Lo
 #[pyclass(frozen, module = "raben._native")]
 pub struct Pending(Parents<Mutex<State>>);
 
+/// The elements that a receive has taken, and the rank that sent them.
+type Taken = (usize, usize);
+
 enum State {
     Running(Box<dyn Running>),
-    /// With the bytes that a receive has taken.
-    Ended(Result<usize, Error>),
+    Ended(Result<Taken, Error>),
 }
 
 trait Running: Send {
     fn wait(&mut self, timeout: Duration) -> bool;
 
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<usize, Error>>;
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<Taken, Error>>;
 }
 
-impl<C: Call> Running for (Request<C>, fn(C::Buffers) -> usize) {
+impl<C: Call> Running for (Request<C>, fn(C::Buffers) -> Taken) {
     fn wait(&mut self, timeout: Duration) -> bool {
         self.0.wait_timeout(timeout)
     }
 
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<usize, Error>> {
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<Taken, Error>> {
         Pin::new(&mut self.0).poll(&mut Context::from_waker(waker)).map_ok(self.1)
     }
 }
@@ -54,11 +56,11 @@ impl Wake for Bell {
 }
 
 impl Pending {
-    pub fn new<C: Call + 'static>(request: Request<C>, taken: fn(C::Buffers) -> usize) -> Self {
+    pub fn new<C: Call + 'static>(request: Request<C>, taken: fn(C::Buffers) -> Taken) -> Self {
         Self(Parents::new(Mutex::new(State::Running(Box::new((request, taken))))))
     }
 
-    fn advance(&self, py: Python, timeout: Duration, waker: &Waker) -> PyResult<Option<usize>> {
+    fn advance(&self, py: Python, timeout: Duration, waker: &Waker) -> PyResult<Option<Taken>> {
         let state = self.0.get()?;
         let outcome = py.detach(|| {
             let mut state = match state.try_lock() {
@@ -85,7 +87,7 @@ impl Pending {
 #[pymethods]
 impl Pending {
     /// `None` if the call has not ended within so many seconds.
-    fn wait(&self, py: Python, seconds: f64) -> PyResult<Option<usize>> {
+    fn wait(&self, py: Python, seconds: f64) -> PyResult<Option<Taken>> {
         let (start, timeout) = (
             Instant::now(),
             Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX),
@@ -100,7 +102,7 @@ impl Pending {
     }
 
     /// Never waits. If the call has not ended, a byte comes on the socket when it is worth asking again.
-    fn poll(&self, py: Python, socket: RawFd) -> PyResult<Option<usize>> {
+    fn poll(&self, py: Python, socket: RawFd) -> PyResult<Option<Taken>> {
         // SAFETY: it is not -1, and is borrowed only to be duplicated.
         let socket = unsafe { BorrowedFd::borrow_raw(socket.max(0)) }.try_clone_to_owned()?;
         self.advance(py, Duration::ZERO, &Arc::new(Bell(socket.into())).into())

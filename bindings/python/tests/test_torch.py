@@ -107,6 +107,14 @@ def test_the_rest():
     assert mean.item() == (ME - 1) % SIZE
 
 
+def test_a_receive_needs_no_source():
+    value = torch.tensor([10 * ME])
+    if ME > 0:
+        return dist.send(value, 0, tag=3)
+    taken = {dist.recv(value, tag=3): value.item() for _ in range(SIZE - 1)}
+    assert taken == {rank: 10 * rank for rank in range(1, SIZE)}
+
+
 def test_a_future_completes_while_nobody_waits():
     seen = []
     dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future().then(

@@ -44,13 +44,18 @@ impl Mail {
                 .contains(&rank)
                 .then_some(Error::RankLost { rank, how: Departure::Vanished })
         };
-        let (lost, error) = transfer
-            .peers()
-            .find_map(|peer| Some((peer, state.farewell_of(peer).or_else(|| vanished(peer))?)))?;
+        let end = |peer| Some((peer, state.farewell_of(peer).or_else(|| vanished(peer))?));
+        // A receive from any rank outlasts those that leave in good order, but for the last.
+        let is_fatal = |(_, error): &(usize, Error)| {
+            !transfer.is_open()
+                || !matches!(error, Error::RankLost { how: Departure::Left { .. }, .. })
+        };
+        let last = || transfer.peers().map(end).collect::<Option<Vec<_>>>()?.pop();
+        let (lost, error) = transfer.peers().filter_map(end).find(is_fatal).or_else(last)?;
         let record = state.last_records.get(&lost).and_then(Option::as_ref);
         let all_have_come =
             record.is_some_and(|record| record.sent_to(self.place.rank) == self.taken[lost]);
-        let lag = if all_have_come || transfer.source() != Some(lost) {
+        let lag = if (all_have_come || transfer.source() != Some(lost)) && !transfer.is_open() {
             Duration::ZERO
         } else {
             control.world.transport.delivery_lag()

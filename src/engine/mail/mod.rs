@@ -31,6 +31,8 @@ pub(super) struct Mail {
     peers: Vec<usize>,
     /// The pieces that have been taken from each peer.
     taken: Vec<u64>,
+    /// Whether each peer has been sent anything.
+    written_to: Vec<bool>,
     own_piece: Vec<u8>,
 }
 
@@ -44,6 +46,7 @@ impl Mail {
             stall,
             peers: Vec::new(),
             taken: vec![0; place.size],
+            written_to: vec![false; place.size],
             own_piece: Vec::new(),
         }
     }
@@ -54,6 +57,7 @@ impl Mail {
     }
 
     pub fn post(&mut self, call: Submission, route: Route) {
+        route.to.into_iter().for_each(|(peer, _)| self.written_to[peer] = true);
         self.matcher.post(Transfer::new(call, route, self.place));
     }
 
@@ -97,9 +101,10 @@ impl Mail {
         self.matcher.transfers.iter().map(|transfer| &transfer.call)
     }
 
-    /// The peers that may have sent something.
-    pub fn senders(&mut self) -> &[usize] {
+    /// The peers that may have sent something, or been sent it.
+    pub fn correspondents(&mut self) -> &[usize] {
         self.peers.clear();
+        self.peers.extend((0..self.place.size).filter(|&peer| self.written_to[peer]));
         let _ = self.lane.senders(&mut self.peers);
         &self.peers
     }
@@ -153,7 +158,7 @@ impl Mail {
         let (mut peers, mut moved) = (std::mem::take(&mut self.peers), false);
         peers.clear();
         peers.extend(self.matcher.transfers.iter().filter_map(Transfer::source));
-        if is_stuck {
+        if is_stuck || self.matcher.transfers.iter().any(Transfer::is_open) {
             let _ = self.lane.senders(&mut peers);
         }
         peers.sort_unstable();
@@ -165,10 +170,10 @@ impl Mail {
                     Ok(true) => moved = true,
                     Ok(false) => break,
                     Err(error) => {
-                        self.matcher
-                            .transfers
-                            .iter_mut()
-                            .filter(|transfer| transfer.source() == Some(from))
+                        // A peer whose connection has ended may have left in good order.
+                        let is_end = matches!(error, Error::RankLost { .. });
+                        (self.matcher.transfers.iter_mut())
+                            .filter(|one| one.listens_to(from) && !(is_end && one.is_open()))
                             .for_each(|transfer| transfer.fail(|peer| peer == from, &error));
                         break;
                     }
@@ -181,7 +186,7 @@ impl Mail {
 
     fn receive_piece(&mut self, from: usize, eager: bool) -> Result<bool, Error> {
         let is_wanted =
-            eager || self.matcher.transfers.iter().any(|transfer| transfer.source() == Some(from));
+            eager || self.matcher.transfers.iter().any(|transfer| transfer.listens_to(from));
         let Some(header) = is_wanted.then(|| self.lane.receive(from, 0)).transpose()?.flatten()
         else {
             return Ok(false);

@@ -12,7 +12,8 @@ use std::time::Instant;
 pub struct Route {
     /// Each with the bytes that its buffer has.
     pub(crate) to: Option<(usize, usize)>,
-    pub(crate) from: Option<(usize, usize)>,
+    /// A receive from any rank has no peer until it has a message.
+    pub(crate) from: Option<(Option<usize>, usize)>,
     pub(crate) tag: u32,
     pub(crate) element: &'static str,
     pub(crate) element_size: usize,
@@ -78,20 +79,29 @@ impl Transfer {
     }
 
     pub fn source(&self) -> Option<usize> {
-        self.route.from.filter(|_| self.receiving != Half::Done).map(|(peer, _)| peer)
+        self.route.from.filter(|_| self.receiving != Half::Done).and_then(|(peer, _)| peer)
+    }
+
+    /// Whether it is waiting for a message from any rank.
+    pub fn is_open(&self) -> bool {
+        self.receiving == Half::Pending && self.source().is_none()
+    }
+
+    pub fn listens_to(&self, peer: usize) -> bool {
+        self.source() == Some(peer) || self.is_open()
     }
 
     pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
-        self.source().into_iter().chain(self.destination())
+        let Place { rank, size, .. } = self.place;
+        let others = (0..if self.is_open() { size } else { 0 }).filter(move |&peer| peer != rank);
+        self.source().into_iter().chain(self.destination()).chain(others)
     }
 
-    /// Gives up the halves whose peers are `lost`.
+    /// Gives up the halves whose peers are `lost`, or could be.
     pub fn fail(&mut self, lost: impl Fn(usize) -> bool, error: &Error) {
-        for (peer, half) in [
-            (self.destination(), &mut self.sending),
-            (self.route.from.map(|from| from.0), &mut self.receiving),
-        ] {
-            if *half != Half::Done && peer.is_some_and(&lost) {
+        let peers = [self.destination(), self.source()];
+        for (peer, half) in peers.into_iter().zip([&mut self.sending, &mut self.receiving]) {
+            if *half != Half::Done && peer.is_none_or(&lost) {
                 *half = Half::Done;
                 self.failure.get_or_insert_with(|| error.clone());
             }
@@ -165,7 +175,7 @@ impl Transfer {
     }
 
     pub fn is_unmatched(&self, from: usize) -> bool {
-        self.receiving == Half::Pending && self.source() == Some(from)
+        self.receiving == Half::Pending && self.listens_to(from)
     }
 
     pub fn is_taking_from(&self, from: usize) -> bool {
@@ -182,7 +192,8 @@ impl Transfer {
         let (total, room) = (total as usize, self.route.from.map_or(0, |(_, room)| room));
         if label == self.label && total <= room {
             self.receiving = Half::Moving { at: 0, total };
-            self.call.job.with(&mut |call| call.received(total / size));
+            self.route.from = Some((Some(from), room));
+            self.call.job.with(&mut |call| call.received(total / size, from));
             return true;
         }
         let of = |bytes: usize| format!("{} x {}", short(element), bytes / size);

@@ -132,7 +132,11 @@ class Collectives(Generic[Result]):
 
     def receive(self, out: Any, source: int, tag: int = 0) -> Result:
         """Takes the earliest message from a rank that has this tag, and returns its length."""
-        return self._give(self._channel.receive(out, source, tag), lambda taken: taken)
+        return self._give(self._channel.receive(out, source, tag), lambda taken: taken[0])
+
+    def receive_any(self, out: Any, tag: int = 0) -> Result:
+        """Takes a message with this tag from any rank, and returns its length and that rank."""
+        return self._give(self._channel.receive(out, None, tag), lambda taken: taken)
 
     def _vector(self, name: str, op: str | None, values: Any, out: Any, root: int) -> Result:
         # Arrays have no hash, which spares them the slow test.
@@ -181,14 +185,14 @@ class Collectives(Generic[Result]):
         result = values if out is None else out
         return result if pending is None else Request(pending, constant(result))  # type: ignore[return-value]
 
-    def _give(self, pending: Pending | None, result: Callable[[int], object]) -> Result:
+    def _give(self, pending: Pending | None, result: Callable[[tuple[int, int]], object]) -> Result:
         if pending is None:
             return cast(Result, result(0))
         request = Request(pending, result)
         return cast(Result, request if self._starts else request.wait())
 
 
-def constant(result: object) -> Callable[[int], object]:
+def constant(result: object) -> Callable[[tuple[int, int]], object]:
     return lambda _: result
 
 

@@ -17,7 +17,7 @@ class Request:
 
     __slots__ = ("_pending", "_result")
 
-    def __init__(self, pending: Pending, result: Callable[[int], object]) -> None:
+    def __init__(self, pending: Pending, result: Callable[[tuple[int, int]], object]) -> None:
         self._pending, self._result = pending, result
 
     def wait(self, timeout: float | None = None) -> Any:

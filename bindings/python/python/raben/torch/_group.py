@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -189,8 +189,9 @@ class ProcessGroup(Base):  # type: ignore[misc]
         request = self.communicator.start.receive(to_dlpack(tensors[0]), source, tag)
         return self._end([request], tensors, None)
 
-    def recv_anysource(self, tensors: list[Tensor], tag: int) -> NoReturn:
-        raise NotImplementedError("raben needs the `src` of a receive")
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work | None:
+        request = self.communicator.start.receive_any(to_dlpack(tensors[0]), tag)
+        return self._end([request], tensors, None)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout

@@ -44,6 +44,10 @@ class Work(dist.Work):
         self.wait()
         return self._outputs
 
+    def _source_rank(self) -> int:
+        _, source = self._requests[0].wait()
+        return int(source)
+
     def get_future(self) -> Future[list[torch.Tensor]]:
         if self._future is None:
             self._future = Future()
