@@ -105,6 +105,12 @@ pub enum Error {
         /// Why, in up to 1,024 bytes.
         reason: String,
     },
+    /// A [device](crate::device) buffer could not be reached.
+    #[error("{problem}")]
+    Device {
+        /// What the device or its driver reported.
+        problem: String,
+    },
     /// Ranks could not meet, or bytes could not be moved between them.
     #[error(transparent)]
     Transport(raben_transport::Error),

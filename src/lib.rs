@@ -25,6 +25,7 @@ pub mod call;
 mod communicator;
 mod control;
 mod counts;
+pub mod device;
 mod element;
 mod engine;
 mod error;
@@ -57,3 +58,12 @@ pub use settings::{Settings, TransportChoice};
 pub use start::threads;
 pub use team::Member;
 pub use tuning::Tuning;
+
+/// Has the tests compile the manual's code.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/collectives.md")]
+#[cfg_attr(feature = "cuda", doc = include_str!("../docs/devices.md"))]
+#[doc = include_str!("../docs/failures.md")]
+#[doc = include_str!("../docs/requests.md")]
+struct Manual;

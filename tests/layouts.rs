@@ -2,9 +2,10 @@
 
 mod common;
 
-use common::on_both;
+use common::{Sealed, on_both};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use raben::device::Device;
 use raben::op::Sum;
 use raben::{BufferMut, Strided};
 
@@ -40,10 +41,12 @@ fn check_a_part(
     let [a, b] = ends.map(|end| end % (order.len() + 1));
     let (part, mut packed) = (a.min(b)..a.max(b), vec![0_u32; a.abs_diff(b)]);
     assert_eq!((buffer.check(), buffer.element_count()), (Ok(()), order.len()));
-    buffer.pack(part.start, bytemuck::cast_slice_mut(&mut packed));
+    buffer.pack(part.start, bytemuck::cast_slice_mut(&mut packed)).unwrap();
     assert_eq!(packed, order[part.clone()]);
     buffer
-        .unpack(part.start, bytemuck::cast_slice(&packed.iter().map(|at| !at).collect::<Vec<_>>()));
+        .unpack(part.start, bytemuck::cast_slice(&packed.iter().map(|at| !at).collect::<Vec<_>>()))
+        .unwrap();
+    buffer.settle().unwrap();
     packed
 }
 
@@ -73,6 +76,11 @@ proptest! {
         let (order, mut memory) = (dimensions.iter().fold(vec![3], spread), Vec::from_iter(0..extent as u32 + 3));
         let written = check_a_part(&mut Strided::new(&mut memory, 3, &dimensions), &order, ends);
         prop_assert!(only_these_were_written(&memory, &written));
+
+        let sealed = Sealed::new(&Vec::from_iter(0..extent as u32 + 3));
+        let mut device = Device::strided(sealed, 3, &dimensions);
+        let written = check_a_part(&mut device, &order, ends);
+        prop_assert!(only_these_were_written(&device.into_inner().elements(), &written));
     }
 
     #[test]

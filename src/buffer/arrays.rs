@@ -1,6 +1,7 @@
 //! The arrays and views of `ndarray`, whose elements are taken in their logical order.
 
 use super::{Buffer, BufferMut};
+use crate::Error;
 use crate::element::{Element, normalised};
 use ndarray::{ArrayBase, AxisDescription, Data, DataMut, Dimension, Slice};
 
@@ -15,7 +16,7 @@ impl<T: Element, S: Data<Elem = T> + Send, D: Dimension> Buffer for ArrayBase<S,
         self.as_slice()
     }
 
-    fn pack(&self, first: usize, bytes: &mut [u8]) {
+    fn pack(&self, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
         let mut room = bytes.chunks_exact_mut(size_of::<T>().max(1));
         boxes(self.shape(), first, room.len(), |slice| {
             self.slice_each_axis(slice).iter().for_each(|element| {
@@ -24,6 +25,7 @@ impl<T: Element, S: Data<Elem = T> + Send, D: Dimension> Buffer for ArrayBase<S,
                     .for_each(|bits| bits.copy_from_slice(bytemuck::bytes_of(element)));
             });
         });
+        Ok(())
     }
 }
 
@@ -32,13 +34,14 @@ impl<T: Element, S: DataMut<Elem = T> + Send, D: Dimension> BufferMut for ArrayB
         self.as_slice_mut()
     }
 
-    fn unpack(&mut self, first: usize, bytes: &[u8]) {
+    fn unpack(&mut self, first: usize, bytes: &[u8]) -> Result<(), Error> {
         let mut values = bytes.chunks_exact(size_of::<T>().max(1)).map(normalised);
         boxes(self.raw_dim().slice(), first, values.len(), |slice| {
             self.slice_each_axis_mut(slice).iter_mut().for_each(|element| {
                 *element = values.next().unwrap_or(*element);
             });
         });
+        Ok(())
     }
 }
 

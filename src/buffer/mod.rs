@@ -2,8 +2,10 @@
 
 #[cfg(feature = "ndarray")]
 mod arrays;
+mod layout;
 mod strided;
 
+pub(crate) use layout::Layout;
 pub use strided::Strided;
 
 use crate::Error;
@@ -12,7 +14,8 @@ use crate::kernel;
 use std::sync::Arc;
 
 /// Elements that a call can read: a slice, an array, a `Vec`, a `Box`, an `Arc`, a [`Strided`]
-/// view or, with the `ndarray` feature, an array of that crate; or a reference to one. A type of your own can be one too.
+/// view, a [`Device`](crate::device::Device) buffer or, with the `ndarray` feature, an array of that
+/// crate; or a reference to one. A type of your own can be one too.
 pub trait Buffer: Send {
     /// What it holds.
     type Element: Element;
@@ -30,10 +33,22 @@ pub trait Buffer: Send {
     }
 
     /// Copies out the elements from `first` on, as many as fill `bytes`. A buffer that is not
-    /// always contiguous must provide it.
-    fn pack(&self, first: usize, bytes: &mut [u8]) {
+    /// always contiguous must provide it. An error fails the call on every rank.
+    fn pack(&self, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
         let elements = &self.contiguous().unwrap_or_default()[first..];
         bytes.copy_from_slice(&bytemuck::cast_slice(elements)[..bytes.len()]);
+        Ok(())
+    }
+
+    /// Whether copies may have to wait for a device. Then starting a call makes none.
+    fn may_wait(&self) -> bool {
+        false
+    }
+
+    /// Ends the copies that are under way. For a buffer that is not contiguous, it comes before a
+    /// call's first copy and after its last.
+    fn settle(&self) -> Result<(), Error> {
+        Ok(())
     }
 }
 
@@ -44,13 +59,21 @@ pub trait BufferMut: Buffer {
 
     /// Copies `bytes` into the elements from `first` on. A buffer that is not always contiguous
     /// must provide it.
-    fn unpack(&mut self, first: usize, bytes: &[u8]) {
-        let size = size_of::<Self::Element>().max(1);
-        let elements =
-            &mut self.contiguous_mut().unwrap_or_default()[first..][..bytes.len() / size];
-        for (element, bits) in elements.iter_mut().zip(bytes.chunks_exact(size)) {
-            *element = normalised(bits);
-        }
+    fn unpack(&mut self, first: usize, bytes: &[u8]) -> Result<(), Error> {
+        let len = bytes.len() / size_of::<Self::Element>().max(1);
+        fill(&mut self.contiguous_mut().unwrap_or_default()[first..][..len], bytes);
+        Ok(())
+    }
+}
+
+/// Copies in bytes that may not all be valid elements.
+#[inline]
+fn fill<T: Element>(elements: &mut [T], bytes: &[u8]) {
+    if let Some(room) = kernel::writable_bytes(elements) {
+        return room.copy_from_slice(bytes);
+    }
+    for (element, bits) in elements.iter_mut().zip(bytes.chunks_exact(size_of::<T>().max(1))) {
+        *element = normalised(bits);
     }
 }
 
@@ -94,11 +117,15 @@ pub enum Sink<'a> {
 
 /// A [`Buffer`] of any type, which the engine stages a segment at a time. Offsets are in bytes.
 pub trait Pack {
-    fn copy_out(&self, offset: usize, bytes: &mut [u8]);
+    fn copy_out(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error>;
+
+    fn waits(&self) -> bool;
+
+    fn end_copies(&self) -> Result<(), Error>;
 }
 
 pub trait Unpack: Pack {
-    fn copy_in(&mut self, offset: usize, bytes: &[u8]);
+    fn copy_in(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error>;
 }
 
 impl<'a> Source<'a> {
@@ -122,14 +149,22 @@ impl<'a> Sink<'a> {
 }
 
 impl<B: Buffer> Pack for B {
-    fn copy_out(&self, offset: usize, bytes: &mut [u8]) {
-        self.pack(offset / size_of::<B::Element>().max(1), bytes);
+    fn copy_out(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        self.pack(offset / size_of::<B::Element>().max(1), bytes)
+    }
+
+    fn waits(&self) -> bool {
+        self.may_wait()
+    }
+
+    fn end_copies(&self) -> Result<(), Error> {
+        self.settle()
     }
 }
 
 impl<B: BufferMut> Unpack for B {
-    fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
-        self.unpack(offset / size_of::<B::Element>().max(1), bytes);
+    fn copy_in(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        self.unpack(offset / size_of::<B::Element>().max(1), bytes)
     }
 }
 
@@ -204,11 +239,22 @@ slices! {
     [] [T], writable;
     [const N: usize] [T; N], writable;
     [] Vec<T>, writable;
-    [] Box<[T]>, writable;
     [] Arc<[T]>;
 }
 
 macro_rules! references {
+    (writable $($reference:ty),*) => {$(
+        impl<B: BufferMut + ?Sized> BufferMut for $reference {
+            #[inline]
+            fn contiguous_mut(&mut self) -> Option<&mut [B::Element]> {
+                B::contiguous_mut(self)
+            }
+
+            fn unpack(&mut self, first: usize, bytes: &[u8]) -> Result<(), Error> {
+                B::unpack(self, first, bytes)
+            }
+        }
+    )*};
     ($($reference:ty: $bound:ident),*) => {$(
         impl<B: Buffer + $bound + ?Sized> Buffer for $reference {
             type Element = B::Element;
@@ -228,25 +274,23 @@ macro_rules! references {
                 B::check(self)
             }
 
-            fn pack(&self, first: usize, bytes: &mut [u8]) {
-                B::pack(self, first, bytes);
+            fn pack(&self, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
+                B::pack(self, first, bytes)
+            }
+
+            fn may_wait(&self) -> bool {
+                B::may_wait(self)
+            }
+
+            fn settle(&self) -> Result<(), Error> {
+                B::settle(self)
             }
         }
     )*};
 }
 
-references!(&B: Sync, &mut B: Send);
-
-impl<B: BufferMut + ?Sized> BufferMut for &mut B {
-    #[inline]
-    fn contiguous_mut(&mut self) -> Option<&mut [B::Element]> {
-        B::contiguous_mut(self)
-    }
-
-    fn unpack(&mut self, first: usize, bytes: &[u8]) {
-        B::unpack(self, first, bytes);
-    }
-}
+references!(&B: Sync, &mut B: Send, Box<B>: Send);
+references!(writable &mut B, Box<B>);
 
 #[cfg(test)]
 mod tests {
@@ -256,7 +300,7 @@ mod tests {
     fn a_stray_byte_never_reaches_a_bool() {
         let mut flags = [true; 4];
         let Sink::Packed(sink) = Sink::of(&mut flags) else { panic!("bool is checked") };
-        sink.copy_in(1, &[0, 1, 200]);
+        sink.copy_in(1, &[0, 1, 200]).unwrap();
         assert_eq!(flags.map(u8::from), [1, 0, 1, 0]);
     }
 }

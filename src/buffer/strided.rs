@@ -1,12 +1,10 @@
 //! A view of some of a buffer's elements.
 
-use super::{Buffer, BufferMut};
+use super::{Buffer, BufferMut, Layout, fill};
 use crate::Error;
 use crate::element::normalised;
-use crate::kernel::writable_bytes;
 use bytemuck::bytes_of;
 
-const MAX_DIMENSIONS: usize = 8;
 /// Scattered elements move this many at a time, so that the loop costs less than their loads.
 const GROUP: usize = 8;
 
@@ -34,16 +32,6 @@ pub struct Strided<B> {
     layout: Result<Layout, &'static str>,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Layout {
-    offset: usize,
-    count: usize,
-    /// One past the furthest element.
-    end: usize,
-    /// Lengths and strides, the fastest first, merged where they can be.
-    dimensions: [(usize, usize); MAX_DIMENSIONS],
-}
-
 impl<B> Strided<B> {
     /// The elements from `offset` on, with a `(length, stride)` for each dimension. Strides count
     /// elements.
@@ -63,87 +51,11 @@ impl<B> Strided<B> {
     }
 }
 
-impl Layout {
-    #[inline(always)]
-    fn new(offset: usize, given: &[(usize, usize)]) -> Result<Self, &'static str> {
-        let mut dimensions = [(1, 1); MAX_DIMENSIONS];
-        if given.len() > MAX_DIMENSIONS {
-            return Err("has more than 8 dimensions");
-        }
-        if given.iter().any(|&(len, _)| len == 0) {
-            return Ok(Self { offset: 0, count: 0, end: 0, dimensions });
-        }
-
-        let (mut used, mut count) = (0_usize, 1_usize);
-        for &(len, stride) in given.iter().rev().filter(|&&(len, _)| len > 1) {
-            count = count.checked_mul(len).ok_or(TOO_LARGE)?;
-            match used.checked_sub(1).map(|last| &mut dimensions[last]) {
-                Some((inner, step)) if inner.checked_mul(*step) == Some(stride) => *inner *= len,
-                _ => (dimensions[used], used) = ((len, stride), used + 1),
-            }
-        }
-        // Nearly all views have their shortest stride last, and need no sorting.
-        let reach = reach(&dimensions[..used]).or_else(|_| {
-            let mut by_stride = dimensions;
-            by_stride[..used].sort_unstable_by_key(|&(_, stride)| stride);
-            reach(&by_stride[..used])
-        })?;
-        let end =
-            reach.checked_add(offset).and_then(|last| last.checked_add(1)).ok_or(TOO_LARGE)?;
-        Ok(Self { offset, count, end, dimensions })
-    }
-
-    #[inline]
-    fn contiguous(&self) -> Option<std::ops::Range<usize>> {
-        (self.count == 0 || self.dimensions[0] == (self.count, 1)).then_some(self.offset..self.end)
-    }
-
-    /// Cuts `count` elements from `first` on into runs along the fastest dimension, and gives each
-    /// one's place in the buffer and its length.
-    #[inline(always)]
-    fn runs(&self, mut first: usize, count: usize, mut each: impl FnMut(usize, usize)) {
-        let (end, [(row, step), (rows, pitch), ..]) = (first + count, self.dimensions);
-        while first < end {
-            // Only the start of each plane takes divisions.
-            let (mut at, mut index, mut rest) = (self.offset, [0; 2], first);
-            for (axis, &(len, stride)) in self.dimensions.iter().enumerate() {
-                if rest == 0 {
-                    break;
-                }
-                index.get_mut(axis).into_iter().for_each(|index| *index = rest % len);
-                (at, rest) = (at + rest % len * stride, rest / len);
-            }
-            let [mut column, first_row] = index;
-            for _ in first_row..rows {
-                let len = (row - column).min(end - first);
-                each(at, len);
-                (first, at, column) = (first + len, (at - column * step).wrapping_add(pitch), 0);
-                if first == end {
-                    return;
-                }
-            }
-        }
-    }
-}
-
-/// How far the last element is from the first, if each stride steps over all before it.
-#[inline]
-fn reach(dimensions: &[(usize, usize)]) -> Result<usize, &'static str> {
-    dimensions.iter().try_fold(0, |reach, &(len, stride)| {
-        if stride <= reach {
-            return Err("has strides that overlap");
-        }
-        stride.checked_mul(len - 1).and_then(|more| more.checked_add(reach)).ok_or(TOO_LARGE)
-    })
-}
-
-const TOO_LARGE: &str = "has a size that overflows";
-
 impl<B: Buffer> Buffer for Strided<B> {
     type Element = B::Element;
 
     fn element_count(&self) -> usize {
-        self.layout.as_ref().map_or(0, |layout| layout.count)
+        self.layout.as_ref().map_or(0, Layout::count)
     }
 
     fn contiguous(&self) -> Option<&[B::Element]> {
@@ -151,20 +63,16 @@ impl<B: Buffer> Buffer for Strided<B> {
     }
 
     fn check(&self) -> Result<(), Error> {
-        let refuse = |problem: &str| Err(Error::argument(format!("the strided view {problem}")));
-        match (&self.layout, self.buffer.contiguous().map(<[_]>::len)) {
-            (Err(problem), _) => refuse(problem),
-            (_, None) => refuse("is of a buffer that is not contiguous"),
-            (Ok(Layout { end, .. }), Some(len)) if *end > len => {
-                refuse(&format!("needs {end} elements, and its buffer has {len}"))
-            }
-            _ => self.buffer.check(),
-        }
+        let refusal = || Error::argument("the strided view is of a buffer that is not contiguous");
+        Layout::check(&self.layout, self.buffer.contiguous().ok_or_else(refusal)?.len())?;
+        self.buffer.check()
     }
 
-    fn pack(&self, first: usize, mut bytes: &mut [u8]) {
-        let (Ok(layout), Some(elements)) = (&self.layout, self.buffer.contiguous()) else { return };
-        let (size, step) = (size_of::<B::Element>().max(1), layout.dimensions[0].1);
+    fn pack(&self, first: usize, mut bytes: &mut [u8]) -> Result<(), Error> {
+        let (Ok(layout), Some(elements)) = (&self.layout, self.buffer.contiguous()) else {
+            return self.check();
+        };
+        let (size, step) = (size_of::<B::Element>().max(1), layout.step());
         layout.runs(first, bytes.len() / size, |at, len| {
             let (run, elements) =
                 (bytes.split_off_mut(..len * size).unwrap_or_default(), &elements[at..]);
@@ -182,6 +90,7 @@ impl<B: Buffer> Buffer for Strided<B> {
             groups.by_ref().for_each(&mut gather);
             groups.into_remainder().chunks_exact_mut(size).for_each(gather);
         });
+        Ok(())
     }
 }
 
@@ -190,18 +99,15 @@ impl<B: BufferMut> BufferMut for Strided<B> {
         self.buffer.contiguous_mut()?.get_mut(self.layout.as_ref().ok()?.contiguous()?)
     }
 
-    fn unpack(&mut self, first: usize, mut bytes: &[u8]) {
+    fn unpack(&mut self, first: usize, mut bytes: &[u8]) -> Result<(), Error> {
         let (Ok(layout), Some(elements)) = (&self.layout, self.buffer.contiguous_mut()) else {
-            return;
+            return self.check();
         };
-        let (size, step) = (size_of::<B::Element>().max(1), layout.dimensions[0].1);
+        let (size, step) = (size_of::<B::Element>().max(1), layout.step());
         layout.runs(first, bytes.len() / size, |at, len| {
             let run = bytes.split_off(..len * size).unwrap_or_default();
             if step == 1 {
-                return match writable_bytes(&mut elements[at..at + len]) {
-                    Some(room) => room.copy_from_slice(run),
-                    None => elements.unpack(at, run),
-                };
+                return fill(&mut elements[at..at + len], run);
             }
             let (mut at, mut groups) = (at, run.chunks_exact(GROUP * size));
             let mut scatter = |values: &[u8]| {
@@ -214,5 +120,6 @@ impl<B: BufferMut> BufferMut for Strided<B> {
             groups.by_ref().for_each(&mut scatter);
             groups.remainder().chunks_exact(size).for_each(scatter);
         });
+        Ok(())
     }
 }

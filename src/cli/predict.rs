@@ -193,6 +193,7 @@ fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
         .rows
         .iter()
         .filter(|row| row.setting.transport == transport && row.form == "blocking")
+        .filter(|row| row.setting.memory.is_none())
         .filter_map(case)
         .collect();
     ensure!(

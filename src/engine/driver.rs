@@ -151,6 +151,9 @@ impl Driver {
         look: Look,
         passes: usize,
     ) -> ControlFlow<Ended, Status> {
+        if look == Look::Glance && data.may_wait() {
+            return Continue(Status::STILL);
+        }
         // Bad news is taken in before the last look for data, so none of it is premature.
         let news = look == Look::Thorough && self.control.listen(&mut self.stall);
         let Some(call) = self.plans.selected() else { return Break(Ended::Badly) };
@@ -208,7 +211,7 @@ impl Driver {
 fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Controller) {
     let (from, header, expected) = match halt {
         Halt::Mismatch { from, header, expected } => (from, header, expected),
-        Halt::Transport(error) => return control.state.suffer(error.into()),
+        Halt::Failure(error) => return control.state.suffer(error),
     };
     // A signature does not show counts, so the rank that is tripped by them adds what it knows.
     let remark = match (call.unit, data.blocks, run.pending(call)) {

@@ -3,6 +3,7 @@
 use super::plans::Prepared;
 use super::segment::{Bay, Blocks, Data, Segment};
 use super::step::{Combiner, Outgoing};
+use crate::Error;
 use crate::counts::digest;
 use crate::kernel::Level;
 use raben_algorithms::{MAX_DEPTH, Operand, Step, Unit};
@@ -18,12 +19,9 @@ pub(super) struct Workspace {
 /// Why a call cannot go on.
 pub(super) enum Halt {
     /// A peer's message is not of this call. Its header is this, where `expected` was due.
-    Mismatch {
-        from: usize,
-        header: Header,
-        expected: Header,
-    },
-    Transport(raben_transport::Error),
+    Mismatch { from: usize, header: Header, expected: Header },
+    /// The transport or a buffer has failed.
+    Failure(Error),
 }
 
 /// A call's place in its plan.
@@ -83,7 +81,7 @@ impl Run {
             if !std::mem::replace(&mut self.pass_begun, true)
                 && let Some(entering) = self.segment(0)
             {
-                bays[bay(entering)].load(call, data, entering);
+                bays[bay(entering)].load(call, data, entering)?;
             }
             while let Some(stage) = plan.stages.get(self.stage) {
                 if let Some(index) = self.segment(stage.lag) {
@@ -112,7 +110,10 @@ impl Run {
                 (self.stage, self.step) = (self.stage + 1, 0);
             }
             if let Some(leaving) = self.segment(plan.depth - 1) {
-                bays[bay(leaving)].unload(call, data, leaving);
+                bays[bay(leaving)].unload(call, data, leaving)?;
+                if leaving + 1 == self.segments {
+                    data.settle()?;
+                }
             }
             (self.pass, self.pass_begun, self.stage) = (self.pass + 1, false, 0);
             self.moves += 1;
@@ -213,6 +214,13 @@ pub(super) fn count_of(step: &Step, blocks: &[Blocks; 2]) -> u64 {
 impl From<raben_transport::Error> for Box<Halt> {
     #[cold]
     fn from(error: raben_transport::Error) -> Self {
-        Box::new(Halt::Transport(error))
+        Error::from(error).into()
+    }
+}
+
+impl From<Error> for Box<Halt> {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Box::new(Halt::Failure(error))
     }
 }

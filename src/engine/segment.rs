@@ -1,6 +1,7 @@
 //! Finds a segment's spans in memory: in the caller's buffers, or in copies staged for it.
 
 use super::Prepared;
+use crate::Error;
 use crate::buffer::{Pack, Sink, Source};
 use crate::kernel::Kernel;
 use raben_algorithms::{Buffer, Span, Step};
@@ -84,6 +85,25 @@ impl Blocks<'_> {
 }
 
 impl Data<'_> {
+    /// Whether reaching a buffer may hold up the thread.
+    #[inline]
+    pub(super) fn may_wait(&self) -> bool {
+        self.packed().any(Pack::waits)
+    }
+
+    #[inline]
+    pub(super) fn settle(&self) -> Result<(), Error> {
+        self.packed().try_for_each(Pack::end_copies)
+    }
+
+    #[inline]
+    fn packed(&self) -> impl Iterator<Item = &dyn Pack> {
+        let input = if let Source::Packed(input) = self.input { Some(input) } else { None };
+        let output =
+            if let Sink::Packed(output) = &self.output { Some(&**output as _) } else { None };
+        input.into_iter().chain(output)
+    }
+
     #[inline]
     fn packed_input(&self) -> Option<&dyn Pack> {
         match (&self.input, &self.output) {
@@ -97,7 +117,10 @@ impl Data<'_> {
 impl Bay {
     /// Gets ready for a segment's first step.
     #[inline]
-    pub fn load(&mut self, call: &Prepared, data: &Data, index: usize) {
+    pub fn load(&mut self, call: &Prepared, data: &Data, index: usize) -> Result<(), Error> {
+        if index == 0 {
+            data.settle()?;
+        }
         if let Some(blocks) = &data.blocks {
             return self.lay_out(call, data, blocks, index);
         }
@@ -111,8 +134,9 @@ impl Bay {
             let staged = if matches!(data.input, Source::InPlace) { output } else { input };
             let part = part_of_vector(call, index);
             grow(staged, part.len());
-            packed.copy_out(part.start, &mut staged[..part.len()]);
+            packed.copy_out(part.start, &mut staged[..part.len()])?;
         }
+        Ok(())
     }
 
     #[inline(always)]
@@ -147,13 +171,20 @@ impl Bay {
 
     /// Hands over a segment's results.
     #[inline]
-    pub fn unload(&mut self, call: &Prepared, data: &mut Data, index: usize) {
+    pub fn unload(&mut self, call: &Prepared, data: &mut Data, index: usize) -> Result<(), Error> {
         if call.finish.is_some() || matches!(data.output, Sink::Packed(_)) {
-            self.deliver(call, data, index);
+            self.deliver(call, data, index)?;
         }
+        Ok(())
     }
 
-    fn lay_out(&mut self, call: &Prepared, data: &Data, blocks: &[Blocks; 2], index: usize) {
+    fn lay_out(
+        &mut self,
+        call: &Prepared,
+        data: &Data,
+        blocks: &[Blocks; 2],
+        index: usize,
+    ) -> Result<(), Error> {
         let (size, packed) = (call.element_size, data.packed_input());
         let staged = [packed.is_some(), matches!(data.output, Sink::Packed(_))];
         for side in 0..2 {
@@ -182,9 +213,10 @@ impl Bay {
                 packed.copy_out(
                     blocks[0].slice(block, call, index).start * size,
                     &mut self.memory[0][place.clone()],
-                );
+                )?;
             }
         }
+        Ok(())
     }
 
     fn line_up(&mut self, buffer: usize, lengths: impl Iterator<Item = usize>) {
@@ -196,22 +228,23 @@ impl Bay {
         grow(&mut self.memory[buffer], end);
     }
 
-    fn deliver(&mut self, call: &Prepared, data: &mut Data, index: usize) {
+    fn deliver(&mut self, call: &Prepared, data: &mut Data, index: usize) -> Result<(), Error> {
         if let Some(ranks) = call.finish {
             let (kernel, segment) = (data.kernel, self.open(call, data, index));
             let totals =
                 segment.map.places.map_or(0..segment.output.len(), |places| places[1][0].clone());
             kernel.finish(&mut segment.output[totals], ranks);
         }
-        let Sink::Packed(packed) = &mut data.output else { return };
+        let Sink::Packed(packed) = &mut data.output else { return Ok(()) };
         let Some([_, blocks]) = data.blocks else {
             let part = part_of_vector(call, index);
             return packed.copy_in(part.start, &self.memory[1][..part.len()]);
         };
         for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
             let staged = &self.memory[1][self.places[1][block].clone()];
-            packed.copy_in(blocks.slice(block, call, index).start * call.element_size, staged);
+            packed.copy_in(blocks.slice(block, call, index).start * call.element_size, staged)?;
         }
+        Ok(())
     }
 }
 

@@ -1,15 +1,33 @@
 //! Any collective by any algorithm, with its inputs, and the outputs of a serial reference.
 
-use super::{Form, block_on, reference, scramble};
+use super::{Form, Sealed, block_on, reference, scramble};
 use raben::algorithms::Collective::{self, *};
 use raben::algorithms::{ALGORITHMS, Algorithm, Order, Unit};
-use raben::{Communicator, Counts, Error, Graph, Strided, call, op};
+use raben::device::Device;
+use raben::{BufferMut, Communicator, Counts, Error, Graph, Strided, call, op};
 
 /// What lies wherever a call must not write.
 const FILLER: u64 = 0xdead;
 
-type View = Strided<Vec<u64>>;
+type View = Box<dyn Laid>;
 type Blocks = Vec<Vec<u64>>;
+
+/// A buffer on the host or on a device.
+trait Laid: BufferMut<Element = u64> {
+    fn into_memory(self: Box<Self>) -> Vec<u64>;
+}
+
+impl Laid for Strided<Vec<u64>> {
+    fn into_memory(self: Box<Self>) -> Vec<u64> {
+        self.into_inner()
+    }
+}
+
+impl Laid for Device<u64, Sealed> {
+    fn into_memory(self: Box<Self>) -> Vec<u64> {
+        self.into_inner().elements()
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
@@ -114,7 +132,12 @@ impl Case {
     }
 
     /// Lays blocks out in a buffer: backwards and with gaps, where the call takes displacements.
-    fn lay_out(&self, blocks: &Blocks, is_counted: bool, stride: usize) -> (View, Counts) {
+    fn lay_out(
+        &self,
+        blocks: &Blocks,
+        is_counted: bool,
+        (stride, on_device): (usize, bool),
+    ) -> (View, Counts) {
         let (mut elements, mut starts) = (Vec::new(), vec![0; blocks.len()]);
         let scattered = is_counted && self.is_uneven();
         for at in 0..blocks.len() {
@@ -126,10 +149,11 @@ impl Case {
         let mut memory = vec![FILLER; 2 + elements.len() * stride];
         elements.iter().enumerate().for_each(|(at, &element)| memory[1 + at * stride] = element);
         let counts: Vec<_> = blocks.iter().map(Vec::len).collect();
-        (
-            Strided::new(memory, 1, &[(elements.len(), stride)]),
-            Counts::with_displacements(&counts, &starts),
-        )
+        let view: View = match [(elements.len(), stride)] {
+            axes if on_device => Box::new(Device::strided(Sealed::new(&memory), 1, &axes)),
+            axes => Box::new(Strided::new(memory, 1, &axes)),
+        };
+        (view, Counts::with_displacements(&counts, &starts))
     }
 
     /// Makes the call in some form, and panics if it succeeds with a wrong result.
@@ -171,7 +195,9 @@ impl Case {
         let collects =
             matches!(collective, Gather | Gatherv | Allgather | Allgatherv | NeighborAllgather);
         let [counted_in, counted_out] = [!collects, !deals];
-        let strides = [2, 3].map(|what| [1, 1, 2, 3][self.pick(what, rank, 4)]);
+        let layouts = [2, 3].map(|what| {
+            ([1, 1, 2, 3][self.pick(what, rank, 4)], self.pick(what + 5, rank, 4) == 0)
+        });
         let blank = |blocks: &Blocks| {
             blocks.iter().map(|block| vec![FILLER; block.len()]).collect::<Blocks>()
         };
@@ -188,15 +214,15 @@ impl Case {
                 before = input.clone();
             }
         }
-        let (written, counts) = self.lay_out(&before, is_counted, strides[1]);
-        let read = (!self.in_place).then(|| self.lay_out(&input, counted_in, strides[0]));
+        let (written, counts) = self.lay_out(&before, is_counted, layouts[1]);
+        let read = (!self.in_place).then(|| self.lay_out(&input, counted_in, layouts[0]));
         let sent = read.as_ref().map_or(&counts, |(_, sent)| sent).clone();
 
         let written = self
             .run(world, (graph, form), read.map(|(view, _)| view), written, [sent, counts])
             .await?;
-        let expected = self.lay_out(&after, is_counted, strides[1]).0;
-        assert!(written.into_inner() == expected.into_inner(), "wrong on rank {rank}: {self:?}");
+        let expected = self.lay_out(&after, is_counted, layouts[1]).0;
+        assert!(written.into_memory() == expected.into_memory(), "wrong on rank {rank}: {self:?}");
         Ok(())
     }
 

@@ -9,9 +9,11 @@ pub mod sim;
 pub mod usage;
 
 mod form;
+mod sealed;
 mod serial;
 
 pub use form::{Form, Guarded, block_on};
+pub use sealed::Sealed;
 pub use serial::{bytes, reference, reference_of, scramble};
 
 use raben::algorithms::{Algorithm, Collective};

@@ -12,6 +12,9 @@ mod case;
 #[path = "../common/form.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod form;
+#[path = "../common/sealed.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod sealed;
 #[path = "../common/serial.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod serial;
@@ -24,6 +27,7 @@ use raben::op::Max;
 use raben::transport::rendezvous::{self, Store, unique_name};
 use raben::{Communicator, Error, Settings, TransportChoice};
 use rustix::process::{Signal, getpid, kill_process};
+use sealed::Sealed;
 use serial::{bytes, reference, scramble};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;

@@ -10,6 +10,7 @@ mod collectives;
 mod communicators;
 #[cfg(feature = "cli")]
 mod deaths;
+mod devices;
 mod dynamic;
 mod hosts;
 #[cfg(feature = "cli")]

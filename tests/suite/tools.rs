@@ -162,6 +162,18 @@ fn bad_input_is_refused_with_its_cause() {
 }
 
 #[test]
+fn a_bench_on_cuda_runs_or_names_the_missing_driver() {
+    let arguments = ["bench", "barrier", "-n", "2", "--samples", "1", "--memory", "cuda"];
+    let output = std::process::Command::new(env!("CARGO_BIN_EXE_raben")).args(arguments).output();
+    let std::process::Output { status, stdout, stderr } = output.unwrap();
+    let (text, expected) = match status.code() {
+        Some(0) => (stdout, "in cuda memory"),
+        _ => (stderr, "CUDA driver"),
+    };
+    assert!(status.code() != Some(101) && String::from_utf8(text).unwrap().contains(expected));
+}
+
+#[test]
 fn explain_shows_the_schedule_its_costs_and_the_proof() {
     let place = Place::new();
     let text =

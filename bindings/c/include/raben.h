@@ -117,6 +117,9 @@ typedef void (*raben_combine_fn)(const void *left, void *right, int64_t count, v
 
 #define RABEN_ERR_OTHER 8
 
+// A buffer on a device could not be reached.
+#define RABEN_ERR_DEVICE 9
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -339,6 +342,11 @@ raben_status raben_comm_abort(const raben_comm *comm, const char *reason);
 
 // Makes a call fail if it gets nowhere for so long. With 0 there is no limit, as at first.
 raben_status raben_comm_set_timeout(raben_comm *comm, double seconds);
+
+// Says whether this rank's later calls have their input and their output in CUDA memory. In place,
+// the output's flag counts. Copies come after the work on `stream`, a cudaStream_t or null, and
+// have ended when the call has.
+raben_status raben_comm_set_cuda(raben_comm *comm, bool input, bool output, void *stream);
 
 // Frees it on all ranks together, and reports any disagreement that no call has.
 raben_status raben_comm_close(raben_comm *comm);

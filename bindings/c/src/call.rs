@@ -1,6 +1,7 @@
 //! Checks a C caller's pointers and counts, and makes the call that they stand for.
 
 use crate::communicator::{Comm, Neighbours};
+use crate::memory::Memory;
 use crate::reduction::{OpCode, TypeCode, reduction};
 use crate::request::{Request, make};
 use crate::status::{Status, argument, given, guard, natural};
@@ -49,21 +50,33 @@ impl Call<'_> {
     ) -> Status {
         request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
         guard(|| {
-            let (world, mut counts) = (&mut given(comm, "comm")?.0, [None, None]);
+            let (Comm(world, on_cuda), mut counts) = (given(comm, "comm")?, [None, None]);
             let checked = reduction(self.element, self.op).and_then(|reduction| {
                 Ok((
                     unsafe { self.buffers(world, reduction.element_size(), &mut counts) }?,
                     reduction,
                 ))
             });
-            match checked {
-                Ok(((Some(input), output), reduction)) => {
-                    make(world, self.dynamic((input, output), reduction, counts), request)
+            let ((input, output), reduction) = checked.map_err(|problem| world.refuse(problem))?;
+            match (input, *on_cuda) {
+                (Some(input), None) => {
+                    let buffers = unsafe { (input.bytes(), output.bytes_mut()) };
+                    make(world, self.dynamic(buffers, reduction, counts), request)
                 }
-                Ok(((None, both), reduction)) => {
-                    make(world, self.dynamic(both, reduction, counts), request)
+                (None, None) => make(
+                    world,
+                    self.dynamic(unsafe { output.bytes_mut() }, reduction, counts),
+                    request,
+                ),
+                (Some(input), cuda) => {
+                    let buffers = unsafe { (input.input(cuda), output.output(cuda)) };
+                    make(world, self.dynamic(buffers, reduction, counts), request)
                 }
-                Err(problem) => Err(world.refuse(problem)),
+                (None, cuda) => make(
+                    world,
+                    self.dynamic(unsafe { output.output(cuda) }, reduction, counts),
+                    request,
+                ),
             }
         })
     }
@@ -93,7 +106,7 @@ impl Call<'_> {
         world: &Communicator,
         size: usize,
         counts: &mut [Option<Counts>; 2],
-    ) -> Result<(Option<&'static [u8]>, &'static mut [u8]), Error> {
+    ) -> Result<(Option<Memory>, Memory), Error> {
         let (rank, ranks, root) = (world.rank(), world.size(), natural(self.root, "root")?);
         let blocks = match (self.collective, self.graph) {
             _ if root >= ranks => return Err(Error::InvalidRoot { root, size: ranks }),
@@ -134,13 +147,14 @@ impl Call<'_> {
 
         let ([from, to], [read, written]) = ([self.input.addr(), self.output.addr()], lengths);
         if from == to && !self.collective.has_neighbours() {
-            return Ok((None, unsafe { bytes_mut(self.output, read.max(written), "buffer") }?));
+            return Ok((None, Memory::new(self.output, read.max(written), "buffer")?));
         } else if from.max(to) < from.saturating_add(read).min(to.saturating_add(written)) {
             return Err(argument("the input and the output overlap"));
         }
-        Ok(unsafe {
-            (Some(bytes(self.input, read, "input")?), bytes_mut(self.output, written, "output")?)
-        })
+        Ok((
+            Some(Memory::new(self.input, read, "input")?),
+            Memory::new(self.output, written, "output")?,
+        ))
     }
 }
 
@@ -149,39 +163,6 @@ pub unsafe fn list<T: TryInto<usize> + Copy + std::fmt::Display>(
     len: usize,
     name: &str,
 ) -> Result<Vec<usize>, Error> {
-    check(numbers.cast(), len, name)?;
+    Memory::new(numbers.cast(), len, name)?;
     (0..len).map(|at| natural(unsafe { *numbers.add(at) }, name)).collect()
-}
-
-#[inline(always)]
-pub unsafe fn bytes(start: *const c_void, len: usize, name: &str) -> Result<&'static [u8], Error> {
-    check(start, len, name).map(|()| {
-        if len == 0 { &[][..] } else { unsafe { std::slice::from_raw_parts(start.cast(), len) } }
-    })
-}
-
-#[inline(always)]
-pub unsafe fn bytes_mut(
-    start: *mut c_void,
-    len: usize,
-    name: &str,
-) -> Result<&'static mut [u8], Error> {
-    check(start, len, name).map(|()| {
-        if len == 0 {
-            &mut [][..]
-        } else {
-            unsafe { std::slice::from_raw_parts_mut(start.cast(), len) }
-        }
-    })
-}
-
-#[inline(always)]
-fn check(start: *const c_void, len: usize, name: &str) -> Result<(), Error> {
-    match len {
-        1.. if start.is_null() => Err(argument(format_args!("the {name} pointer is null"))),
-        len if len > isize::MAX as usize => {
-            Err(argument(format_args!("the {name} has a size that overflows")))
-        }
-        _ => Ok(()),
-    }
 }

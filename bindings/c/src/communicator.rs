@@ -8,7 +8,20 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::time::Duration;
 
 /// One rank's handle on a group of ranks.
-pub struct Comm(pub Communicator);
+pub struct Comm(pub Communicator, pub Option<OnCuda>);
+
+/// Which of a call's buffers are on a device, and their stream.
+#[derive(Clone, Copy)]
+pub struct OnCuda {
+    pub sides: [bool; 2],
+    pub stream: usize,
+}
+
+impl From<Communicator> for Comm {
+    fn from(world: Communicator) -> Self {
+        Self(world, None)
+    }
+}
 
 /// One rank's edges in a graph, for the neighbourhood collectives.
 pub struct Neighbours(pub Graph);
@@ -26,7 +39,7 @@ pub type AllgatherFn = Option<
 /// Joins the job that a launcher started. A process that runs alone is a world of one.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_comm_from_env(world: Option<&mut *mut Comm>) -> Status {
-    create(world, || Communicator::from_env().map(Comm))
+    create(world, || Communicator::from_env().map(Comm::from))
 }
 
 /// Forms a world from running processes, which meet through an allgather of yours.
@@ -47,7 +60,9 @@ pub unsafe extern "C" fn raben_comm_join(
             0 => Ok(()),
             code => Err(format!("the allgather returned {code}")),
         };
-        Settings::from_env()?.join(&mut rendezvous::equal_allgather(rank, size, exchange)).map(Comm)
+        Settings::from_env()?
+            .join(&mut rendezvous::equal_allgather(rank, size, exchange))
+            .map(Comm::from)
     })
 }
 
@@ -69,7 +84,7 @@ pub extern "C" fn raben_comm_duplicate(
     comm: Option<&mut Comm>,
     copy: Option<&mut *mut Comm>,
 ) -> Status {
-    create(copy, || given(comm, "comm")?.0.duplicate().map(Comm))
+    create(copy, || given(comm, "comm")?.0.duplicate().map(Comm::from))
 }
 
 /// The ranks that give the same colour, in the order of their keys. It is collective.
@@ -80,7 +95,7 @@ pub extern "C" fn raben_comm_split(
     key: i64,
     part: Option<&mut *mut Comm>,
 ) -> Status {
-    create(part, || given(comm, "comm")?.0.split(colour as usize, key).map(Comm))
+    create(part, || given(comm, "comm")?.0.split(colour as usize, key).map(Comm::from))
 }
 
 /// A working communicator of the ranks that are left after a failure.
@@ -89,7 +104,7 @@ pub extern "C" fn raben_comm_shrink(
     comm: Option<&mut Comm>,
     survivors: Option<&mut *mut Comm>,
 ) -> Status {
-    create(survivors, || given(comm, "comm")?.0.shrink().map(Comm))
+    create(survivors, || given(comm, "comm")?.0.shrink().map(Comm::from))
 }
 
 /// Replaces the flag by whether all ranks that are left have set it.
@@ -116,6 +131,20 @@ pub extern "C" fn raben_comm_set_timeout(comm: Option<&mut Comm>, seconds: f64) 
         given(comm, "comm")
             .map(|comm| comm.0.set_timeout(timeout.filter(|timeout| !timeout.is_zero())))
     })
+}
+
+/// Says whether this rank's later calls have their input and their output in CUDA memory. In place,
+/// the output's flag counts. Copies come after the work on `stream`, a cudaStream_t or null, and
+/// have ended when the call has.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_set_cuda(
+    comm: Option<&mut Comm>,
+    input: bool,
+    output: bool,
+    stream: *mut c_void,
+) -> Status {
+    let on_cuda = OnCuda { sides: [input, output], stream: stream.expose_provenance() };
+    guard(|| given(comm, "comm").map(|comm| comm.1 = (input || output).then_some(on_cuda)))
 }
 
 /// Frees it on all ranks together, and reports any disagreement that no call has.

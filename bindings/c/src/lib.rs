@@ -8,6 +8,7 @@
 mod call;
 mod collectives;
 mod communicator;
+mod memory;
 mod reduction;
 mod request;
 mod status;

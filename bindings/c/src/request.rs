@@ -1,7 +1,7 @@
 //! Calls that have been started, and messages between two ranks.
 
-use crate::call::{bytes, bytes_mut};
 use crate::communicator::Comm;
+use crate::memory::Memory;
 use crate::status::{Status, given, guard, natural};
 use raben::call::{Call, Receive, Send};
 use raben::{Communicator, Error};
@@ -72,8 +72,10 @@ pub unsafe extern "C" fn raben_send(
 ) -> Status {
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
-        let input = unsafe { bytes(input, natural(len, "length")?, "input") }?;
-        make(&mut given(comm, "comm")?.0, Send::new(input, natural(to, "peer")?, tag), request)
+        let Comm(world, on_cuda) = given(comm, "comm")?;
+        let input =
+            unsafe { Memory::new(input, natural(len, "length")?, "input")?.input(*on_cuda) };
+        make(world, Send::new(input, natural(to, "peer")?, tag), request)
     })
 }
 
@@ -91,12 +93,10 @@ pub unsafe extern "C" fn raben_receive(
 ) -> Status {
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
-        let call = Receive::new(
-            unsafe { bytes_mut(output, natural(room, "length")?, "output") }?,
-            natural(from, "peer")?,
-            tag,
-        );
-        make_and_then(&mut given(comm, "comm")?.0, call, request, move |received| {
+        let Comm(world, on_cuda) = given(comm, "comm")?;
+        let output = Memory::new(output, natural(room, "length")?, "output")?;
+        let call = Receive::new(unsafe { output.output(*on_cuda) }, natural(from, "peer")?, tag);
+        make_and_then(world, call, request, move |received| {
             unsafe { len.as_mut() }.into_iter().for_each(|len| *len = received.len as i64);
         })
     })

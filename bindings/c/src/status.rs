@@ -20,6 +20,8 @@ pub const RABEN_ERR_ABORTED: Status = 6;
 /// Ranks could not meet, or bytes could not be moved.
 pub const RABEN_ERR_TRANSPORT: Status = 7;
 pub const RABEN_ERR_OTHER: Status = 8;
+/// A buffer on a device could not be reached.
+pub const RABEN_ERR_DEVICE: Status = 9;
 
 thread_local! {
     static LATEST: RefCell<(CString, Option<usize>)> = RefCell::default();
@@ -85,6 +87,7 @@ fn record(error: &Error) -> Status {
         Error::TimedOut { .. } => RABEN_ERR_TIMED_OUT,
         Error::Aborted { .. } => RABEN_ERR_ABORTED,
         Error::Transport(_) => RABEN_ERR_TRANSPORT,
+        Error::Device { .. } => RABEN_ERR_DEVICE,
         _ => RABEN_ERR_OTHER,
     }
 }

@@ -5,11 +5,13 @@ use crate::abi::{Fault, Handle};
 use crate::communicator::Twin;
 use crate::datatype::Datatype;
 use crate::host::Host;
+use crate::loaded;
 use crate::report::{self, Reason};
 use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
+use raben::device::{Cuda, Device};
 use raben::op::Reduction;
-use raben::{Buffers, Communicator, Counts, Error};
+use raben::{BufferMut, Buffers, Communicator, Counts, Error};
 use std::ffi::c_int;
 use std::slice;
 
@@ -55,6 +57,24 @@ impl Buffer {
     #[inline(always)]
     pub fn new(start: Data, count: impl Into<i64>, datatype: Handle) -> Self {
         Self { start, count: count.into(), datatype }
+    }
+}
+
+impl Side {
+    fn is_on_cuda(self) -> bool {
+        self.bytes > 0 && Cuda::holds(self.start.addr() as u64)
+    }
+
+    /// MPI knows no streams, so the program has finished its own work on the buffer.
+    unsafe fn device(self) -> Device<u8, Cuda> {
+        Device::new(unsafe { Cuda::from_raw(self.start.addr() as u64, self.bytes, 0) })
+    }
+
+    unsafe fn output(self) -> Box<dyn BufferMut<Element = u8>> {
+        match self.is_on_cuda() {
+            true => Box::new(unsafe { self.device() }),
+            false => Box::new(unsafe { bytes_mut(self.start, self.bytes) }),
+        }
     }
 }
 
@@ -176,6 +196,12 @@ impl Call {
         if !is_plain(from) || !is_plain(to) || twin.may_see_gpu() {
             return unsafe { making.staged(host, twin, [from, to], is_in_place) };
         }
+        if loaded::serves_cuda() && [from, to].into_iter().any(Side::is_on_cuda) {
+            return match overlaps && !is_in_place {
+                true => unsafe { making.staged(host, twin, [from, to], false) },
+                false => unsafe { making.on_cuda(&mut twin.world, [from, to], is_in_place) },
+            };
+        }
         if overlaps && !is_in_place {
             return unsafe { making.aside(twin, from, to) };
         }
@@ -247,6 +273,25 @@ impl Making {
     fn dynamic<B: Buffers<Element = u8>>(self, buffers: B) -> Dynamic<B> {
         let call = Dynamic::new(self.collective, buffers, self.reduction).with_root(self.root);
         if self.counts.is_some() { call.with_counts(self.counts, None) } else { call }
+    }
+
+    #[cold]
+    unsafe fn on_cuda(
+        self,
+        world: &mut Communicator,
+        [from, to]: [Side; 2],
+        is_in_place: bool,
+    ) -> Result<(), Stop> {
+        if is_in_place {
+            let both = Side { bytes: from.bytes.max(to.bytes), ..to };
+            return Ok(world.run(self.dynamic(unsafe { both.output() })).map(drop)?);
+        }
+        let input: Box<dyn raben::Buffer<Element = u8>> = match from.is_on_cuda() || from.bytes == 0
+        {
+            true => Box::new(unsafe { from.device() }),
+            false => Box::new(unsafe { slice::from_raw_parts(from.start, from.bytes) }),
+        };
+        Ok(world.run(self.dynamic((input, unsafe { to.output() }))).map(drop)?)
     }
 
     /// The result goes aside until the input that it overlaps has been read.

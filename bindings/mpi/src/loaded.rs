@@ -1,8 +1,9 @@
 //! The libraries that the process has loaded. The MPI library may have come late, and privately.
 
+use raben::transport::rendezvous::variable;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::NonNull;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 const GPU_RUNTIMES: [&str; 5] =
     ["libcuda", "libamdhip", "libhsa-runtime", "libze_loader", "libsycl"];
@@ -31,11 +32,21 @@ fn find_next(name: &str) -> Option<usize> {
     find(libc::RTLD_NEXT, name).or_else(|| find(mpi()?, name))
 }
 
+/// Whether `RABEN_MPI_CUDA` asks for CUDA buffers to be taken. An MPI that knows the GPU may well
+/// be faster than staging, so by default they are not.
+pub fn serves_cuda() -> bool {
+    static IS_ASKED: LazyLock<bool> =
+        LazyLock::new(|| variable("RABEN_MPI_CUDA").is_some_and(|value| value != "0"));
+    *IS_ASKED
+}
+
+/// Whether there is one that this library does not serve.
 pub fn has_gpu_runtime() -> bool {
     let is_runtime = |path: &CString| {
         let path = path.to_string_lossy();
         GPU_RUNTIMES
             .iter()
+            .filter(|&&name| name != "libcuda" || !serves_cuda())
             .any(|name| path.rsplit('/').next().is_some_and(|file| file.starts_with(name)))
     };
     paths().iter().any(is_runtime)

@@ -3,8 +3,9 @@
 //! Unlike a `Strided` view, its strides may be negative or zero, and it owns nothing between them.
 
 use pyo3::prelude::*;
+use raben::device::{Cuda, Device};
 use raben::op::Type;
-use raben::{Buffer, BufferMut};
+use raben::{Buffer, BufferMut, Error};
 use std::ops::Range;
 
 pub struct Array {
@@ -17,6 +18,8 @@ pub struct Array {
     pub run: usize,
     /// The length and the stride of each axis outside that, the fastest first.
     pub axes: Vec<(usize, isize)>,
+    /// The only way to its bytes, if they are on a GPU.
+    pub device: Option<Box<Device<u8, Cuda>>>,
     /// What keeps the memory alive, for a call that outlasts its caller.
     pub _keeper: Option<Py<PyAny>>,
 }
@@ -49,8 +52,20 @@ impl Array {
             is_writable: false,
             run,
             axes,
+            device: None,
             _keeper: None,
         }
+    }
+
+    /// The same array, at an address that is a CUDA device's. `None` if a stride is not positive.
+    pub fn on_cuda(self, stream: usize) -> Option<Self> {
+        let axis =
+            |&(count, stride): &(usize, isize)| (stride > 0).then_some((count, stride as usize));
+        let run = [Some((self.run.min(self.len), 1))];
+        let axes: Vec<_> = self.axes.iter().rev().map(axis).chain(run).collect::<Option<_>>()?;
+        // SAFETY: the exporter has lent the array's span, and the stream is never destroyed.
+        let memory = unsafe { Cuda::from_raw(self.start.addr() as u64, self.span().len(), stream) };
+        Some(Self { device: Some(Box::new(Device::strided(memory, 0, &axes))), ..self })
     }
 
     /// Whether two of its elements may share a byte.
@@ -156,7 +171,7 @@ impl Buffer for Array {
 
     #[inline]
     fn contiguous(&self) -> Option<&[u8]> {
-        self.axes.is_empty().then(|| {
+        (self.axes.is_empty() && self.device.is_none()).then(|| {
             if self.len == 0 {
                 &[][..]
             } else {
@@ -166,19 +181,36 @@ impl Buffer for Array {
         })
     }
 
-    fn pack(&self, first: usize, bytes: &mut [u8]) {
+    #[inline]
+    fn check(&self) -> Result<(), Error> {
+        self.device.as_ref().map_or(Ok(()), Buffer::check)
+    }
+
+    fn may_wait(&self) -> bool {
+        self.device.is_some()
+    }
+
+    fn settle(&self) -> Result<(), Error> {
+        self.device.as_ref().map_or(Ok(()), Buffer::settle)
+    }
+
+    fn pack(&self, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        if let Some(device) = &self.device {
+            return device.pack(first, bytes);
+        }
         assert!(first + bytes.len() <= self.len);
         // SAFETY: each run is within the array, and each place within `bytes`.
         self.runs(first, bytes.len(), |run, place| unsafe {
             run.copy_to_nonoverlapping(bytes.as_mut_ptr().add(place.start), place.end - place.start)
         });
+        Ok(())
     }
 }
 
 impl BufferMut for Array {
     #[inline]
     fn contiguous_mut(&mut self) -> Option<&mut [u8]> {
-        (self.axes.is_empty() && self.is_writable).then(|| {
+        (self.axes.is_empty() && self.device.is_none() && self.is_writable).then(|| {
             if self.len == 0 {
                 &mut [][..]
             } else {
@@ -188,15 +220,18 @@ impl BufferMut for Array {
         })
     }
 
-    fn unpack(&mut self, first: usize, bytes: &[u8]) {
+    fn unpack(&mut self, first: usize, bytes: &[u8]) -> Result<(), Error> {
         assert!(first + bytes.len() <= self.len);
         // Such an array is accepted only on a rank that gets no result.
         if !self.is_writable {
-            return;
+            return Ok(());
+        } else if let Some(device) = &mut self.device {
+            return device.unpack(first, bytes);
         }
         // SAFETY: as for `pack`.
         self.runs(first, bytes.len(), |run, place| unsafe {
             run.copy_from_nonoverlapping(bytes.as_ptr().add(place.start), place.end - place.start)
         });
+        Ok(())
     }
 }

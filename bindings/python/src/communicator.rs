@@ -241,7 +241,9 @@ impl Channel {
         buffers: B,
         details: Details,
     ) -> PyResult<Option<Pending>> {
-        self.with(py, |world| Ok(Some(Pending::new(world.start(details.call(buffers)), |_| (0, 0)))))
+        self.with(py, |world| {
+            Ok(Some(Pending::new(world.start(details.call(buffers)), |_| (0, 0))))
+        })
     }
 
     #[cold]

@@ -1,12 +1,22 @@
 //! Borrows a Python object's memory, by the buffer protocol or by DLPack.
 
 use crate::array::Array;
+use crate::process::exception;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 use pyo3::{ffi, intern};
+use raben::device::Cuda;
 use raben::op::Type;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::{CStr, c_void};
+use std::sync::{Mutex, PoisonError};
+
+/// DLPack's kinds of device.
+const CPU: i32 = 1;
+const CUDA: i32 = 2;
+const PINNED: i32 = 3;
+const CUDA_MANAGED: i32 = 13;
 
 /// Keeps an array's memory where it is. It must be dropped with the GIL, as Python objects are.
 pub enum Loan {
@@ -98,15 +108,20 @@ fn by_dlpack(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
     let py = object.py();
     // SAFETY: it takes any object, and sets no error.
     let is_named = |capsule: &Bound<PyAny>, name: &CStr| unsafe { ffi::PyCapsule_IsValid(capsule.as_ptr(), name.as_ptr()) } != 0;
+    let mut stream = None;
     let capsule = match object {
         _ if is_named(object, c"dltensor") => object.clone(),
         _ if object.hasattr(intern!(py, "__dlpack__"))? => {
-            let newer = object.call_method(
-                "__dlpack__",
-                (),
-                Some(&[("max_version", (1, 0))].into_py_dict(py)?),
-            );
-            newer.or_else(|_| object.call_method0("__dlpack__"))?
+            // The exporter makes this stream wait for its own work on the tensor.
+            let place = object.call_method0(intern!(py, "__dlpack_device__"));
+            if let Ok((CUDA | CUDA_MANAGED, device)) = place.and_then(|place| place.extract()) {
+                stream = Some(stream_on(device)?);
+            }
+            let options = stream.map(|stream| ("stream", stream)).into_py_dict(py)?;
+            let newer = options.copy()?;
+            newer.set_item("max_version", (1, 0))?;
+            let export = |options| object.call_method("__dlpack__", (), Some(options));
+            export(&newer).or_else(|_| export(&options))?
         }
         _ => {
             return Err(PyTypeError::new_err(format!(
@@ -129,10 +144,12 @@ fn by_dlpack(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
             .or_else(|| Some((&*pointer(c"dltensor")?.cast::<Tensor>(), 0)));
         found.ok_or_else(|| PyTypeError::new_err("`__dlpack__` did not give a tensor"))?
     };
-    // The host's own memory, or memory that is pinned there.
-    if ![1, 3].contains(&tensor.device[0]) || tensor.lanes != 1 || !tensor.bits.is_multiple_of(8) {
+    if !(stream.is_some() || [CPU, PINNED].contains(&tensor.device[0]))
+        || tensor.lanes != 1
+        || !tensor.bits.is_multiple_of(8)
+    {
         return Err(PyTypeError::new_err(
-            "the tensor must be on the CPU, and have elements of whole bytes",
+            "the tensor must be on the CPU or a CUDA device, and have elements of whole bytes",
         ));
     }
     let size = usize::from(tensor.bits / 8);
@@ -148,11 +165,25 @@ fn by_dlpack(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
         size,
         (0..tensor.dimensions as usize).map(axis),
     );
+    let array = match stream {
+        Some(stream) => (array.on_cuda(stream))
+            .ok_or_else(|| PyTypeError::new_err("a tensor on a GPU needs positive strides"))?,
+        None => array,
+    };
     // The two flags are for a tensor that is read-only, and for one that is a copy.
     Ok((
         Array { element: element(tensor.code, size), is_writable: flags & 3 == 0, ..array },
         Loan::Capsule(capsule.unbind()),
     ))
+}
+
+/// The stream that copies a device's tensors, so that their own can go on computing.
+fn stream_on(device: usize) -> PyResult<usize> {
+    static STREAMS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
+    match STREAMS.lock().unwrap_or_else(PoisonError::into_inner).entry(device) {
+        Entry::Occupied(stream) => Ok(*stream.get()),
+        Entry::Vacant(room) => Ok(*room.insert(Cuda::new_stream(device).map_err(exception)?)),
+    }
 }
 
 /// From DLPack's code, and the bytes in an element.

@@ -1,6 +1,6 @@
 //! Makes a call in any of its forms.
 
-use super::workload::Vectors;
+use super::memory::Vector;
 use anyhow::Result;
 use raben::call::{Call, Received};
 use raben::{Communicator, Plan};
@@ -24,25 +24,25 @@ pub enum Form {
 }
 
 /// A call's buffers, which the bench's vectors are lent to for each call.
-pub trait Holder {
-    fn swap(&mut self, vectors: &mut Vectors);
+pub trait Holder<V> {
+    fn swap(&mut self, vectors: &mut (V, V));
 }
 
-impl Holder for Vectors {
-    fn swap(&mut self, vectors: &mut Vectors) {
+impl<V: Vector> Holder<V> for (V, V) {
+    fn swap(&mut self, vectors: &mut (V, V)) {
         swap(self, vectors);
     }
 }
 
-impl Holder for Received<Vectors> {
-    fn swap(&mut self, vectors: &mut Vectors) {
+impl<V: Vector> Holder<V> for Received<(V, V)> {
+    fn swap(&mut self, vectors: &mut (V, V)) {
         swap(&mut self.buffers, vectors);
     }
 }
 
 /// For a call in place.
-impl Holder for Vec<u8> {
-    fn swap(&mut self, vectors: &mut Vectors) {
+impl<V: Vector> Holder<V> for V {
+    fn swap(&mut self, vectors: &mut (V, V)) {
         swap(self, &mut vectors.1);
     }
 }
@@ -55,19 +55,22 @@ pub struct Caller<'a, C> {
     runtime: Runtime,
 }
 
-impl<'a, C: Call<Buffers: Holder> + 'static> Caller<'a, C> {
+impl<'a, C: Call + 'static> Caller<'a, C> {
     pub fn new(form: Form, make: &'a dyn Fn(usize) -> C) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         Ok(Self { form, make, plans: HashMap::default(), runtime })
     }
 
     #[inline]
-    pub fn call(
+    pub fn call<V>(
         &mut self,
         world: &mut Communicator,
         root: usize,
-        vectors: &mut Vectors,
-    ) -> Result<()> {
+        vectors: &mut (V, V),
+    ) -> Result<()>
+    where
+        C::Buffers: Holder<V>,
+    {
         let mut call = || {
             let mut call = (self.make)(root);
             call.buffers().swap(vectors);

@@ -4,6 +4,7 @@
 //! without the call is subtracted. Calls on untouched buffers would flatter shared memory.
 
 use super::form::{Caller, Form, Holder};
+use super::memory::Vector;
 use super::workload::{Shape, Workload};
 use anyhow::{Result, ensure};
 use raben::algorithms::{Collective, Unit};
@@ -30,23 +31,25 @@ pub struct Timing {
     pub overlap: Option<f64>,
 }
 
-struct Case<'a, C> {
+struct Case<'a, V, C> {
     world: &'a mut Communicator,
-    workload: Workload,
+    workload: Workload<V>,
     /// The call for a root, with empty buffers.
     make: &'a dyn Fn(usize) -> C,
 }
 
+pub type Timer = fn(&mut Communicator, Shape, &Reduction, &[Variant], usize) -> Result<Vec<Timing>>;
+
 /// Times each variant.
-pub fn time(
+pub fn time<V: Vector>(
     world: &mut Communicator,
     shape: Shape,
     reduction: &Reduction,
     variants: &[Variant],
     samples: usize,
 ) -> Result<Vec<Timing>> {
-    let (rank, ranks, none) = (world.rank(), world.size(), Vec::<u8>::new);
-    let workload = Workload::new(shape, rank, ranks);
+    let (rank, ranks, none) = (world.rank(), world.size(), V::default);
+    let workload = Workload::<V>::new(shape, rank, ranks)?;
     let counts = Some(Counts::new(&workload.counts));
     match shape.subject.collective() {
         None => {
@@ -81,7 +84,7 @@ pub fn time(
     }
 }
 
-impl<C: Call<Buffers: Holder> + 'static> Case<'_, C> {
+impl<V: Vector, C: Call<Buffers: Holder<V>> + 'static> Case<'_, V, C> {
     /// The variants take turns, so that drift hits all alike.
     fn timings(&mut self, variants: &[Variant], samples: usize) -> Result<Vec<Timing>> {
         // The first of each is the loop without the call.
@@ -125,7 +128,7 @@ impl<C: Call<Buffers: Holder> + 'static> Case<'_, C> {
     fn overlap(&mut self, algorithm: &str, seconds: f64) -> Result<f64> {
         let mut samples = Vec::new();
         for _ in 0..9 {
-            let root = self.workload.write_next();
+            let root = self.workload.write_next()?;
             self.world.barrier()?;
             self.world.force_algorithm(algorithm)?;
             let mut call = (self.make)(root);
@@ -139,7 +142,7 @@ impl<C: Call<Buffers: Holder> + 'static> Case<'_, C> {
             request.wait()?.swap(&mut self.workload.vectors);
             let busy = starting + back.elapsed();
 
-            ensure!(self.workload.output_is_right(), "wrong result on rank {}", self.world.rank());
+            ensure!(self.workload.output_is_right()?, "wrong result on rank {}", self.world.rank());
             samples.push(self.slowest(busy.as_secs_f64())?);
         }
         Ok((1.0 - median(&mut samples) / seconds).max(0.0))
@@ -153,11 +156,11 @@ impl<C: Call<Buffers: Holder> + 'static> Case<'_, C> {
         world.force_algorithm(variant.map_or("auto", |variant| variant.algorithm))?;
         let start = Instant::now();
         for _ in 0..iterations {
-            let root = workload.write_next();
+            let root = workload.write_next()?;
             if let Some(caller) = &mut caller {
                 caller.call(world, root, &mut workload.vectors)?;
             }
-            let right = black_box(workload.output_is_right());
+            let right = black_box(workload.output_is_right()?);
             ensure!(right || caller.is_none(), "wrong result on rank {}", world.rank());
         }
         world.force_algorithm("auto")?;

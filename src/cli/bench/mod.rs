@@ -2,6 +2,7 @@
 
 mod form;
 mod measure;
+mod memory;
 mod subject;
 mod sweep;
 mod values;
@@ -17,6 +18,7 @@ use crate::size::Sizes;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
+use memory::Memory;
 use raben::transport::rendezvous::launcher_name;
 use raben::{Settings, TransportChoice, Tuning};
 use std::process::ExitCode;
@@ -50,6 +52,9 @@ pub struct Arguments {
     /// The call forms: blocking, started, scoped, planned, awaited, or all
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "blocking")]
     form: Vec<String>,
+    /// Where the buffers are
+    #[arg(long, value_enum, default_value = "host")]
+    memory: Memory,
     #[command(flatten)]
     jobs: Jobs,
     #[command(flatten)]
@@ -80,9 +85,11 @@ pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
         operators: arguments.operators.clone(),
         algorithms: arguments.algorithm.clone(),
         forms: forms(&arguments.form)?,
+        memory: arguments.memory,
         ..arguments.jobs.sweep(subjects, Sizes::all(&arguments.sizes))
     };
     arguments.output.check()?;
+    arguments.memory.timer()?;
     let (status, results) = arguments.jobs.measure(&sweep)?;
     // What was timed before a failure is still shown.
     results
@@ -125,6 +132,7 @@ impl Jobs {
             operators: vec!["sum".into()],
             algorithms: vec!["all".into()],
             forms: vec![Form::Blocking],
+            memory: Memory::Host,
             sizes,
             samples: self.samples.into(),
         }

@@ -1,7 +1,8 @@
 //! A rank's side of the bench: goes through every case, and rank 0 reports each.
 
 use super::form::Form;
-use super::measure::{self, Timing, Variant};
+use super::measure::{Timing, Variant};
+use super::memory::Memory;
 use super::subject::Subject;
 use super::workload::Shape;
 use crate::results::{Host, Row, Setting};
@@ -24,6 +25,7 @@ pub struct Sweep {
     pub operators: Vec<String>,
     pub algorithms: Vec<String>,
     pub forms: Vec<Form>,
+    pub memory: Memory,
     pub sizes: Vec<usize>,
     pub samples: usize,
 }
@@ -125,16 +127,17 @@ impl Sweep {
                             .collect(),
                     )
                 }))?;
-                let planner = world.planner();
+                let (planner, time) = (world.planner(), self.memory.timer()?);
                 for (shape, reduction) in &cases {
                     let variants = self.variants(shape.subject);
-                    let timings =
-                        measure::time(&mut world, *shape, reduction, &variants, self.samples)?;
+                    let timings = time(&mut world, *shape, reduction, &variants, self.samples)?;
                     tell(News::Timed(
                         variants
                             .iter()
                             .zip(timings)
-                            .map(|(variant, timing)| row(&planner, shape, variant, &timing))
+                            .map(|(variant, timing)| {
+                                row(&planner, shape, self.memory, variant, &timing)
+                            })
                             .collect(),
                     ))?;
                 }
@@ -154,7 +157,13 @@ impl Sweep {
     }
 }
 
-fn row(planner: &Planner, shape: &Shape, variant: &Variant, timing: &Timing) -> Row {
+fn row(
+    planner: &Planner,
+    shape: &Shape,
+    memory: Memory,
+    variant: &Variant,
+    timing: &Timing,
+) -> Row {
     let chosen = |collective: Collective| {
         let len = if collective.unit() == Unit::KnownBlock {
             shape.len.next_power_of_two()
@@ -172,7 +181,9 @@ fn row(planner: &Planner, shape: &Shape, variant: &Variant, timing: &Timing) -> 
         };
         planner.select(&call).0.name.into()
     };
-    let setting = Setting::new(planner, shape.subject, shape.element, shape.operator);
+    let memory = (memory != Memory::Host).then(|| super::name_of(&memory));
+    let setting =
+        Setting { memory, ..Setting::new(planner, shape.subject, shape.element, shape.operator) };
     let quantile =
         |quarters: usize| timing.samples[(timing.samples.len() - 1) * quarters / 4] * 1e6;
     let row = Row::new(

@@ -3,14 +3,13 @@
 //! The root moves on with each call, so that small calls cannot run ahead of each other. Neighbours
 //! are those on a ring. In the v forms, blocks shrink from the given size to about half of it.
 
+use super::memory::Vector;
 use super::subject::Subject;
 use super::values::Pattern;
+use anyhow::Result;
 use raben::algorithms::Collective::*;
 use raben::op::{BuiltIn, Type};
 use std::hint::black_box;
-
-/// The input and the output.
-pub type Vectors = (Vec<u8>, Vec<u8>);
 
 /// Where elements only move, each rank's input is this much further on in the one pattern.
 const APART: usize = 37;
@@ -24,8 +23,11 @@ pub struct Shape {
     pub len: usize,
 }
 
-pub struct Workload {
-    pub vectors: Vectors,
+pub struct Workload<V> {
+    /// The input and the output.
+    pub vectors: (V, V),
+    /// Their copies on the host, where they are elsewhere.
+    copies: [Vec<u8>; 2],
     /// The lengths of this rank's blocks.
     pub counts: Vec<usize>,
     /// Moves on by one with each call.
@@ -48,8 +50,8 @@ struct Piece {
     index: usize,
 }
 
-impl Workload {
-    pub fn new(shape: Shape, rank: usize, ranks: usize) -> Self {
+impl<V: Vector> Workload<V> {
+    pub fn new(shape: Shape, rank: usize, ranks: usize) -> Result<Self> {
         let Shape { subject, element, operator, element_size: size, len } = shape;
         let count = |of: usize, block: usize| match subject.collective() {
             Some(Gatherv | Scatterv | Allgatherv | ReduceScatter) => {
@@ -94,10 +96,11 @@ impl Workload {
             None => Pattern::noise(size),
         };
         let output = pieces.iter().map(|piece| piece.len * size).sum();
-        Self {
-            vectors: (vec![1; input * size], vec![1; output]),
+        Ok(Self {
+            vectors: (V::of(input * size, rank)?, V::of(output, rank)?),
             input: pattern(rank..rank + 1, false),
             output: pattern(0..operands, true),
+            copies: Default::default(),
             counts,
             next_root: 0,
             root: 0,
@@ -105,38 +108,40 @@ impl Workload {
             rank,
             calls: 0,
             pieces,
-        }
+        })
     }
 
     /// Writes the next call's input, and returns its root.
-    pub fn write_next(&mut self) -> usize {
+    pub fn write_next(&mut self) -> Result<usize> {
         (self.calls, self.root) = (self.calls + 1, self.next_root);
         self.next_root = if self.root + 1 == self.counts.len() { 0 } else { self.root + 1 };
         let input = match self.shape.subject.collective() {
-            Some(Broadcast | Scatter | Scatterv) if self.root != self.rank => return self.root,
+            Some(Broadcast | Scatter | Scatterv) if self.root != self.rank => return Ok(self.root),
             Some(Broadcast) => &mut self.vectors.1,
             _ => &mut self.vectors.0,
         };
         let apart = if self.shape.operator.is_some() { 0 } else { APART * self.rank };
-        self.input.write(self.calls + apart, black_box(input));
-        self.root
+        input.write(&mut self.copies[0], |bytes| {
+            self.input.write(self.calls + apart, black_box(bytes))
+        })?;
+        Ok(self.root)
     }
 
-    pub fn output_is_right(&self) -> bool {
-        let mut output = &black_box(&self.vectors.1)[..];
+    pub fn output_is_right(&mut self) -> Result<bool> {
         if matches!(self.shape.subject.collective(), Some(Reduce | Gather | Gatherv))
             && self.root != self.rank
         {
-            return true;
+            return Ok(true);
         }
-        self.pieces.iter().fold(true, |right, piece| {
+        let mut output = black_box(self.vectors.1.read(&mut self.copies[1])?);
+        Ok(self.pieces.iter().fold(true, |right, piece| {
             let start = self.calls + piece.index + APART * piece.rank.unwrap_or(self.root);
             right
                 & self.output.matches(
                     start,
                     output.split_off(..piece.len * self.shape.element_size).unwrap_or_default(),
                 )
-        })
+        }))
     }
 
     /// Gives each variant of a round the same roots.

@@ -46,6 +46,9 @@ pub struct Setting {
     #[serde(rename = "type")]
     pub element: String,
     pub operator: Option<String>,
+    /// Where the buffers are, if not on the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -220,19 +223,21 @@ impl Setting {
             transport: if planner.machine().network.shares_memory { "shm" } else { "tcp" }.into(),
             element: element.to_string(),
             operator: operator.map(|operator| operator.to_string()),
+            memory: None,
         }
     }
 }
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { collective, ranks, hosts, transport, element, operator } = self;
+        let Self { collective, ranks, hosts, transport, element, operator, memory } = self;
         let operator = operator.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
         write!(
             f,
             "{collective}, {element}{operator}, {ranks} rank{}",
             if *ranks == 1 { "" } else { "s" }
         )?;
+        memory.iter().try_for_each(|memory| write!(f, ", in {memory} memory"))?;
         match hosts {
             1 => write!(f, ", {transport}"),
             _ => write!(f, " on {hosts} hosts, {transport} within each"),
@@ -267,10 +272,12 @@ impl Row {
 
     /// Names are plain words, so that none can pass for a formula, a field or markup.
     fn check(&self) -> Result<()> {
-        let Setting { collective, transport, element, operator, ranks, hosts } = &self.setting;
+        let Setting { collective, transport, element, operator, ranks, hosts, memory } =
+            &self.setting;
         for name in [collective, transport, element, &self.algorithm, &self.form]
             .into_iter()
             .chain(operator)
+            .chain(memory)
             .chain(&self.chosen)
         {
             let is_word =

@@ -136,14 +136,15 @@ pub fn compared_csv(pairs: &[(Chart, Chart)]) -> String {
     format!("{CASE},first_us,second_us,speed_up\n{}", lines.collect::<String>())
 }
 
-const CASE: &str = "collective,ranks,hosts,transport,type,operator,form,algorithm,bytes";
+const CASE: &str = "collective,ranks,hosts,transport,type,operator,memory,form,algorithm,bytes";
 
 fn case(row: &Row) -> String {
-    let Setting { collective, ranks, hosts, transport, element, operator } = &row.setting;
+    let Setting { collective, ranks, hosts, transport, element, operator, memory } = &row.setting;
+    let memory = memory.as_deref().unwrap_or("host");
     let (operator, Row { form, algorithm, bytes, .. }) =
         (operator.as_deref().unwrap_or_default(), row);
     format!(
-        "{collective},{ranks},{hosts},{transport},{element},{operator},{form},{algorithm},{bytes}"
+        "{collective},{ranks},{hosts},{transport},{element},{operator},{memory},{form},{algorithm},{bytes}"
     )
 }
 

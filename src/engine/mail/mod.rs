@@ -10,9 +10,9 @@ mod transfer;
 pub use transfer::Route;
 
 use super::{Place, Submission};
-use crate::Error;
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
+use crate::{Departure, Error};
 use matching::Matcher;
 use raben_transport::Lane;
 use raben_transport::logbook::Page;
@@ -64,8 +64,14 @@ impl Mail {
     pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
         let thorough = look == Look::Thorough;
         let moved = (thorough && control.listen(&mut self.stall))
-            | self.send(control.page.as_ref())
+            | self.send(control.page.as_ref(), look)
             | self.receive(thorough);
+        if let Some(faulty) = self.matcher.transfers.iter_mut().find(|one| one.fault.is_some()) {
+            faulty.failure = faulty.fault.take();
+            let cause = faulty.failure.iter().map(Error::to_string).collect();
+            control.give_up(Departure::Failed { cause });
+            return self.take_news(control);
+        }
 
         self.peers.clear();
         match self.lane.flush().map_err(Error::from) {
@@ -116,7 +122,7 @@ impl Mail {
     }
 
     /// Messages to one peer go in order, so one that is held up holds up those after it.
-    fn send(&mut self, page: Option<&Page>) -> bool {
+    fn send(&mut self, page: Option<&Page>, look: Look) -> bool {
         let mut moved = false;
         self.peers.clear();
         for at in 0..self.len() {
@@ -126,7 +132,7 @@ impl Mail {
                 continue;
             };
             for _ in 0..BATCH {
-                match self.send_piece(at, to, page) {
+                match self.send_piece(at, to, page, look) {
                     Ok(true) => moved = true,
                     Ok(false) => break,
                     Err(error) => self.matcher.transfers[at].fail(|peer| peer == to, &error),
@@ -137,18 +143,30 @@ impl Mail {
         moved
     }
 
-    fn send_piece(&mut self, at: usize, to: usize, page: Option<&Page>) -> Result<bool, Error> {
+    fn send_piece(
+        &mut self,
+        at: usize,
+        to: usize,
+        page: Option<&Page>,
+        look: Look,
+    ) -> Result<bool, Error> {
         let transfer = &mut self.matcher.transfers[at];
         if to != self.place.rank {
             // Counted first, so that a rank which dies here has never counted too few.
             page.inspect(|page| page.count_sent(to, 1));
-            let sent = transfer.send_on(&mut *self.lane, to, self.piece);
+            let sent = transfer.send_piece((self.piece, look), |header, piece| {
+                Ok(self.lane.send(&[to], header, piece)?)
+            });
             page.filter(|_| sent != Ok(true)).inspect(|page| page.count_sent(to, -1));
             return sent;
         }
-        let Some(header) = transfer.send_into(&mut self.own_piece, self.piece) else {
-            return Ok(false);
-        };
+        let mut sent = None;
+        transfer.send_piece((self.piece, look), |header, piece| {
+            piece.clone_into(&mut self.own_piece);
+            sent = Some(header);
+            Ok(true)
+        })?;
+        let Some(header) = sent else { return Ok(false) };
         let taken = self.matcher.sort(to, header, &self.own_piece, true)?;
         taken.then_some(true).ok_or_else(|| matching::too_many_early(to))
     }

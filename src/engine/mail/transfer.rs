@@ -1,10 +1,11 @@
 //! One started send, receive, or both.
 
 use crate::Error;
-use crate::buffer::{Sink, Source};
+use crate::buffer::{Pack, Sink, Source};
 use crate::engine::{Place, Submission};
+use crate::progress::Look;
 use crate::signature::{fingerprint, short};
-use raben_transport::{Header, Lane};
+use raben_transport::Header;
 use std::time::Instant;
 
 /// Where a transfer's message goes, and where its own comes from.
@@ -22,6 +23,8 @@ pub struct Route {
 pub(super) struct Transfer {
     pub call: Submission,
     pub failure: Option<Error>,
+    /// The error of one of its own buffers, which may have left a message half moved.
+    pub fault: Option<Error>,
     pub waiting: Waiting,
     route: Route,
     place: Place,
@@ -29,6 +32,8 @@ pub(super) struct Transfer {
     label: u64,
     sending: Half,
     receiving: Half,
+    /// The next piece of an input that has to be packed, once it has been.
+    packed: Vec<u8>,
 }
 
 /// The time since a transfer last got anywhere.
@@ -60,6 +65,8 @@ impl Transfer {
         Self {
             call,
             failure: None,
+            fault: None,
+            packed: Vec::new(),
             waiting: Waiting::default(),
             route,
             place,
@@ -121,49 +128,35 @@ impl Transfer {
     /// Offers the next piece of at most about `most` bytes to `carry`, which says if it took it.
     pub fn send_piece(
         &mut self,
-        most: usize,
-        carry: impl FnOnce(Header, &Source, usize, usize) -> Result<bool, Error>,
+        (most, look): (usize, Look),
+        mut carry: impl FnMut(Header, &[u8]) -> Result<bool, Error>,
     ) -> Result<bool, Error> {
-        let (Half::Moving { at, total }, size) = (self.sending, self.route.element_size.max(1))
-        else {
+        let (Half::Moving { at, total }, None) = (self.sending, &self.fault) else {
             return Ok(false);
         };
-        let (len, mut carry, mut taken) =
-            ((total - at).min((most / size).max(1) * size), Some(carry), Ok(false));
-        self.call.job.with(&mut |call| {
-            if let Some(carry) = carry.take() {
-                taken = carry([self.label, total as u64], &call.data(self.place).input, at, len);
+        let (size, header) = (self.route.element_size.max(1), [self.label, total as u64]);
+        let (len, mut taken) = ((total - at).min((most / size).max(1) * size), Ok(false));
+        self.call.job.with(&mut |call| match call.data(self.place).input {
+            Source::Plain(bytes) => taken = carry(header, &bytes[at..at + len]),
+            Source::Packed(buffer) if look != Look::Glance || !buffer.waits() => {
+                if self.packed.is_empty() {
+                    self.packed.resize(len, 0);
+                    let settled = if at == 0 { buffer.end_copies() } else { Ok(()) };
+                    self.fault = settled.and_then(|()| buffer.copy_out(at, &mut self.packed)).err();
+                }
+                if self.fault.is_none() {
+                    taken = carry(header, &self.packed);
+                }
             }
+            _ => {}
         });
         if taken == Ok(true) {
+            self.packed.clear();
             self.waiting = Waiting::default();
             self.sending =
                 if at + len < total { Half::Moving { at: at + len, total } } else { Half::Pending };
         }
         taken
-    }
-
-    pub fn send_on(&mut self, lane: &mut dyn Lane, to: usize, most: usize) -> Result<bool, Error> {
-        self.send_piece(most, |header, source, at, len| {
-            Ok(match source {
-                Source::Plain(bytes) => lane.send(&[to], header, &bytes[at..at + len])?,
-                source => {
-                    lane.send_with(&[to], header, len, &mut |_, room| copy_out(source, at, room))?
-                }
-            })
-        })
-    }
-
-    /// The next piece of a message to this rank itself.
-    pub fn send_into(&mut self, piece: &mut Vec<u8>, most: usize) -> Option<Header> {
-        let mut sent = None;
-        let _ = self.send_piece(most, |header, source, at, len| {
-            piece.resize(len, 0);
-            copy_out(source, at, piece);
-            sent = Some(header);
-            Ok(true)
-        });
-        sent
     }
 
     pub fn note_flush(&mut self, unflushed: &[usize]) {
@@ -216,18 +209,16 @@ impl Transfer {
         }
         self.call.job.with(&mut |call| match call.data(self.place).output {
             Sink::Plain(bytes) => bytes[at..end].copy_from_slice(piece),
-            Sink::Packed(buffer) => buffer.copy_in(at, piece),
+            Sink::Packed(buffer) if self.fault.is_none() => {
+                let settle =
+                    |buffer: &dyn Pack, due| if due { buffer.end_copies() } else { Ok(()) };
+                let copied = settle(buffer, at == 0).and_then(|()| buffer.copy_in(at, piece));
+                self.fault = copied.and_then(|()| settle(buffer, end == total)).err();
+            }
+            Sink::Packed(_) => {}
         });
         self.waiting = Waiting::default();
         self.receiving = if end < total { Half::Moving { at: end, total } } else { Half::Done };
         true
-    }
-}
-
-fn copy_out(source: &Source, at: usize, room: &mut [u8]) {
-    match source {
-        Source::Plain(bytes) => room.copy_from_slice(&bytes[at..at + room.len()]),
-        Source::Packed(buffer) => buffer.copy_out(at, room),
-        Source::InPlace => {}
     }
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C import _to_dlpack as to_dlpack
+from torch._C import _to_dlpack
 
 from .. import Collectives, Operator
 from . import _meeting
@@ -29,10 +29,11 @@ OPERATORS: dict[str, Operator] = {
 }
 BY_CODE = {int(getattr(dist.ReduceOp, name)): operator for name, operator in OPERATORS.items()}
 ON_BOOL: dict[Operator, Operator] = {"sum": "or", "product": "and"}
+DEVICES = ["cpu", "cuda"] if torch.backends.cuda.is_built() else ["cpu"]  # type: ignore[no-untyped-call]
 
 
 class ProcessGroup(Base):  # type: ignore[misc]
-    """A process group on CPU tensors. `communicator` is raben's own handle on it."""
+    """A process group. `communicator` is raben's own handle on it."""
 
     def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
@@ -44,22 +45,22 @@ class ProcessGroup(Base):  # type: ignore[misc]
         calls = self._calls(opts)
         if tensors[0].is_sparse:
             sparse, dense = tensors[0], tensors[0].to_dense()
-            done = calls.allreduce(to_dlpack(dense), self._operator(opts, dense))
+            done = calls.allreduce(lent(dense), self._operator(opts, dense))
             return self._end(
                 [done], tensors, opts, lambda: sparse.copy_(dense.to_sparse(sparse.sparse_dim()))
             )
-        done = [calls.allreduce(to_dlpack(one), self._operator(opts, one)) for one in tensors]
+        done = [calls.allreduce(lent(one), self._operator(opts, one)) for one in tensors]
         return self._end(done, tensors, opts)
 
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
         operator = self._operator(opts, tensors[0])
-        done = self._calls(opts).reduce(to_dlpack(tensors[0]), operator, root=opts.rootRank)
+        done = self._calls(opts).reduce(lent(tensors[0]), operator, root=opts.rootRank)
         return self._end([done], tensors, opts)
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work | None:
-        done = self._calls(opts).broadcast(to_dlpack(tensors[0]), root=opts.rootRank)
+        done = self._calls(opts).broadcast(lent(tensors[0]), root=opts.rootRank)
         return self._end([done], tensors, opts)
 
     def barrier(self, opts: Any = None) -> Work | None:
@@ -85,7 +86,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
             )
             done.append(
                 calls.allgather(
-                    None if is_in_place else apart(input, output), out=to_dlpack(output)
+                    None if is_in_place else apart(input, output), out=lent(output)
                 )
             )
         return self._end(done, outputs, opts)
@@ -94,7 +95,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> Work | None:
         flat, counts, spread = room_for(outputs[0], inputs[0])
-        done = self._calls(opts).allgather(to_dlpack(inputs[0]), out=to_dlpack(flat), counts=counts)
+        done = self._calls(opts).allgather(lent(inputs[0]), out=lent(flat), counts=counts)
         return self._end([done], outputs[0], opts, spread)
 
     def allgather_coalesced(
@@ -102,26 +103,26 @@ class ProcessGroup(Base):  # type: ignore[misc]
     ) -> Work | None:
         parts = [one for of_rank in outputs for one in of_rank]
         flat, _, spread = room_for(parts, inputs[0])
-        done = self._calls(opts).allgather(to_dlpack(joined(inputs)), out=to_dlpack(flat))
+        done = self._calls(opts).allgather(lent(joined(inputs)), out=lent(flat))
         return self._end([done], parts, opts, spread)
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work | None:
         parts = outputs[0] if outputs else []
         flat, _, spread = room_for(parts, inputs[0])
         done = self._calls(opts).gather(
-            to_dlpack(inputs[0]), root=opts.rootRank, out=to_dlpack(flat)
+            lent(inputs[0]), root=opts.rootRank, out=lent(flat)
         )
         return self._end([done], parts, opts, spread)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
         done = self._calls(opts).gather(
-            apart(input, output), root=opts.rootRank, out=to_dlpack(output)
+            apart(input, output), root=opts.rootRank, out=lent(output)
         )
         return self._end([done], [output], opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work | None:
-        flat = to_dlpack(joined(inputs[0])) if inputs and inputs[0] else None
-        done = self._calls(opts).scatter(flat, root=opts.rootRank, out=to_dlpack(outputs[0]))
+        flat = lent(joined(inputs[0])) if inputs and inputs[0] else None
+        done = self._calls(opts).scatter(flat, root=opts.rootRank, out=lent(outputs[0]))
         return self._end([done], outputs, opts)
 
     def reduce_scatter(
@@ -133,7 +134,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
             self._operator(opts, outputs[0]),
         )
         done = self._calls(opts).reduce_scatter(
-            to_dlpack(flat), operator, out=to_dlpack(outputs[0]), counts=counts
+            lent(flat), operator, out=lent(outputs[0]), counts=counts
         )
         return self._end([done], outputs, opts)
 
@@ -147,7 +148,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         for output, input in zip(outputs, inputs, strict=True):
             done.append(
                 calls.reduce_scatter(
-                    apart(input, output), self._operator(opts, input), out=to_dlpack(output)
+                    apart(input, output), self._operator(opts, input), out=lent(output)
                 )
             )
         return self._end(done, outputs, opts)
@@ -161,7 +162,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
 
         done = self._calls(opts).alltoall(
             apart(input, output),
-            out=to_dlpack(output),
+            out=lent(output),
             counts=counts(input, sent),
             out_counts=counts(output, taken),
         )
@@ -176,21 +177,21 @@ class ProcessGroup(Base):  # type: ignore[misc]
             [one.numel() for one in outputs],
         )
         done = self._calls(opts).alltoall(
-            to_dlpack(joined(inputs)), out=to_dlpack(flat), counts=sent, out_counts=taken
+            lent(joined(inputs)), out=lent(flat), counts=sent, out_counts=taken
         )
         return self._end([done], outputs, opts, spread)
 
     def send(self, tensors: list[Tensor], to: int, tag: int) -> Work | None:
         return self._end(
-            [self.communicator.start.send(to_dlpack(tensors[0]), to, tag)], tensors, None
+            [self.communicator.start.send(lent(tensors[0]), to, tag)], tensors, None
         )
 
     def recv(self, tensors: list[Tensor], source: int, tag: int) -> Work | None:
-        request = self.communicator.start.receive(to_dlpack(tensors[0]), source, tag)
+        request = self.communicator.start.receive(lent(tensors[0]), source, tag)
         return self._end([request], tensors, None)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work | None:
-        request = self.communicator.start.receive_any(to_dlpack(tensors[0]), tag)
+        request = self.communicator.start.receive_any(lent(tensors[0]), tag)
         return self._end([request], tensors, None)
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -221,7 +222,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        return [torch.device(name) for name in DEVICES]
 
     def _calls(self, opts: Any) -> Collectives[Any]:
         return self.communicator.start if getattr(opts, "asyncOp", True) else self.communicator
@@ -250,6 +251,11 @@ class ProcessGroup(Base):  # type: ignore[misc]
         return None
 
 
+def lent(tensor: Tensor) -> Any:
+    """A capsule is the quickest, but only a tensor can order a call after its stream's work."""
+    return tensor.detach() if tensor.is_cuda else _to_dlpack(tensor)
+
+
 def joined(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
@@ -257,7 +263,7 @@ def joined(tensors: Sequence[Tensor]) -> Tensor:
 def apart(input: Tensor, output: Tensor) -> Any:
     """The input, or a copy if it shares its storage with the output, as PyTorch allows."""
     shares = input.untyped_storage().data_ptr() == output.untyped_storage().data_ptr()
-    return to_dlpack(input.clone() if shares else input)
+    return lent(input.clone() if shares else input)
 
 
 def room_for(parts: Sequence[Tensor], like: Tensor) -> tuple[Tensor, list[int], Callable[[], None]]:

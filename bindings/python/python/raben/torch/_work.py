@@ -35,6 +35,9 @@ class Work(dist.Work):
             if finish is not None:
                 with torch.no_grad():
                     finish()
+                # Whoever takes the result may be on another stream.
+                if self._outputs and self._outputs[0].is_cuda:
+                    torch.cuda.current_stream(self._outputs[0].device).synchronize()
         return True
 
     def is_completed(self) -> bool:
