@@ -10,57 +10,72 @@ use std::sync::Arc;
 ///
 /// Blocks that overlap or do not fit are refused by the call that they are given to.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Counts(Result<Arc<[Range<usize>]>, String>);
+pub struct Counts(pub(crate) Arc<Table>);
+
+/// With what each call would otherwise work out from all of the blocks.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Table {
+    pub blocks: Vec<Range<usize>>,
+    pub longest: usize,
+    /// Differs where the counts do, wherever the blocks lie.
+    pub digest: u64,
+    end: usize,
+    problem: Option<String>,
+}
 
 impl Counts {
     /// Blocks that follow each other from the start of the buffer.
     pub fn new(counts: &[usize]) -> Self {
         if counts.iter().try_fold(0_usize, |sum, &count| sum.checked_add(count)).is_none() {
-            return Self(Err("the counts add up to a size that overflows".into()));
+            return Self::of(Err("the counts add up to a size that overflows".into()));
         }
         let mut end = 0;
         let next = |count: &usize| {
             end += count;
             end - count..end
         };
-        Self(Ok(counts.iter().map(next).collect()))
+        Self::of(Ok(counts.iter().map(next).collect()))
     }
 
     /// Blocks that start at `displacements`, in any order and with any gaps.
     pub fn with_displacements(counts: &[usize], displacements: &[usize]) -> Self {
-        Self(displaced(counts, displacements))
+        Self::of(displaced(counts, displacements))
     }
 
     /// Where each block lies. There are none if the counts are bad.
     pub fn blocks(&self) -> &[Range<usize>] {
-        self.0.as_deref().unwrap_or_default()
+        &self.0.blocks
+    }
+
+    fn of(blocks: Result<Vec<Range<usize>>, String>) -> Self {
+        let (problem, blocks) = (blocks.as_ref().err().cloned(), blocks.unwrap_or_default());
+        Self(Arc::new(Table {
+            longest: blocks.iter().map(Range::len).max().unwrap_or(0),
+            digest: fingerprint(blocks.iter().map(|block| block.len() as u64)),
+            end: blocks.iter().map(|block| block.end).max().unwrap_or(0),
+            blocks,
+            problem,
+        }))
     }
 
     /// Checks that there are so many blocks, and that they fit a buffer of `len` elements.
+    #[inline]
     pub(crate) fn check(&self, blocks: usize, len: usize, buffer: &str) -> Result<(), Error> {
-        let ranges = self.0.as_ref().map_err(Error::argument)?;
-        let end = ranges.iter().map(|block| block.end).max().unwrap_or(0);
-        if ranges.len() != blocks {
-            Err(Error::argument(format!(
-                "the {buffer} has {blocks} blocks, and there are {} counts",
-                ranges.len()
-            )))
-        } else if end > len {
-            Err(Error::argument(format!(
-                "the counts need {end} elements, and the {buffer} has {len}"
-            )))
-        } else {
-            Ok(())
-        }
+        let fits = self.0.problem.is_none() && self.0.blocks.len() == blocks && self.0.end <= len;
+        if fits { Ok(()) } else { Err(self.refusal(blocks, len, buffer)) }
+    }
+
+    #[cold]
+    fn refusal(&self, blocks: usize, len: usize, buffer: &str) -> Error {
+        let (counts, end) = (self.0.blocks.len(), self.0.end);
+        Error::argument(self.0.problem.clone().unwrap_or_else(|| match counts == blocks {
+            true => format!("the counts need {end} elements, and the {buffer} has {len}"),
+            false => format!("the {buffer} has {blocks} blocks, and there are {counts} counts"),
+        }))
     }
 }
 
-/// Differs where the counts do, wherever the blocks lie.
-pub(crate) fn digest(blocks: &[Range<usize>]) -> u64 {
-    fingerprint(blocks.iter().map(|block| block.len() as u64))
-}
-
-fn displaced(counts: &[usize], displacements: &[usize]) -> Result<Arc<[Range<usize>]>, String> {
+fn displaced(counts: &[usize], displacements: &[usize]) -> Result<Vec<Range<usize>>, String> {
     if counts.len() != displacements.len() {
         return Err(format!(
             "there are {} counts and {} displacements",
@@ -72,7 +87,7 @@ fn displaced(counts: &[usize], displacements: &[usize]) -> Result<Arc<[Range<usi
         0 => Some(0..0),
         _ => Some(start..start.checked_add(count)?),
     };
-    let blocks: Option<Arc<[_]>> = counts.iter().zip(displacements).map(block).collect();
+    let blocks: Option<Vec<_>> = counts.iter().zip(displacements).map(block).collect();
     let blocks = blocks.ok_or("a count and its displacement add up to a size that overflows")?;
 
     let mut order: Vec<_> = (0..blocks.len()).filter(|&at| counts[at] > 0).collect();

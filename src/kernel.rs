@@ -12,7 +12,7 @@ use std::any::TypeId;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::{ptr, slice};
+use std::slice;
 
 /// Bytes that can be read, and that cells on this thread may also write.
 #[derive(Clone, Copy)]
@@ -46,9 +46,13 @@ impl Bytes<'_> {
     #[inline]
     pub fn copy_to(self, cells: &[Cell<u8>]) {
         assert!(cells.len() == self.len);
-        if self.start != cells.as_ptr().cast() {
-            // SAFETY: both have `len` bytes, cells may be written, and `copy` allows overlap.
-            unsafe { ptr::copy(self.start, cells.as_ptr().cast_mut().cast(), self.len) }
+        let (from, to, len) = (self.start, cells.as_ptr().cast_mut().cast::<u8>(), self.len);
+        if from != to {
+            assert!(from.addr().abs_diff(to.addr()) >= len);
+            // SAFETY: both have `len` bytes and are apart, and cells may be written.
+            let (to, from) =
+                unsafe { (slice::from_raw_parts_mut(to, len), slice::from_raw_parts(from, len)) };
+            raben_transport::copy(to, from);
         }
     }
 }

@@ -3,6 +3,7 @@
 use crate::element::Element;
 use crate::op::{BitOr, Operator};
 use raben_algorithms::{Call, Collective, Neighbours, Unit};
+use raben_transport::logbook::Label;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
@@ -21,6 +22,13 @@ pub struct Signature {
     pub(crate) width: u32,
     /// The name of the forced algorithm.
     pub(crate) algorithm: Option<AlgorithmId>,
+}
+
+/// A signature, with the forms in which peers and the logbook get it.
+pub(crate) struct Description {
+    pub signature: Signature,
+    pub fingerprint: u64,
+    pub label: Label,
 }
 
 /// Whether the caller asked for the collective itself, or for something that is made of it.
@@ -61,6 +69,7 @@ impl Signature {
     }
 
     /// That of a call which runs no schedule.
+    #[inline]
     pub(crate) fn bare(purpose: Purpose) -> Self {
         let (collective, reduction) = (Collective::Barrier, ReductionId::of::<u8, BitOr>());
         Self { collective, purpose, len: 0, root: 0, reduction, width: 0, algorithm: None }
@@ -83,6 +92,17 @@ impl Signature {
         let root = if collective.is_rooted() { self.root } else { 0 };
         let algorithm = self.algorithm.map(AlgorithmId::name);
         Call { collective, len, element_size, root, commutes, algorithm, neighbours }
+    }
+}
+
+impl From<Signature> for Description {
+    fn from(signature: Signature) -> Self {
+        let text = signature.to_string();
+        Self {
+            signature,
+            fingerprint: fingerprint(text.bytes().map(u64::from)),
+            label: Label::new(&text),
+        }
     }
 }
 
@@ -145,7 +165,7 @@ impl AlgorithmId {
 }
 
 impl ReductionId {
-    pub fn of<T: Element, O: Operator<T>>() -> Self {
+    pub const fn of<T: Element, O: Operator<T>>() -> Self {
         Self(|| Reduction {
             element: std::any::type_name::<T>(),
             element_size: size_of::<T>(),

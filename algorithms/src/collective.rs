@@ -94,18 +94,21 @@ impl Collective {
     }
 
     /// Whether it has a root.
+    #[inline]
     pub fn is_rooted(self) -> bool {
         use Collective::*;
         matches!(self, Reduce | Broadcast | Gather | Gatherv | Scatter | Scatterv)
     }
 
     /// Whether it has an operator.
+    #[inline]
     pub fn reduces(self) -> bool {
         use Collective::*;
         matches!(self, Allreduce | Reduce | Scan | Exscan | ReduceScatterBlock | ReduceScatter)
     }
 
     /// Whether it runs on a graph.
+    #[inline]
     pub fn has_neighbours(self) -> bool {
         matches!(self, Self::NeighborAllgather | Self::NeighborAlltoall)
     }

@@ -62,6 +62,7 @@ pub struct Span {
 
 /// The logical buffers of a call. In place, `Input` and `Output` are the same memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(usize)] // A span then has no padding for copies to pick around.
 pub enum Buffer {
     /// The caller's operand. Never written.
     Input,

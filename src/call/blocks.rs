@@ -63,6 +63,7 @@ impl<I: Buffer, R: BufferMut<Element = I::Element>> NeighborAlltoall<(I, R)> {
 
 impl<B: Buffers> Gather<B> {
     /// With these blocks in the root's output. Elsewhere they are ignored.
+    #[inline]
     #[must_use]
     pub fn with_counts(self, counts: impl Into<Counts>) -> Self {
         Self(self.0.counted(Collective::Gatherv, [None, Some(counts.into())]))
@@ -71,6 +72,7 @@ impl<B: Buffers> Gather<B> {
 
 impl<B: Buffers> Scatter<B> {
     /// With these blocks in the root's input. Elsewhere they are ignored.
+    #[inline]
     #[must_use]
     pub fn with_counts(self, counts: impl Into<Counts>) -> Self {
         Self(self.0.counted(Collective::Scatterv, [Some(counts.into()), None]))
@@ -79,6 +81,7 @@ impl<B: Buffers> Scatter<B> {
 
 impl<B: Buffers> Allgather<B> {
     /// With these blocks in the output. Ranks need the same counts, but not the same displacements.
+    #[inline]
     #[must_use]
     pub fn with_counts(self, counts: impl Into<Counts>) -> Self {
         Self(self.0.counted(Collective::Allgatherv, [None, Some(counts.into())]))
@@ -87,6 +90,7 @@ impl<B: Buffers> Allgather<B> {
 
 impl<B: Buffers> Alltoall<B> {
     /// With these blocks in the input and in the output. In place, the two must be the same.
+    #[inline]
     #[must_use]
     pub fn with_counts(self, input: impl Into<Counts>, output: impl Into<Counts>) -> Self {
         Self(self.0.counted(Collective::Alltoallv, [Some(input.into()), Some(output.into())]))
@@ -95,6 +99,7 @@ impl<B: Buffers> Alltoall<B> {
 
 impl<B: Buffers, O: Operator<B::Element>> ReduceScatter<B, O> {
     /// With these blocks in the input. Ranks need the same counts, but not the same displacements.
+    #[inline]
     #[must_use]
     pub fn with_counts(self, counts: impl Into<Counts>) -> Self {
         Self(self.0.counted(Collective::ReduceScatter, [Some(counts.into()), None]))
@@ -103,6 +108,7 @@ impl<B: Buffers, O: Operator<B::Element>> ReduceScatter<B, O> {
 
 impl<B: Buffers> NeighborAllgather<B> {
     /// With these blocks in the output.
+    #[inline]
     #[must_use]
     pub fn with_counts(self, counts: impl Into<Counts>) -> Self {
         Self(self.0.counted(Collective::NeighborAllgather, [None, Some(counts.into())]))
@@ -111,6 +117,7 @@ impl<B: Buffers> NeighborAllgather<B> {
 
 impl<B: Buffers> NeighborAlltoall<B> {
     /// With these blocks in the input and in the output.
+    #[inline]
     #[must_use]
     pub fn with_counts(self, input: impl Into<Counts>, output: impl Into<Counts>) -> Self {
         Self(

@@ -2,7 +2,6 @@
 
 use super::Call;
 use super::exchange::Exchange;
-use super::vectors::Vectors;
 use crate::buffer::{Sink, Source};
 use crate::engine::{Data, Operation, Place};
 use crate::op::Reduction;
@@ -26,94 +25,72 @@ use raben_algorithms::{Collective, Unit};
 /// })?;
 /// # Ok::<(), raben::Error>(())
 /// ```
-pub struct Dynamic<B: Buffers<Element = u8>>(Shape<Grouped<B>>);
-
-enum Shape<B: Buffers> {
-    Vectors(Vectors<B, Reduction>),
-    Blocks(Exchange<B, Reduction>),
-}
+pub struct Dynamic<B: Buffers<Element = u8>>(Exchange<Grouped<B>, Reduction>);
 
 /// Bytes that count as elements of some size.
 struct Grouped<B>(B, usize);
 
-macro_rules! either {
-    ($shape:expr, $call:ident => $action:expr) => {
-        match $shape {
-            Shape::Vectors($call) => $action,
-            Shape::Blocks($call) => $action,
-        }
-    };
-}
-
 impl<B: Buffers<Element = u8>> Dynamic<B> {
     /// `buffers` is one to use in place, or an `(input, output)` pair. The root is rank 0.
-    #[inline]
+    #[inline(always)]
     pub fn new(collective: Collective, buffers: B, reduction: Reduction) -> Self {
-        let buffers = Grouped(buffers, reduction.element_size());
-        Self(match collective.unit() {
-            Unit::Element => Shape::Vectors(Vectors::new(collective, 0, buffers, reduction)),
-            _ => Shape::Blocks(Exchange::new(collective, 0, buffers, reduction)),
-        })
+        Self(Exchange::new(collective, 0, Grouped(buffers, reduction.element_size()), reduction))
     }
 
     /// With this root, if the collective has one.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn with_root(mut self, root: usize) -> Self {
-        either!(&mut self.0, call => call.parts.root = if call.parts.collective.is_rooted() { root } else { 0 });
+        self.0.parts.root = if self.0.parts.collective.is_rooted() { root } else { 0 };
         self
     }
 
     /// With these blocks in the input and in the output, where the collective's blocks may differ.
+    #[inline(always)]
     #[must_use]
     pub fn with_counts(self, input: Option<Counts>, output: Option<Counts>) -> Self {
-        Self(match self.0 {
-            Shape::Blocks(call) if call.parts.collective.unit() != Unit::EqualBlock => {
-                let collective = call.parts.collective;
-                Shape::Blocks(call.counted(collective, [input, output]))
-            }
-            other => other,
-        })
+        let collective = self.0.parts.collective;
+        match collective.unit() {
+            Unit::Element | Unit::EqualBlock => self,
+            _ => Self(self.0.counted(collective, [input, output])),
+        }
     }
 
     /// Along the edges of `graph`, if the collective runs on one.
+    #[inline(always)]
     #[must_use]
     pub fn on(self, graph: &Graph) -> Self {
-        Self(match self.0 {
-            Shape::Blocks(call) if call.parts.collective.has_neighbours() => {
-                Shape::Blocks(call.on(graph))
-            }
-            other => other,
-        })
+        if self.0.parts.collective.has_neighbours() { Self(self.0.on(graph)) } else { self }
     }
 }
 
 impl<B: Buffers<Element = u8>> Operation for Dynamic<B> {
-    #[inline]
+    #[inline(always)]
     fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
-        Some(match &self.0 {
-            Shape::Vectors(call) if call.parts.collective == Collective::Barrier => {
+        let collective = self.0.parts.collective;
+        Some(match collective.unit() {
+            _ if collective == Collective::Barrier => {
                 Ok(Signature { algorithm: place.algorithm, ..Signature::bare(Purpose::Itself) })
             }
-            Shape::Blocks(call)
-                if call.parts.collective.has_neighbours() && (B::IN_PLACE || !call.has_graph()) =>
-            {
-                Err(Error::argument(
-                    "a neighbourhood collective takes an input, an output and a graph",
-                ))
-            }
-            shape => either!(shape, call => call.signature(place)),
+            _ if collective.has_neighbours() && (B::IN_PLACE || !self.0.has_graph()) => Err(
+                Error::argument("a neighbourhood collective takes an input, an output and a graph"),
+            ),
+            Unit::Element => self.0.parts.signature_of_vectors(place),
+            _ => self.0.signature(place),
         })
     }
 
     #[inline]
     fn bytes(&self) -> usize {
-        either!(&self.0, call => call.parts.buffers.0.bytes())
+        self.0.parts.buffers.0.bytes()
     }
 
-    #[inline]
+    #[inline(always)]
     fn data(&mut self, place: Place) -> Data<'_> {
-        either!(&mut self.0, call => call.data(place))
+        match self.0.parts.collective.unit() {
+            Unit::Element => self.0.parts.data(self.0.parts.role(place), None),
+            _ => self.0.data(place),
+        }
     }
 }
 
@@ -121,12 +98,12 @@ impl<B: Buffers<Element = u8>> Call for Dynamic<B> {
     type Buffers = B;
 
     fn buffers(&mut self) -> &mut B {
-        either!(&mut self.0, call => &mut call.parts.buffers.0)
+        &mut self.0.parts.buffers.0
     }
 
-    #[inline]
+    #[inline(always)]
     fn into_buffers(self) -> B {
-        either!(self.0, call => call.parts.buffers.0)
+        self.0.parts.buffers.0
     }
 }
 
@@ -135,23 +112,27 @@ impl<B: Buffers<Element = u8>> Buffers for Grouped<B> {
 
     const IN_PLACE: bool = B::IN_PLACE;
 
-    #[inline]
+    #[inline(always)]
     fn lengths(&self) -> Result<[usize; 2], Error> {
         let (size, [input, output]) = (self.1, self.0.lengths()?);
         if size.is_power_of_two() && (input | output) & (size - 1) == 0 {
-            return Ok([input, output].map(|bytes| bytes >> size.ilog2()));
+            return Ok([input >> size.ilog2(), output >> size.ilog2()]);
         }
-        match [input, output].into_iter().find(|bytes| !bytes.is_multiple_of(size)) {
-            None if size > 0 => Ok([input / size, output / size]),
-            odd => Err(Error::argument(format!(
-                "{} bytes are not a number of {size}-byte elements",
-                odd.unwrap_or(0)
-            ))),
-        }
+        divided([input, output], size)
     }
 
     #[inline]
     fn open(&mut self, reads: bool, writes: bool) -> (Source<'_>, Sink<'_>) {
         self.0.open(reads, writes)
+    }
+}
+
+fn divided([input, output]: [usize; 2], size: usize) -> Result<[usize; 2], Error> {
+    match [input, output].into_iter().find(|bytes| !bytes.is_multiple_of(size)) {
+        None if size > 0 => Ok([input / size, output / size]),
+        odd => Err(Error::argument(format!(
+            "{} bytes are not a number of {size}-byte elements",
+            odd.unwrap_or(0)
+        ))),
     }
 }

@@ -7,8 +7,6 @@ use crate::signature::Signature;
 use crate::{Buffers, Counts, Error, Graph};
 use raben_algorithms::{Collective, Unit};
 
-const SIDES: [&str; 2] = ["input", "output"];
-
 pub(super) struct Exchange<B: Buffers, K> {
     pub parts: Parts<B, K>,
     arrangement: Arrangement,
@@ -30,19 +28,19 @@ enum Side {
 }
 
 impl<B: Buffers, K: Combines> Exchange<B, K> {
-    #[inline]
+    #[inline(always)]
     pub fn new(collective: Collective, root: usize, buffers: B, kernel: K) -> Self {
         let arrangement = Arrangement { counts: [None, None], graph: None };
         Self { parts: Parts::new(collective, root, buffers, kernel), arrangement }
     }
 
-    #[inline]
-    pub fn counted(mut self, collective: Collective, counts: [Option<Counts>; 2]) -> Self {
-        (self.parts.collective, self.arrangement.counts) = (collective, counts);
-        self
+    #[inline(always)]
+    pub fn counted(self, collective: Collective, counts: [Option<Counts>; 2]) -> Self {
+        let arrangement = Arrangement { counts, ..self.arrangement };
+        Self { parts: Parts { collective, ..self.parts }, arrangement }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on(mut self, graph: &Graph) -> Self {
         self.arrangement.graph = Some(graph.clone());
         self
@@ -52,32 +50,26 @@ impl<B: Buffers, K: Combines> Exchange<B, K> {
         self.arrangement.graph.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn signature(&self, place: Place) -> Result<Signature, Error> {
         self.parts.check_root(place)?;
         let (Self { parts, arrangement }, lengths) = (self, self.parts.buffers.lengths()?);
         let sides = arrangement.sides(parts.collective, place.rank == parts.root, place);
         arrangement.check(sides, lengths, B::IN_PLACE, place)?;
 
-        let longest = || {
-            arrangement
-                .blocks(sides, lengths, B::IN_PLACE, place)
-                .map(Blocks::longest)
-                .into_iter()
-                .max()
-                .unwrap_or(0)
-        };
+        let [input, output] = arrangement.blocks(sides, lengths, B::IN_PLACE, place);
+        let longest = input.longest().max(output.longest());
         // Rounding lets one plan serve counts that change from call to call.
         let len = match parts.collective.unit() {
             Unit::PrivateBlock => 0,
-            Unit::KnownBlock => longest().checked_next_power_of_two().unwrap_or(usize::MAX),
-            Unit::Element | Unit::EqualBlock => longest(),
+            Unit::KnownBlock => longest.checked_next_power_of_two().unwrap_or(usize::MAX),
+            Unit::Element | Unit::EqualBlock => longest,
         };
         let root = arrangement.graph.as_ref().map_or(parts.root, Graph::number);
         Ok(Signature { root, ..parts.signature(len, place) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn data(&mut self, place: Place) -> Data<'_> {
         let Self { parts, arrangement } = self;
         let sides = arrangement.sides(parts.collective, place.rank == parts.root, place);
@@ -90,13 +82,13 @@ impl<B: Buffers, K: Combines> Exchange<B, K> {
         // In place, a scatter's root has its block already.
         let is_kept = B::IN_PLACE
             && !parts.collective.reduces()
-            && sides == [Side::Blocks(place.size), Side::Own];
+            && matches!(sides, [Side::Blocks(_), Side::Own]);
         parts.data([sides[0] != Side::Nothing, sides[1] != Side::Nothing && !is_kept], Some(blocks))
     }
 }
 
 impl Arrangement {
-    #[inline]
+    #[inline(always)]
     fn sides(&self, collective: Collective, is_root: bool, place: Place) -> [Side; 2] {
         use Collective::*;
         let all = Side::Blocks(place.size);
@@ -104,7 +96,7 @@ impl Arrangement {
         match (collective, &self.graph) {
             (NeighborAllgather, Some(graph)) => [Side::Own, Side::Blocks(graph.sources().len())],
             (_, Some(graph)) => {
-                [graph.destinations(), graph.sources()].map(|edges| Side::Blocks(edges.len()))
+                [Side::Blocks(graph.destinations().len()), Side::Blocks(graph.sources().len())]
             }
             (Gather | Gatherv, _) => [Side::Own, at_root],
             (Scatter | Scatterv, _) => [at_root, Side::Own],
@@ -119,7 +111,7 @@ impl Arrangement {
         match (sides[side], &self.counts[side]) {
             (Side::Nothing, _) => Blocks::Equal { start: 0, len: 0, count: 0 },
             (Side::Own, _) => Blocks::Equal { start: 0, len: lengths[side], count: 1 },
-            (Side::Blocks(_), Some(counts)) => Blocks::Listed(counts.blocks()),
+            (Side::Blocks(_), Some(counts)) => Blocks::Listed(&counts.0),
             (Side::Blocks(count), None) => {
                 Blocks::Equal { start: 0, len: lengths[side] / count.max(1), count }
             }
@@ -134,14 +126,16 @@ impl Arrangement {
         in_place: bool,
         place: Place,
     ) -> [Blocks<'_>; 2] {
-        let mut blocks = [self.side(0, sides, lengths), self.side(1, sides, lengths)];
-        for side in (0..2).filter(|&side| {
-            in_place && sides[side] == Side::Own && sides[1 - side] != Side::Nothing
-        }) {
-            let own = blocks[1 - side].get(place.rank);
-            blocks[side] = Blocks::Equal { start: own.start, len: own.len(), count: 1 };
+        let [input, output] = [self.side(0, sides, lengths), self.side(1, sides, lengths)];
+        let own_among = |all: Blocks| {
+            let own = all.get(place.rank);
+            Blocks::Equal { start: own.start, len: own.len(), count: 1 }
+        };
+        match sides {
+            [Side::Own, Side::Blocks(_)] if in_place => [own_among(output), output],
+            [Side::Blocks(_), Side::Own] if in_place => [input, own_among(input)],
+            _ => [input, output],
         }
-        blocks
     }
 
     #[inline(always)]
@@ -152,36 +146,55 @@ impl Arrangement {
         in_place: bool,
         place: Place,
     ) -> Result<(), Error> {
-        for (side, len) in lengths.into_iter().enumerate() {
-            let name = if in_place { "buffer" } else { SIDES[side] };
-            match (sides[side], &self.counts[side]) {
-                (Side::Blocks(count), Some(counts)) => counts.check(count, len, name)?,
-                (Side::Blocks(count), None) if !len.is_multiple_of(count) => {
-                    return Err(Error::argument(format!(
-                        "the {name} has {len} elements, which is not {count} equal blocks"
-                    )));
-                }
-                _ => {}
-            }
-        }
+        self.check_side(0, sides[0], lengths[0], if in_place { "buffer" } else { "input" })?;
+        self.check_side(1, sides[1], lengths[1], if in_place { "buffer" } else { "output" })?;
         if in_place && sides[0] == sides[1] && self.counts[0] != self.counts[1] {
             return Err(Error::argument("in place, the input and the output need the same counts"));
         }
 
-        let [input, output] = self.blocks(sides, lengths, in_place, place);
-        let check_own = |(from, to): (usize, usize)| {
-            let own = |side, block| if sides[side] == Side::Own { 0 } else { block };
-            match [input.get(own(0, from)).len(), output.get(own(1, to)).len()] {
-                [sent, taken] if sent == taken => Ok(()),
-                [sent, taken] => Err(Error::argument(format!(
-                    "this rank's own block has {sent} elements in the input and {taken} in the output"
-                ))),
-            }
-        };
+        let blocks = self.blocks(sides, lengths, in_place, place);
         match &self.graph {
-            Some(graph) => graph.edges(place)?.loops(place.rank).try_for_each(check_own),
-            None if sides.contains(&Side::Nothing) => Ok(()),
-            None => check_own((place.rank, place.rank)),
+            Some(graph) => check_loops(graph, sides, blocks, place),
+            None if sides[0] == Side::Nothing || sides[1] == Side::Nothing => Ok(()),
+            None => check_own(sides, blocks, (place.rank, place.rank)),
         }
+    }
+
+    #[inline(always)]
+    fn check_side(&self, side: usize, holds: Side, len: usize, name: &str) -> Result<(), Error> {
+        match (holds, &self.counts[side]) {
+            (Side::Blocks(count), Some(counts)) => counts.check(count, len, name),
+            (Side::Blocks(count), None) if !len.is_multiple_of(count) => Err(Error::argument(
+                format_args!("the {name} has {len} elements, which is not {count} equal blocks"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_loops(
+    graph: &Graph,
+    sides: [Side; 2],
+    blocks: [Blocks; 2],
+    place: Place,
+) -> Result<(), Error> {
+    graph.edges(place)?.loops(place.rank).try_for_each(|edge| check_own(sides, blocks, edge))
+}
+
+/// No message checks the length of a block that a rank gives itself.
+#[inline(always)]
+fn check_own(
+    sides: [Side; 2],
+    blocks: [Blocks; 2],
+    (from, to): (usize, usize),
+) -> Result<(), Error> {
+    let len = |side: usize, block| {
+        blocks[side].get(if sides[side] == Side::Own { 0 } else { block }).len()
+    };
+    match (len(0, from), len(1, to)) {
+        (sent, taken) if sent == taken => Ok(()),
+        (sent, taken) => Err(Error::argument(format_args!(
+            "this rank's own block has {sent} elements in the input and {taken} in the output"
+        ))),
     }
 }

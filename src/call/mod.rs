@@ -46,12 +46,12 @@ struct Parts<B: Buffers, K> {
 }
 
 impl<B: Buffers, K: Combines> Parts<B, K> {
-    #[inline]
+    #[inline(always)]
     fn new(collective: Collective, root: usize, buffers: B, kernel: K) -> Self {
         Self { collective, root, buffers, kernel }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_root(&self, place: Place) -> Result<(), Error> {
         if self.root >= place.size {
             return Err(Error::InvalidRoot { root: self.root, size: place.size });
@@ -59,14 +59,14 @@ impl<B: Buffers, K: Combines> Parts<B, K> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn signature(&self, len: usize, place: Place) -> Signature {
         let (&Self { collective, root, .. }, Place { purpose, algorithm, .. }) = (self, place);
         let (reduction, width) = self.kernel.id();
         Signature { collective, purpose, len, root, reduction, width, algorithm }
     }
 
-    #[inline]
+    #[inline(always)]
     fn data<'a>(
         &'a mut self,
         [reads, writes]: [bool; 2],
@@ -84,17 +84,17 @@ macro_rules! collectives {
         pub struct $name<B: Buffers $(, $operator)?>($inner);
 
         impl<B: Buffers $(, $operator: Operator<B::Element>)?> Operation for $name<B $(, $operator)?> {
-            #[inline]
+            #[inline(always)]
             fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
                 Some(self.0.signature(place))
             }
 
-            #[inline]
+            #[inline(always)]
             fn bytes(&self) -> usize {
                 self.0.parts.buffers.bytes()
             }
 
-            #[inline]
+            #[inline(always)]
             fn data(&mut self, place: Place) -> Data<'_> {
                 self.0.data(place)
             }
@@ -120,7 +120,7 @@ macro_rules! constructors {
     ($($name:ident$(<$operator:ident>)?($buffers:ident $(, $argument:ident: $type:ty)*) $make:block)*) => {$(
         impl<I: Buffer, R: BufferMut<Element = I::Element> $(, $operator: Operator<I::Element>)?> $name<(I, R) $(, $operator)?> {
             /// From `input` to `output`.
-            #[inline]
+            #[inline(always)]
             pub fn new(input: I, output: R $(, $argument: $type)*) -> Self {
                 let $buffers = (input, output);
                 Self($make)
@@ -129,7 +129,7 @@ macro_rules! constructors {
 
         impl<B: BufferMut $(, $operator: Operator<B::Element>)?> $name<B $(, $operator)?> {
             /// With one buffer for both.
-            #[inline]
+            #[inline(always)]
             pub fn in_place($buffers: B $(, $argument: $type)*) -> Self {
                 Self($make)
             }

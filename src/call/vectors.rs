@@ -32,21 +32,33 @@ constructors! {
 /// Ends once every rank has begun it.
 pub struct Barrier(Vectors<[u8; 0], Typed<u8, BitOr>>, ());
 
-pub(super) struct Vectors<B: Buffers, K> {
-    pub parts: Parts<B, K>,
+struct Vectors<B: Buffers, K> {
+    parts: Parts<B, K>,
 }
 
 impl<B: Buffers, K: Combines> Vectors<B, K> {
-    #[inline]
-    pub fn new(collective: Collective, root: usize, buffers: B, kernel: K) -> Self {
+    #[inline(always)]
+    fn new(collective: Collective, root: usize, buffers: B, kernel: K) -> Self {
         Self { parts: Parts::new(collective, root, buffers, kernel) }
     }
 
-    /// Whether this rank reads its input, and whether it writes its output.
-    #[inline]
-    fn role(&self, place: Place) -> [bool; 2] {
-        let is_root = place.rank == self.parts.root;
-        match self.parts.collective {
+    #[inline(always)]
+    fn signature(&self, place: Place) -> Result<Signature, Error> {
+        self.parts.signature_of_vectors(place)
+    }
+
+    #[inline(always)]
+    fn data(&mut self, place: Place) -> Data<'_> {
+        self.parts.data(self.parts.role(place), None)
+    }
+}
+
+impl<B: Buffers, K: Combines> Parts<B, K> {
+    /// Whether this rank reads its input vector, and whether it writes its output.
+    #[inline(always)]
+    pub(super) fn role(&self, place: Place) -> [bool; 2] {
+        let is_root = place.rank == self.root;
+        match self.collective {
             Collective::Reduce => [true, is_root],
             Collective::Broadcast => [is_root, !(is_root && B::IN_PLACE)],
             Collective::Exscan => [true, place.rank > 0],
@@ -54,22 +66,17 @@ impl<B: Buffers, K: Combines> Vectors<B, K> {
         }
     }
 
-    #[inline]
-    pub fn signature(&self, place: Place) -> Result<Signature, Error> {
-        self.parts.check_root(place)?;
-        let len = match (self.parts.buffers.lengths()?, self.role(place)) {
+    #[inline(always)]
+    pub(super) fn signature_of_vectors(&self, place: Place) -> Result<Signature, Error> {
+        self.check_root(place)?;
+        let len = match (self.buffers.lengths()?, self.role(place)) {
             ([input, output], [true, true]) if input != output => {
                 return Err(Error::LengthMismatch { input, output });
             }
             ([input, _], [true, _]) => input,
             ([_, output], _) => output,
         };
-        Ok(self.parts.signature(len, place))
-    }
-
-    #[inline]
-    pub fn data(&mut self, place: Place) -> Data<'_> {
-        self.parts.data(self.role(place), None)
+        Ok(self.signature(len, place))
     }
 }
 

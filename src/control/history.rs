@@ -1,6 +1,6 @@
 //! This rank's recent calls, for answering peers that are behind it.
 
-use crate::signature::Signature;
+use crate::signature::{Description, Signature};
 use std::collections::VecDeque;
 
 /// The most runs of equal calls that are remembered.
@@ -11,23 +11,25 @@ pub(super) struct History {
     pub calls: u64,
     /// The first sequence number of each run of equal calls.
     runs: VecDeque<(u64, Signature)>,
+    /// The fingerprint of the latest.
+    latest: Option<u64>,
 }
 
 impl History {
     pub fn new() -> Self {
-        Self { calls: 0, runs: VecDeque::with_capacity(RUNS) }
+        Self { calls: 0, runs: VecDeque::with_capacity(RUNS), latest: None }
     }
 
     /// Returns whether it differs from the call before.
     #[inline]
-    pub fn push(&mut self, signature: &Signature) -> bool {
+    pub fn push(&mut self, call: &Description) -> bool {
         self.calls += 1;
-        let differs = self.runs.back().is_none_or(|(_, latest)| latest != signature);
+        let differs = self.latest.replace(call.fingerprint) != Some(call.fingerprint);
         if differs {
             if self.runs.len() == RUNS {
                 self.runs.pop_front();
             }
-            self.runs.push_back((self.calls, *signature));
+            self.runs.push_back((self.calls, call.signature));
         }
         differs
     }

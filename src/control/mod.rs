@@ -17,10 +17,10 @@ pub(crate) use post::Post;
 pub(crate) use stall::{NOTE_AFTER, Stall};
 
 use crate::engine::World;
-use crate::signature::Signature;
+use crate::signature::{Description, Signature};
 use crate::{Departure, Error};
 use post::Letter;
-use raben_transport::logbook::{Label, Page, Record, Standing};
+use raben_transport::logbook::{Page, Record, Standing};
 use raben_transport::rendezvous::launcher::Wait;
 use raben_transport::{Company, LaneId};
 use state::State;
@@ -74,13 +74,13 @@ impl Controller {
     }
 
     /// Returns the new call's sequence number, unless a failure has ended all calls.
-    #[inline]
-    pub fn begin(&mut self, signature: &Signature, label: &Label) -> Option<u64> {
-        let (sequence, differs) = self.state.begin(signature)?;
+    #[inline(always)]
+    pub fn begin(&mut self, call: &Description) -> Option<u64> {
+        let (sequence, differs) = self.state.begin(call)?;
         if let Some(page) = &mut self.page {
             page.begin(sequence);
             if differs {
-                page.describe(sequence, label);
+                page.describe(sequence, &call.label);
             }
         }
         Some(sequence)
@@ -187,8 +187,7 @@ impl Controller {
     }
 
     pub fn refuse(&mut self) {
-        let refused = Signature::refused();
-        if self.begin(&refused, &Label::new(&refused.to_string())).is_some() {
+        if self.begin(&Signature::refused().into()).is_some() {
             self.state.refuse();
         }
         self.read();

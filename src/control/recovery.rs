@@ -5,14 +5,13 @@ use super::{Controller, Outcome, Stall};
 use crate::Error;
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
-use raben_transport::logbook::Label;
 use raben_transport::rendezvous::launcher::Wait;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 impl Controller {
     /// It counts as a call too, so that a rank which makes another in its place finds out.
     pub fn begin_vote(&mut self, signature: &Signature, stall: &mut Stall) {
-        self.begin(signature, &Label::new(&signature.to_string()));
+        self.begin(&(*signature).into());
         self.voting_in = Some(self.state.agreement.number);
         stall.restart(self.world.transport.now());
     }

@@ -7,7 +7,7 @@ use crate::control::{Controller, Outcome, Stall};
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
-use raben_algorithms::{Operand, Unit};
+use raben_algorithms::Unit;
 use raben_transport::{Lane, LaneId};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -71,14 +71,14 @@ impl Driver {
     /// Returns `false` if the call has already failed.
     #[inline]
     pub fn begin(&mut self, signature: &Signature, prepared: Option<&Arc<Prepared>>) -> bool {
-        if !self.plans.has_selected(signature)
+        if !self.plans.select_usual(signature)
             && let Err(refusal) = self.plans.select(signature, prepared)
         {
             self.refuse(refusal);
             return false;
         }
         let Some(call) = self.plans.selected() else { return false };
-        let Some(sequence) = self.control.begin(signature, &call.label) else { return false };
+        let Some(sequence) = self.control.begin(&call.description) else { return false };
         self.run = Run::new(sequence, call);
         if call.only_sends || sequence.is_multiple_of(LOOK_EVERY) {
             self.run.halted = self.control.catch_up();
@@ -215,17 +215,17 @@ fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Con
     };
     // A signature does not show counts, so the rank that is tripped by them adds what it knows.
     let remark = match (call.unit, data.blocks, run.pending(call)) {
-        (Unit::PrivateBlock, Some(blocks), Some((step, _))) => {
-            let due = count_of(step, &blocks);
+        (Unit::PrivateBlock, Some(blocks), Some((instruction, _))) => {
+            let due = count_of(instruction, &blocks);
             let sent = header[1].wrapping_sub(expected[1]).wrapping_add(due);
             (sent >> 48 == 0)
                 .then(|| format!("expecting {due} from rank {from}, which sent {sent}"))
         }
-        (Unit::KnownBlock, Some([Blocks::Listed(blocks), _] | [_, Blocks::Listed(blocks)]), _) => {
-            let counts: Vec<_> = blocks.iter().take(32).map(ExactSizeIterator::len).collect();
+        (Unit::KnownBlock, Some([Blocks::Listed(table), _] | [_, Blocks::Listed(table)]), _) => {
+            let counts: Vec<_> = table.blocks.iter().take(32).map(ExactSizeIterator::len).collect();
             Some(format!(
                 "with counts {counts:?}{}",
-                if blocks.len() > 32 { " and more" } else { "" }
+                if table.blocks.len() > 32 { " and more" } else { "" }
             ))
         }
         _ => None,
@@ -236,14 +236,9 @@ fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Con
 
 /// The ranks that a call seems to be waiting for: for their messages, or else for room.
 fn awaited(run: &Run, call: &Prepared) -> impl Iterator<Item = usize> {
-    let (missing, receivers) = match run.pending(call) {
-        Some((step, [])) => (&[][..], &step.send[..]),
-        Some((_, missing)) => (missing, &[][..]),
-        None => Default::default(),
-    };
-    let senders = missing.iter().filter_map(|operand| match *operand {
-        Operand::Peer(rank) => Some(rank),
-        Operand::Local(_) => None,
+    let ranks = run.pending(call).map(|(instruction, missing)| match missing {
+        [] => &instruction.step.send,
+        missing => missing,
     });
-    senders.chain(receivers.iter().copied())
+    ranks.unwrap_or_default().iter().copied()
 }

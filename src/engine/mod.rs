@@ -8,6 +8,7 @@ mod driver;
 mod job;
 mod mail;
 mod plans;
+mod program;
 mod run;
 mod segment;
 mod step;

@@ -1,10 +1,10 @@
 //! The plans of recent calls, so that a repeated call builds and allocates nothing.
 
+use super::program::Program;
 use crate::Error;
-use crate::signature::{Signature, fingerprint};
+use crate::signature::{Description, Signature};
 use foldhash::HashMap;
-use raben_algorithms::{Buffer, Collective, Neighbours, Plan, Planner, Unit};
-use raben_transport::logbook::Label;
+use raben_algorithms::{Buffer, Collective, Neighbours, Planner, Unit};
 use std::sync::{Arc, Weak};
 
 /// The cache is emptied when its plans name this many operands and receivers: a megabyte or two.
@@ -12,10 +12,8 @@ const BUDGET: usize = 16 << 10;
 
 /// A plan, and all else about a call that can be worked out ahead.
 pub(crate) struct Prepared {
-    pub signature: Signature,
-    pub plan: Plan,
-    pub fingerprint: u64,
-    pub label: Label,
+    pub description: Description,
+    pub program: Program,
     /// Whether it takes no message, and so may never wait.
     pub only_sends: bool,
     pub element_size: usize,
@@ -26,10 +24,16 @@ pub(crate) struct Prepared {
     pub written: Vec<usize>,
 }
 
+struct Entry {
+    prepared: Arc<Prepared>,
+    /// The other plan that came after it last. Programs repeat themselves, so it spares a hash.
+    next: usize,
+}
+
 pub(super) struct Plans {
     planner: Planner,
     rank: usize,
-    plans: Vec<Arc<Prepared>>,
+    plans: Vec<Entry>,
     /// Places in `plans`, so that calls which take turns touch no reference count.
     cache: HashMap<Signature, usize>,
     selected: usize,
@@ -60,9 +64,19 @@ impl Plans {
         self.graphs.insert(number, Arc::downgrade(edges));
     }
 
+    /// Selects the call's plan if that is the same as before, or the one that followed last time.
     #[inline]
-    pub fn has_selected(&self, signature: &Signature) -> bool {
-        self.selected().is_some_and(|selected| selected.signature == *signature)
+    pub fn select_usual(&mut self, signature: &Signature) -> bool {
+        let is_at = |place| {
+            self.plans
+                .get(place)
+                .is_some_and(|one: &Entry| one.prepared.description.signature == *signature)
+        };
+        if is_at(self.selected) {
+            return true;
+        }
+        let next = self.plans.get(self.selected).map(|one| one.next).filter(|&next| is_at(next));
+        next.inspect(|&next| self.selected = next).is_some()
     }
 
     /// Finds the plan of the call that is beginning, which may have brought one.
@@ -71,17 +85,18 @@ impl Plans {
         signature: &Signature,
         brought: Option<&Arc<Prepared>>,
     ) -> Result<(), Error> {
-        self.selected = self.place_of(signature, brought)?;
+        let place = self.place_of(signature, brought)?;
+        self.plans[std::mem::replace(&mut self.selected, place)].next = place;
         Ok(())
     }
 
     #[inline]
     pub fn selected(&self) -> Option<&Prepared> {
-        self.plans.get(self.selected).map(Arc::as_ref)
+        self.plans.get(self.selected).map(|one| &*one.prepared)
     }
 
     pub fn find(&mut self, signature: &Signature) -> Result<Arc<Prepared>, Error> {
-        self.place_of(signature, None).map(|place| Arc::clone(&self.plans[place]))
+        self.place_of(signature, None).map(|place| Arc::clone(&self.plans[place].prepared))
     }
 
     #[inline]
@@ -99,7 +114,8 @@ impl Plans {
         signature: &Signature,
         brought: Option<&Arc<Prepared>>,
     ) -> Result<usize, Error> {
-        let brought = brought.filter(|brought| brought.signature == *signature).cloned();
+        let brought =
+            brought.filter(|brought| brought.description.signature == *signature).cloned();
         let prepared = brought.map_or_else(|| self.prepare(*signature).map(Arc::new), Ok)?;
         if self.weight > BUDGET {
             // The selected plan may be running.
@@ -108,14 +124,14 @@ impl Plans {
             self.cache.clear();
         }
         self.weight += 1;
-        for step in prepared.plan.schedule(0).steps() {
+        for step in prepared.program.instructions().map(|one| &one.step) {
             step.senders()
                 .chain(step.send.iter().copied())
                 .for_each(|peer| self.partners[peer] = true);
             self.weight += step.operands.len() + step.send.len();
         }
         self.cache.insert(*signature, self.plans.len());
-        self.plans.push(prepared);
+        self.plans.push(Entry { prepared, next: 0 });
         Ok(self.plans.len() - 1)
     }
 
@@ -135,13 +151,10 @@ impl Plans {
             _ => self.partners.len(),
         };
         let only_sends = plan.schedule(0).steps().all(|step| step.senders().next().is_none());
-        let text = signature.to_string();
         Ok(Prepared {
-            signature,
+            description: signature.into(),
             only_sends,
-            plan,
-            fingerprint: fingerprint(text.bytes().map(u64::from)),
-            label: Label::new(&text),
+            program: Program::new(&plan),
             element_size: signature.element_size(),
             unit,
             finish: reduction.finishes.then_some(operands),

@@ -1,12 +1,12 @@
 //! The interpreter: takes one call through its plan, as far as it can go without waiting.
 
 use super::plans::Prepared;
+use super::program::{Instruction, Way};
 use super::segment::{Bay, Blocks, Data, Segment};
 use super::step::{Combiner, Outgoing};
 use crate::Error;
-use crate::counts::digest;
 use crate::kernel::Level;
-use raben_algorithms::{MAX_DEPTH, Operand, Step, Unit};
+use raben_algorithms::{MAX_DEPTH, Unit};
 use raben_transport::{Header, Lane};
 
 /// Working memory that one call after another uses.
@@ -30,11 +30,13 @@ pub(super) struct Run {
     header: Header,
     /// Zero until the counts have been seen, where they decide it.
     segments: usize,
+    /// Whether only the two ends of a message know its count.
+    is_private: bool,
     pass: usize,
     pass_begun: bool,
     stage: usize,
     step: usize,
-    /// The operands of the current step that are known to be there.
+    /// The senders of the current step whose messages are known to be there.
     ready: usize,
     /// How many more times to poll for a missing message before returning.
     pub spins: u32,
@@ -54,8 +56,14 @@ impl Run {
     #[inline]
     pub fn new(sequence: u64, call: &Prepared) -> Self {
         let is_known = matches!(call.unit, Unit::Element | Unit::EqualBlock);
-        let segments = if is_known { call.plan.segments } else { 0 };
-        Self { header: [sequence, call.fingerprint], segments, ..Self::default() }
+        let segments = if is_known { call.program.segments } else { 0 };
+        let is_private = call.unit == Unit::PrivateBlock;
+        Self {
+            header: [sequence, call.description.fingerprint],
+            segments,
+            is_private,
+            ..Self::default()
+        }
     }
 
     /// Makes up to so many passes. Returns whether every step is done.
@@ -72,44 +80,31 @@ impl Run {
             self.measure(call, data);
         }
         let Workspace { level, bays, partial_results } = workspace;
-        let (plan, total) = (&call.plan, self.segments + call.plan.depth - 1);
+        let (program, total) = (&call.program, self.segments + call.program.depth - 1);
         let mut combiner = Combiner { kernel: data.kernel, level: *level, partial_results };
-        let bay = |index: usize| if index < plan.depth { index } else { index % plan.depth };
-        let is_private = call.unit == Unit::PrivateBlock;
+        let bay = |index: usize| if index < program.depth { index } else { index % program.depth };
+        let is_staged = data.is_packed();
 
         for _ in 0..passes.min(total - self.pass) {
             if !std::mem::replace(&mut self.pass_begun, true)
+                && (is_staged || program.scratch > 0 || !program.cells.is_empty())
                 && let Some(entering) = self.segment(0)
             {
                 bays[bay(entering)].load(call, data, entering)?;
             }
-            while let Some(stage) = plan.stages.get(self.stage) {
+            while let Some(stage) = program.stages.get(self.stage) {
                 if let Some(index) = self.segment(stage.lag) {
-                    let mut segment = bays[bay(index)].open(call, data, index);
-                    for step in &plan.schedule(index).rounds[stage.round][self.step..] {
-                        let (mut header, len) = (self.header, segment.map.len(step));
-                        if let Some(blocks) = segment.blocks.filter(|_| is_private) {
-                            header[1] = header[1].wrapping_add(count_of(step, blocks));
-                        }
-                        let has_run_out = len == 0 && index > 0 && is_private;
-                        if !has_run_out
-                            && !self.execute(
-                                step,
-                                header,
-                                len,
-                                &mut segment,
-                                &mut combiner,
-                                lane,
-                            )?
-                        {
-                            return Ok(false);
-                        }
-                        (self.step, self.ready, self.moves) = (self.step + 1, 0, self.moves + 1);
+                    let instructions = stage.instructions(index + 1 == self.segments);
+                    let segment = &mut bays[bay(index)].open(call, data, index);
+                    if !self.run_stage(instructions, segment, &mut combiner, lane)? {
+                        return Ok(false);
                     }
                 }
                 (self.stage, self.step) = (self.stage + 1, 0);
             }
-            if let Some(leaving) = self.segment(plan.depth - 1) {
+            if (is_staged || call.finish.is_some())
+                && let Some(leaving) = self.segment(program.depth - 1)
+            {
                 bays[bay(leaving)].unload(call, data, leaving)?;
                 if leaving + 1 == self.segments {
                     data.settle()?;
@@ -121,12 +116,12 @@ impl Run {
         Ok(self.pass == total)
     }
 
-    /// The step that the call is held up at, and those of its operands that may be missing.
-    pub fn pending<'a>(&self, call: &'a Prepared) -> Option<(&'a Step, &'a [Operand])> {
-        let stage = call.plan.stages.get(self.stage).filter(|_| self.pass_begun)?;
-        let step =
-            call.plan.schedule(self.segment(stage.lag)?).rounds[stage.round].get(self.step)?;
-        Some((step, &step.operands[self.ready..]))
+    /// The step that the call is held up at, and those of its senders that may be missing.
+    pub fn pending<'a>(&self, call: &'a Prepared) -> Option<(&'a Instruction, &'a [usize])> {
+        let stage = call.program.stages.get(self.stage).filter(|_| self.pass_begun)?;
+        let is_last = self.segment(stage.lag)? + 1 == self.segments;
+        let instruction = stage.instructions(is_last).get(self.step)?;
+        Some((instruction, &instruction.senders[self.ready..]))
     }
 
     #[inline]
@@ -135,80 +130,111 @@ impl Run {
     }
 
     /// Takes in what only the counts can say.
+    #[inline]
     fn measure(&mut self, call: &Prepared, data: &Data) {
-        let sides = data.blocks.iter().flatten();
-        let longest = sides.clone().map(|blocks| blocks.longest()).max().unwrap_or(0);
-        self.segments = longest.div_ceil(call.plan.segment_len.max(1)).max(1);
-        for blocks in sides.filter(|_| call.unit == Unit::KnownBlock) {
-            if let Blocks::Listed(blocks) = blocks {
-                self.header[1] ^= digest(blocks);
-            }
+        let Some([input, output]) = &data.blocks else { return };
+        let (longest, len) = (input.longest().max(output.longest()), call.program.segment_len);
+        self.segments = if longest <= len { 1 } else { longest.div_ceil(len.max(1)) };
+        if call.unit == Unit::KnownBlock {
+            self.header[1] ^= input.digest() ^ output.digest();
         }
     }
 
-    #[inline(always)]
-    fn execute(
+    /// Kept apart, or the compiler would prepare all of it before the loops, for a single turn.
+    #[inline(never)]
+    fn run_stage(
         &mut self,
-        step: &Step,
-        expected: Header,
-        len: usize,
+        instructions: &[Instruction],
         segment: &mut Segment,
         combiner: &mut Combiner,
         lane: &mut dyn Lane,
     ) -> Result<bool, Box<Halt>> {
-        for operand in &step.operands[self.ready..] {
-            if let Operand::Peer(from) = *operand {
-                let mut header = lane.receive(from, len)?;
-                if header.is_none() && self.spins > 0 {
-                    // Polling right here sees the message sooner than coming round again would.
-                    lane.flush()?;
-                    for _ in 0..self.spins {
-                        header = lane.receive(from, len)?;
-                        if header.is_some() {
-                            break;
-                        }
-                    }
-                }
-                match header {
-                    None => return Ok(false),
-                    Some(header) if header != expected => {
-                        return Err(Box::new(Halt::Mismatch { from, header, expected }));
-                    }
-                    Some(_) if lane.payload(from).len() != len => {
-                        return Err(raben_transport::Error::Malformed { rank: from }.into());
-                    }
-                    Some(_) => {}
-                }
+        while let Some(instruction) = instructions.get(self.step) {
+            if !self.execute(instruction, segment, combiner, lane)? {
+                return Ok(false);
+            }
+            (self.step, self.ready, self.moves) = (self.step + 1, 0, self.moves + 1);
+        }
+        Ok(true)
+    }
+
+    /// Returns whether it could be done now.
+    #[inline(always)]
+    fn execute(
+        &mut self,
+        instruction: &Instruction,
+        segment: &mut Segment,
+        combiner: &mut Combiner,
+        lane: &mut dyn Lane,
+    ) -> Result<bool, Box<Halt>> {
+        let Instruction { step, senders, measure, way } = instruction;
+        let (len, mut expected) = (segment.map.bytes(*measure).len(), self.header);
+        if self.is_private
+            && let Some(blocks) = segment.map.blocks
+        {
+            // Only a block's two ends know when it has run out.
+            if len == 0 && segment.map.first > 0 {
+                return Ok(true);
+            }
+            expected[1] = expected[1].wrapping_add(count_of(instruction, blocks));
+        }
+        for &from in &senders[self.ready..] {
+            if !self.has_come(from, expected, len, lane)? {
+                return Ok(false);
             }
             self.ready += 1;
         }
 
-        let done = match (&step.operands[..], step.store, &step.send[..]) {
-            (_, _, []) => {
+        let done = match *way {
+            Way::Stays => {
                 combiner.evaluate(step, segment, lane, Outgoing::None);
                 true
             }
-            (&[Operand::Local(span)], None, to) => lane.send(to, expected, segment.read(span))?,
-            (_, _, &[peer]) if step.senders().any(|sender| sender == peer) => {
-                lane.reply(peer, expected, &mut |inbox, payload| {
-                    combiner.evaluate(step, segment, inbox, Outgoing::Over(peer, payload));
-                })?
-            }
-            (_, _, to) => lane.send_with(to, expected, len, &mut |inbox, outgoing| {
+            Way::Lying(span) => lane.send(&step.send, expected, segment.read(span))?,
+            Way::Reply(peer) => lane.reply(peer, expected, &mut |inbox, payload| {
+                combiner.evaluate(step, segment, inbox, Outgoing::Over(peer, payload));
+            })?,
+            Way::Fresh => lane.send_with(&step.send, expected, len, &mut |inbox, outgoing| {
                 combiner.evaluate(step, segment, inbox, Outgoing::Fresh(outgoing));
             })?,
         };
         if done {
-            step.senders().for_each(|rank| lane.release(rank));
+            senders.iter().for_each(|&rank| lane.release(rank));
         }
         Ok(done)
+    }
+
+    #[inline(always)]
+    fn has_come(
+        &self,
+        from: usize,
+        expected: Header,
+        len: usize,
+        lane: &mut dyn Lane,
+    ) -> Result<bool, Box<Halt>> {
+        // Polling right here sees the message sooner than coming round again would.
+        for spin in 0..self.spins + 1 {
+            match lane.receive(from, len)? {
+                Some(header) if (header[0], header[1]) != (expected[0], expected[1]) => {
+                    return Err(Box::new(Halt::Mismatch { from, header, expected }));
+                }
+                Some(_) if lane.payload(from).len() != len => {
+                    return Err(raben_transport::Error::Malformed { rank: from }.into());
+                }
+                Some(_) => return Ok(true),
+                None if spin == 0 && self.spins > 0 => drop(lane.flush()?),
+                None => {}
+            }
+        }
+        Ok(false)
     }
 }
 
 /// The whole length of the block that a step moves, which its two ends check through the header.
-pub(super) fn count_of(step: &Step, blocks: &[Blocks; 2]) -> u64 {
-    let span = step.reads().next().or(step.store);
-    span.map_or(0, |span| blocks[span.buffer as usize].get(span.start).len() as u64)
+#[inline]
+pub(super) fn count_of(instruction: &Instruction, blocks: &[Blocks; 2]) -> u64 {
+    let span = instruction.measure;
+    blocks.get(span.buffer as usize).map_or(0, |blocks| blocks.get(span.start).len() as u64)
 }
 
 impl From<raben_transport::Error> for Box<Halt> {

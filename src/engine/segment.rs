@@ -3,8 +3,9 @@
 use super::Prepared;
 use crate::Error;
 use crate::buffer::{Pack, Sink, Source};
+use crate::counts::Table;
 use crate::kernel::Kernel;
-use raben_algorithms::{Buffer, Span, Step};
+use raben_algorithms::{Buffer, Span};
 use std::ops::Range;
 
 /// A call's buffers and operator.
@@ -22,7 +23,7 @@ pub struct Data<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Blocks<'a> {
     Equal { start: usize, len: usize, count: usize },
-    Listed(&'a [Range<usize>]),
+    Listed(&'a Table),
 }
 
 /// What one segment in flight needs of its own. It grows with segments, not with vectors.
@@ -30,7 +31,7 @@ pub(crate) enum Blocks<'a> {
 pub(super) struct Bay {
     /// By buffer: the staged input and output, and scratch.
     memory: [Vec<u8>; 3],
-    /// By buffer: the bytes of each block's slice.
+    /// By buffer: where each block's slice is in that memory.
     places: [Vec<Range<usize>>; 3],
 }
 
@@ -41,57 +42,72 @@ pub(super) struct Segment<'a> {
     pub output: &'a mut [u8],
     pub scratch: &'a mut [u8],
     pub map: Map<'a>,
-    pub blocks: Option<&'a [Blocks<'a>; 2]>,
 }
 
-#[derive(Clone, Copy)]
+/// Turns spans into bytes.
 pub(super) struct Map<'a> {
     /// The bytes in one element.
     pub size: usize,
-    places: Option<&'a [Vec<Range<usize>>; 3]>,
+    /// The elements of the vector, or of each block, that come before the segment.
+    pub first: usize,
+    pub blocks: Option<&'a [Blocks<'a>; 2]>,
+    segment_len: usize,
+    /// By buffer.
+    is_in_bay: [bool; 3],
+    places: &'a [Vec<Range<usize>>; 3],
 }
 
 impl Blocks<'_> {
     #[inline]
-    pub fn count(self) -> usize {
-        match self {
+    pub fn count(&self) -> usize {
+        match *self {
             Self::Equal { count, .. } => count,
-            Self::Listed(blocks) => blocks.len(),
+            Self::Listed(table) => table.blocks.len(),
         }
     }
 
     #[inline]
-    pub fn get(self, block: usize) -> Range<usize> {
-        match self {
+    pub fn get(&self, block: usize) -> Range<usize> {
+        match *self {
             Self::Equal { start, len, .. } => start + block * len..start + (block + 1) * len,
-            Self::Listed(blocks) => blocks[block].clone(),
+            Self::Listed(table) => table.blocks[block].clone(),
         }
     }
 
-    pub fn longest(self) -> usize {
-        match self {
-            Self::Equal { len, .. } => len,
-            Self::Listed(blocks) => blocks.iter().map(Range::len).max().unwrap_or(0),
-        }
-    }
-
-    /// The part of a block that a segment has.
     #[inline]
-    fn slice(self, block: usize, call: &Prepared, segment: usize) -> Range<usize> {
-        let (block, len) = (self.get(block), call.plan.segment_len);
-        let start = block.start + block.len().min(segment * len);
-        start..block.end.min(start + len)
+    pub fn longest(&self) -> usize {
+        match *self {
+            Self::Equal { len, .. } => len,
+            Self::Listed(table) => table.longest,
+        }
+    }
+
+    #[inline]
+    pub(super) fn digest(&self) -> u64 {
+        if let Self::Listed(table) = self { table.digest } else { 0 }
+    }
+
+    /// Up to `len` elements of a block, from its `first` on.
+    #[inline(always)]
+    fn slice(&self, block: usize, (first, len): (usize, usize)) -> Range<usize> {
+        let Range { start, end } = self.get(block);
+        end.min(start + first)..end.min(start + first + len)
     }
 }
 
 impl Data<'_> {
+    #[inline]
+    pub(super) fn is_packed(&self) -> bool {
+        matches!(self.input, Source::Packed(_)) || matches!(self.output, Sink::Packed(_))
+    }
+
     /// Whether reaching a buffer may hold up the thread.
     #[inline]
     pub(super) fn may_wait(&self) -> bool {
-        self.packed().any(Pack::waits)
+        self.is_packed() && self.packed().any(Pack::waits)
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn settle(&self) -> Result<(), Error> {
         self.packed().try_for_each(Pack::end_copies)
     }
@@ -116,7 +132,7 @@ impl Data<'_> {
 
 impl Bay {
     /// Gets ready for a segment's first step.
-    #[inline]
+    #[inline(never)]
     pub fn load(&mut self, call: &Prepared, data: &Data, index: usize) -> Result<(), Error> {
         if index == 0 {
             data.settle()?;
@@ -124,19 +140,16 @@ impl Bay {
         if let Some(blocks) = &data.blocks {
             return self.lay_out(call, data, blocks, index);
         }
-        let [input, output, scratch] = &mut self.memory;
-        grow(scratch, call.plan.scratch * call.element_size);
+        let ([input, output, scratch], part) = (&mut self.memory, part_of_vector(call, index));
+        grow(scratch, call.program.scratch * call.element_size);
         if matches!(data.output, Sink::Packed(_)) {
-            grow(output, call.plan.segment_len * call.element_size);
+            grow(output, part.len());
         }
-        if let Some(packed) = data.packed_input() {
-            // In place, one copy serves as both.
-            let staged = if matches!(data.input, Source::InPlace) { output } else { input };
-            let part = part_of_vector(call, index);
-            grow(staged, part.len());
-            packed.copy_out(part.start, &mut staged[..part.len()])?;
-        }
-        Ok(())
+        let Some(packed) = data.packed_input() else { return Ok(()) };
+        // In place, one copy serves as both.
+        let staged = if matches!(data.input, Source::InPlace) { output } else { input };
+        grow(staged, part.len());
+        packed.copy_out(part.start, &mut staged[..part.len()])
     }
 
     #[inline(always)]
@@ -146,34 +159,47 @@ impl Bay {
         data: &'a mut Data,
         index: usize,
     ) -> Segment<'a> {
-        let (size, [staged_input, staged_output, scratch]) = (call.element_size, &mut self.memory);
-        let places = data.blocks.is_some().then_some(&self.places);
-        let vector = places.is_none().then(|| part_of_vector(call, index));
-        let input = match (&data.input, &data.output) {
-            (Source::Plain(input), _) => {
-                Some(vector.clone().map_or(*input, |part| input.get(part).unwrap_or_default()))
-            }
-            (Source::InPlace, output) if vector.is_some() || matches!(output, Sink::Plain(_)) => {
-                None
-            }
-            _ => Some(&staged_input[..]),
+        let [staged_input, staged_output, scratch] = &mut self.memory;
+        let (output, output_is_staged) = match &mut data.output {
+            Sink::Plain(output) => (&mut **output, false),
+            Sink::Packed(_) => (&mut staged_output[..], true),
         };
-        let output = match (&mut data.output, vector) {
-            (Sink::Plain(output), Some(part)) => output.get_mut(part).unwrap_or_default(),
-            (Sink::Plain(output), None) => output,
-            (Sink::Packed(_), part) => {
-                let len = part.map_or(staged_output.len(), |part| part.len());
-                &mut staged_output[..len]
+        let (input, input_is_staged) = match data.input {
+            Source::Plain(input) => (Some(input), false),
+            Source::InPlace if !output_is_staged || data.blocks.is_none() => {
+                (None, output_is_staged)
             }
+            _ => (Some(&staged_input[..]), true),
         };
-        Segment { input, output, scratch, map: Map { size, places }, blocks: data.blocks.as_ref() }
+        let (first, segment_len) = window(call, index);
+        let map = Map {
+            size: call.element_size,
+            first,
+            blocks: data.blocks.as_ref(),
+            segment_len,
+            is_in_bay: [input_is_staged, output_is_staged, true],
+            places: &self.places,
+        };
+        Segment { input, output, scratch, map }
     }
 
     /// Hands over a segment's results.
-    #[inline]
+    #[inline(never)]
     pub fn unload(&mut self, call: &Prepared, data: &mut Data, index: usize) -> Result<(), Error> {
-        if call.finish.is_some() || matches!(data.output, Sink::Packed(_)) {
-            self.deliver(call, data, index)?;
+        let (size, part) = (call.element_size, part_of_vector(call, index));
+        if let Some(ranks) = call.finish {
+            let len = if data.blocks.is_some() { 1 } else { part.len() / size.max(1) };
+            let (kernel, segment) = (data.kernel, self.open(call, data, index));
+            let totals = segment.map.bytes(Span::whole(Buffer::Output, len));
+            kernel.finish(segment.output.get_mut(totals).unwrap_or_default(), ranks);
+        }
+        let Sink::Packed(packed) = &mut data.output else { return Ok(()) };
+        let Some([_, blocks]) = data.blocks else {
+            return packed.copy_in(part.start, &self.memory[1][..part.len()]);
+        };
+        for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
+            let staged = &self.memory[1][self.places[1][block].clone()];
+            packed.copy_in(blocks.slice(block, window(call, index)).start * size, staged)?;
         }
         Ok(())
     }
@@ -185,71 +211,37 @@ impl Bay {
         blocks: &[Blocks; 2],
         index: usize,
     ) -> Result<(), Error> {
-        let (size, packed) = (call.element_size, data.packed_input());
-        let staged = [packed.is_some(), matches!(data.output, Sink::Packed(_))];
-        for side in 0..2 {
-            let slices =
-                (0..blocks[side].count()).map(|block| blocks[side].slice(block, call, index));
-            self.places[side].clear();
-            if staged[side] {
-                self.line_up(side, slices.map(|slice| slice.len() * size));
-            } else {
-                self.places[side].extend(slices.map(|slice| slice.start * size..slice.end * size));
-            }
+        let (size, window, packed) = (call.element_size, window(call, index), data.packed_input());
+        let bytes = |side: usize, block| blocks[side].slice(block, window).len() * size;
+        let is_staged = [packed.is_some(), matches!(data.output, Sink::Packed(_))];
+        for side in (0..2).filter(|&side| is_staged[side]) {
+            self.line_up(side, (0..blocks[side].count()).map(|block| bytes(side, block)));
         }
-        let (cells, widest) = (
-            &call.plan.schedule(index).cells,
-            blocks[usize::from(blocks[1].count() > blocks[0].count())],
-        );
-        if !cells.is_empty() {
-            self.places[Buffer::Scratch as usize].clear();
-            let lengths = cells.iter().map(|&block| widest.slice(block, call, index).len() * size);
-            self.line_up(Buffer::Scratch as usize, lengths);
-        }
-        if let Some(packed) = packed {
-            for (block, place) in
-                self.places[0].iter().enumerate().filter(|(_, place)| !place.is_empty())
-            {
-                packed.copy_out(
-                    blocks[0].slice(block, call, index).start * size,
-                    &mut self.memory[0][place.clone()],
-                )?;
-            }
+        let widest = usize::from(blocks[1].count() > blocks[0].count());
+        let cells = call.program.cells.iter().map(|&block| bytes(widest, block));
+        self.line_up(Buffer::Scratch as usize, cells);
+
+        let Some(packed) = packed else { return Ok(()) };
+        for (block, place) in self.places[0].iter().enumerate().filter(|one| !one.1.is_empty()) {
+            let start = blocks[0].slice(block, window).start * size;
+            packed.copy_out(start, &mut self.memory[0][place.clone()])?;
         }
         Ok(())
     }
 
     fn line_up(&mut self, buffer: usize, lengths: impl Iterator<Item = usize>) {
         let mut end = 0;
+        self.places[buffer].clear();
         self.places[buffer].extend(lengths.map(|len| {
             end += len;
             end - len..end
         }));
         grow(&mut self.memory[buffer], end);
     }
-
-    fn deliver(&mut self, call: &Prepared, data: &mut Data, index: usize) -> Result<(), Error> {
-        if let Some(ranks) = call.finish {
-            let (kernel, segment) = (data.kernel, self.open(call, data, index));
-            let totals =
-                segment.map.places.map_or(0..segment.output.len(), |places| places[1][0].clone());
-            kernel.finish(&mut segment.output[totals], ranks);
-        }
-        let Sink::Packed(packed) = &mut data.output else { return Ok(()) };
-        let Some([_, blocks]) = data.blocks else {
-            let part = part_of_vector(call, index);
-            return packed.copy_in(part.start, &self.memory[1][..part.len()]);
-        };
-        for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
-            let staged = &self.memory[1][self.places[1][block].clone()];
-            packed.copy_in(blocks.slice(block, call, index).start * call.element_size, staged)?;
-        }
-        Ok(())
-    }
 }
 
 impl Segment<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, span: Span) -> &[u8] {
         let buffer = match (span.buffer, self.input) {
             (Buffer::Input, Some(input)) => input,
@@ -262,32 +254,38 @@ impl Segment<'_> {
 
 impl Map<'_> {
     #[inline(always)]
-    pub fn bytes(self, span: Span) -> Range<usize> {
-        let Some(places) = self.places else {
-            return span.start * self.size..(span.start + span.len) * self.size;
+    pub fn bytes(&self, span: Span) -> Range<usize> {
+        let buffer = span.buffer as usize;
+        let elements = match (self.blocks, self.is_in_bay[buffer]) {
+            (None, true) => span.range(),
+            (None, false) => self.first + span.start..self.first + span.start + span.len,
+            (Some(blocks), false) => {
+                blocks[buffer % 2].slice(span.start, (self.first, self.segment_len))
+            }
+            (Some(_), true) => return self.in_bay(span),
         };
-        match &places[span.buffer as usize][span.range()] {
+        elements.start * self.size..elements.end * self.size
+    }
+
+    #[inline(never)]
+    fn in_bay(&self, span: Span) -> Range<usize> {
+        match &self.places[span.buffer as usize][span.range()] {
             [first, .., last] => first.start..last.end,
             one => one.first().cloned().unwrap_or_default(),
         }
     }
+}
 
-    /// The bytes in each of a step's operands.
-    #[inline(always)]
-    pub fn len(self, step: &Step) -> usize {
-        match self.places {
-            None => step.len * self.size,
-            Some(_) => step.reads().next().or(step.store).map_or(0, |span| self.bytes(span).len()),
-        }
-    }
+/// Where a segment starts, and the most elements that it has.
+#[inline(always)]
+fn window(call: &Prepared, index: usize) -> (usize, usize) {
+    (index * call.program.segment_len, call.program.segment_len)
 }
 
 /// Where a segment lies in a vector, in bytes.
-#[inline(always)]
 fn part_of_vector(call: &Prepared, index: usize) -> Range<usize> {
-    let start = index * call.plan.segment_len;
-    let end = call.signature.len.min(start + call.plan.segment_len);
-    start * call.element_size..end * call.element_size
+    let (start, len) = window(call, index);
+    start * call.element_size..call.description.signature.len.min(start + len) * call.element_size
 }
 
 #[inline]

@@ -26,12 +26,11 @@ pub(super) enum Outgoing<'a> {
 }
 
 /// Where a step's operands and its store can be.
-#[derive(Clone, Copy)]
 struct Memory<'a> {
     input: Option<&'a [u8]>,
     output: &'a [Cell<u8>],
     scratch: &'a [Cell<u8>],
-    map: Map<'a>,
+    map: &'a Map<'a>,
     inbox: &'a dyn Inbox,
     /// A peer whose message has become the outgoing payload.
     reply: Option<(usize, &'a [Cell<u8>])>,
@@ -39,7 +38,7 @@ struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     #[inline(always)]
-    fn writable(self, span: Span) -> &'a [Cell<u8>] {
+    fn writable(&self, span: Span) -> &'a [Cell<u8>] {
         match span.buffer {
             Buffer::Scratch => &self.scratch[self.map.bytes(span)],
             // A root whose own block is in place has no output to copy it to.
@@ -49,8 +48,8 @@ impl<'a> Memory<'a> {
     }
 
     #[inline(always)]
-    fn read(self, operand: Operand) -> Bytes<'a> {
-        match (operand, self.input, self.reply) {
+    fn read(&self, operand: &Operand) -> Bytes<'a> {
+        match (*operand, self.input, self.reply) {
             (Operand::Peer(rank), _, Some((peer, payload))) if rank == peer => payload.into(),
             (Operand::Peer(rank), ..) => self.inbox.payload(rank).into(),
             (Operand::Local(span @ Span { buffer: Buffer::Input, .. }), Some(input), _) => {
@@ -79,31 +78,35 @@ impl Combiner<'_> {
         let (output, scratch, reply) =
             (cells(segment.output), cells(segment.scratch), replied_to.zip(outgoing));
         let memory =
-            Memory { input: segment.input, output, scratch, map: segment.map, inbox, reply };
+            Memory { input: segment.input, output, scratch, map: &segment.map, inbox, reply };
         let (result, copy) = match (step.store, outgoing) {
             (Some(store), outgoing) => (memory.writable(store), outgoing),
             (None, Some(outgoing)) => (outgoing, None),
             (None, None) => return,
         };
 
-        match step.operands[..] {
+        match &step.operands[..] {
             _ if result.is_empty() => {}
             [only] => {
                 let value = memory.read(only);
-                copy.into_iter().chain([result]).for_each(|place| value.copy_to(place));
+                if let Some(copy) = copy {
+                    value.copy_to(copy);
+                }
+                value.copy_to(result);
             }
             [left, right] => {
                 let pass =
                     Pass { left: memory.read(left), right: memory.read(right), result, copy };
                 self.kernel.combine(self.level, &pass);
             }
-            ref operands => {
-                let operand = |index: usize| memory.read(operands[index]);
+            operands => {
+                let operand = move |index: usize| memory.read(&operands[index]);
                 self.combine_many(segment.map.size, operands.len(), &operand, result, copy);
             }
         }
     }
 
+    #[inline(never)]
     fn combine_many<'a>(
         &mut self,
         size: usize,

@@ -13,18 +13,19 @@ use std::sync::Arc;
 /// gives the same bits as the typed call, and one rank may make the one while another makes the other.
 #[derive(Clone)]
 pub struct Reduction {
-    id: ReductionId,
+    kind: &'static Kind,
     /// The bytes in an element.
     size: usize,
-    /// Whether `id` says nothing of the size.
-    is_opaque: bool,
-    kernel: Held,
+    /// It takes the place of the kind's kernel.
+    own: Option<Arc<Foreign>>,
 }
 
-#[derive(Clone)]
-enum Held {
-    Forever(&'static (dyn Kernel + Sync)),
-    Shared(Arc<dyn Kernel + Send + Sync>),
+/// Held by reference, so that a call which has a [`Reduction`] is quick to make and to move.
+struct Kind {
+    id: ReductionId,
+    /// The bytes in an element, if `id` tells.
+    size: Option<usize>,
+    kernel: &'static (dyn Kernel + Sync),
 }
 
 macro_rules! named {
@@ -79,27 +80,32 @@ macro_rules! table {
     ($($($variant:ident $type:ty),* => $operators:tt $located:tt;)*) => {
         impl Reduction {
             /// A built-in operator, if it takes that type.
-            #[inline]
+            #[inline(always)]
             pub fn new(element: Type, operator: BuiltIn) -> Result<Self, Error> {
-                let found = match element {
-                    $($(Type::$variant => table!(@ operator, $type, $operators $located),)*)*
-                };
-                found.ok_or_else(|| Error::argument(format!("`{operator}` is not an operator on {element}")))
+                let refusal = || Error::argument(format_args!("`{operator}` is not an operator on {element}"));
+                Self::find(element, operator).map(Self::with).ok_or_else(refusal)
             }
 
             /// For the calls that only move elements.
             #[inline]
             pub fn moving(element: Type) -> Self {
+                Self::with(match element {
+                    $($(Type::$variant => &const { Kind::of::<$type, Keep>(&Idle) },)*)*
+                })
+            }
+
+            #[inline]
+            fn find(element: Type, operator: BuiltIn) -> Option<&'static Kind> {
                 match element {
-                    $($(Type::$variant => Self::with::<$type, Keep>(&const { Idle }),)*)*
+                    $($(Type::$variant => table!(@ operator, $type, $operators $located),)*)*
                 }
             }
         }
     };
     (@ $chosen:ident, $type:ty, [$($operator:ident)*] [$($located:ident)*]) => {
         match $chosen {
-            $(BuiltIn::$operator => Some(Self::of::<$type, $operator>()),)*
-            $(BuiltIn::$located => Some(Self::of::<Located<$type, i32>, $located>()),)*
+            $(BuiltIn::$operator => Some(Kind::stateless::<$type, $operator>()),)*
+            $(BuiltIn::$located => Some(Kind::stateless::<Located<$type, i32>, $located>()),)*
             _ => None,
         }
     };
@@ -117,12 +123,17 @@ table! {
 impl Reduction {
     /// Any operator that has no state.
     pub fn of<T: Element, O: Operator<T> + Default + 'static>() -> Self {
-        Self::with::<T, O>(&const { Stateless::<T, O>(PhantomData) })
+        Self::with(Kind::stateless::<T, O>())
     }
 
     /// For the calls that only move elements, of any type of this size.
+    #[inline]
     pub fn opaque(size: usize) -> Self {
-        Self { size, is_opaque: true, ..Self::with::<u8, Keep>(&Idle) }
+        Self {
+            kind: &const { Kind { size: None, ..Kind::of::<u8, Keep>(&Idle) } },
+            size,
+            own: None,
+        }
     }
 
     /// An operator on elements of `size` bytes. `combine` gets a run of them from the lower ranks
@@ -131,8 +142,9 @@ impl Reduction {
         size: usize,
         combine: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
-        let id = ReductionId::of::<u8, FromFn<fn(u8, u8) -> u8>>();
-        Self { id, size, is_opaque: true, kernel: Held::Shared(Arc::new(Foreign(combine))) }
+        let kind =
+            &const { Kind { size: None, ..Kind::of::<u8, FromFn<fn(u8, u8) -> u8>>(&Idle) } };
+        Self { kind, size, own: Some(Arc::new(Foreign(Box::new(combine)))) }
     }
 
     /// The bytes in one element.
@@ -155,28 +167,31 @@ impl Reduction {
         Ok(())
     }
 
-    fn with<T: Element, O: Operator<T>>(kernel: &'static (dyn Kernel + Sync)) -> Self {
-        Self {
-            id: ReductionId::of::<T, O>(),
-            size: size_of::<T>(),
-            is_opaque: false,
-            kernel: Held::Forever(kernel),
-        }
+    #[inline]
+    fn with(kind: &'static Kind) -> Self {
+        Self { kind, size: kind.size.unwrap_or(0), own: None }
+    }
+}
+
+impl Kind {
+    const fn of<T: Element, O: Operator<T>>(kernel: &'static (dyn Kernel + Sync)) -> Self {
+        Self { id: ReductionId::of::<T, O>(), size: Some(size_of::<T>()), kernel }
+    }
+
+    fn stateless<T: Element, O: Operator<T> + Default + 'static>() -> &'static Self {
+        &const { Self::of::<T, O>(&Stateless::<T, O>(PhantomData)) }
     }
 }
 
 impl Combines for Reduction {
     #[inline]
     fn id(&self) -> (ReductionId, u32) {
-        (self.id, if self.is_opaque { self.size.try_into().unwrap_or(u32::MAX) } else { 0 })
+        (self.kind.id, self.kind.size.map_or(self.size.try_into().unwrap_or(u32::MAX), |_| 0))
     }
 
     #[inline]
     fn kernel(&self) -> &dyn Kernel {
-        match &self.kernel {
-            Held::Forever(kernel) => *kernel,
-            Held::Shared(kernel) => &**kernel,
-        }
+        self.own.as_deref().map_or(self.kind.kernel, |own| own)
     }
 }
 
@@ -207,9 +222,11 @@ impl Kernel for Idle {
 }
 
 /// Works on copies, since operands may be unaligned, or overlap the result.
-struct Foreign<F>(F);
+struct Foreign(Box<Combine>);
 
-impl<F: Fn(&[u8], &mut [u8])> Kernel for Foreign<F> {
+type Combine = dyn Fn(&[u8], &mut [u8]) + Send + Sync;
+
+impl Kernel for Foreign {
     fn combine(&self, _: Level, pass: &Pass) {
         let (len, padded) = (pass.result.len(), pass.result.len().next_multiple_of(16));
         let mut copies = vec![0_u128; padded / 8];

@@ -13,7 +13,7 @@ struct Job {
     now: Instant,
 }
 
-fn allreduce(len: usize) -> Signature {
+fn allreduce(len: usize) -> Description {
     let reduction = ReductionId::of::<f32, Sum>();
     Signature {
         collective: Collective::Allreduce,
@@ -24,6 +24,7 @@ fn allreduce(len: usize) -> Signature {
         width: 0,
         algorithm: None,
     }
+    .into()
 }
 
 impl Job {

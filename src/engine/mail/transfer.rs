@@ -208,7 +208,7 @@ impl Transfer {
             return false;
         }
         self.call.job.with(&mut |call| match call.data(self.place).output {
-            Sink::Plain(bytes) => bytes[at..end].copy_from_slice(piece),
+            Sink::Plain(bytes) => raben_transport::copy(&mut bytes[at..end], piece),
             Sink::Packed(buffer) if self.fault.is_none() => {
                 let settle =
                     |buffer: &dyn Pack, due| if due { buffer.end_copies() } else { Ok(()) };
