@@ -78,7 +78,7 @@ pub(crate) fn reply_with_copy(
     rewrite: &mut Fill,
 ) -> Result<bool, Error> {
     let sent = lane.send_with(&[peer], header, lane.payload(peer).len(), &mut |inbox, room| {
-        room.copy_from_slice(inbox.payload(peer));
+        crate::copy(room, inbox.payload(peer));
         rewrite(inbox, room);
     })?;
     if sent {

@@ -7,6 +7,7 @@
 //! To bring a transport of your own, implement [`wire::Wire`].
 
 pub mod conformance;
+mod copy;
 mod error;
 mod host;
 mod join;
@@ -21,6 +22,7 @@ mod tcp;
 mod transport;
 pub mod wire;
 
+pub use copy::copy;
 pub use error::Error;
 pub use host::logbook;
 pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join, join_over};

@@ -4,8 +4,7 @@
 //! through memory. Where it has the same, it is faster. A virtual machine hides which is the case
 //! and changes it at will, so the copies are timed.
 
-#![allow(unsafe_code)]
-
+use crate::copy::{copy, stream};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
 
@@ -54,7 +53,7 @@ impl Copier {
         if self.is_streaming {
             stream(room, payload)
         } else {
-            room.copy_from_slice(payload)
+            copy(room, payload)
         }
         // Stores that are still waiting for their lines would go uncounted.
         fence(SeqCst);
@@ -79,27 +78,6 @@ impl Copier {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-fn stream(room: &mut [u8], payload: &[u8]) {
-    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
-    let (head, body, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(room);
-    let (first, rest) = payload.split_at(head.len());
-    let (middle, last) = rest.split_at(size_of_val(body));
-    head.copy_from_slice(first);
-    tail.copy_from_slice(last);
-    for (to, from) in body.iter_mut().zip(middle.as_chunks::<16>().0) {
-        // SAFETY: `to` is aligned and exclusive, and the fence comes before anything reads it.
-        unsafe { _mm_stream_si128(to, bytemuck::cast(*from)) }
-    }
-    // SAFETY: every x86-64 has it.
-    unsafe { _mm_sfence() }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn stream(room: &mut [u8], payload: &[u8]) {
-    room.copy_from_slice(payload);
-}
-
 #[cfg(test)]
 mod tests {
     use super::Copier;
@@ -120,20 +98,5 @@ mod tests {
         let shares = [(0.03, 0.05), (0.45, 0.05), (0.03, 0.05), (0.3, 0.2)]
             .map(|(a, b)| share_streamed(a, b));
         assert_eq!(shares, [0, 99, 0, 0]);
-    }
-
-    #[test]
-    fn streaming_copies_every_byte_at_any_alignment() {
-        let payload: Vec<u8> = (1..200).collect();
-        for (offset, len) in
-            (0..20).flat_map(|offset| [0, 1, 15, 16, 17, 199].map(|len| (offset, len)))
-        {
-            let mut room = [0; 256];
-            super::stream(&mut room[offset..offset + len], &payload[..len]);
-            assert_eq!(
-                room[..],
-                [&[0; 20][..offset], &payload[..len], &[0; 256][offset + len..]].concat()
-            );
-        }
     }
 }

@@ -11,7 +11,7 @@ use super::slots::{Kept, Pool, give_back};
 use crate::host::Host;
 use crate::lane::reply_with_copy;
 use crate::region::Region;
-use crate::{Error, Fill, Header, Inbox, Lane, MAX_MESSAGE};
+use crate::{Error, Fill, Header, Inbox, Lane};
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +20,9 @@ use std::sync::atomic::Ordering::Relaxed;
 const ENVELOPE_AT: usize = 4;
 const INLINE_AT: usize = ENVELOPE_AT + size_of::<Envelope>();
 const INLINE: usize = CELL - INLINE_AT;
+const RETURNS: u8 = 0x80;
+/// The bytes of a slot that are sent for as soon as it is named. The processor follows on.
+const PREFETCHED: usize = 1024;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
@@ -27,8 +30,9 @@ struct Envelope {
     released: u32,
     len: u32,
     slot_index: u16,
-    /// Whether the slot's home is the receiver, and not the sender.
-    slot_returns: u16,
+    /// With [`RETURNS`] if the slot's home is the receiver, and not the sender.
+    slot_class: u8,
+    slot_offset: u8,
     header: Header,
 }
 
@@ -41,7 +45,7 @@ pub(crate) struct ShmLane {
     peers: Vec<Peer>,
     pool: Pool,
     /// For messages to several peers.
-    copier: Copier,
+    outlet: Outlet,
     /// Where a payload is made, if the copier is to move it.
     draft: Vec<u8>,
     /// The peers that have been sent a message, or given room, since the last flush.
@@ -53,9 +57,20 @@ struct Peer {
     pair: Pair,
     arrived: Option<Arrived>,
     kept: Kept,
-    copier: Copier,
+    outlet: Outlet,
     introduced: bool,
     to_wake: bool,
+}
+
+/// What has been learnt of writing to one set of readers.
+struct Outlet {
+    copier: Copier,
+    /// The slots that they have been sent since one last came back.
+    unanswered: u32,
+}
+
+impl Outlet {
+    const NEW: Self = Self { copier: Copier::NEW, unanswered: 0 };
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +95,7 @@ impl ShmLane {
             pair: Pair::new(&layout, me, peer),
             arrived: None,
             kept: Kept::default(),
-            copier: Copier::NEW,
+            outlet: Outlet::NEW,
             introduced: false,
             to_wake: false,
         };
@@ -88,7 +103,7 @@ impl ShmLane {
             (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
         Self {
             to_wake: Vec::with_capacity(members.len()),
-            copier: Copier::NEW,
+            outlet: Outlet::NEW,
             draft: Vec::new(),
             host,
             me,
@@ -114,12 +129,10 @@ impl ShmLane {
         let cell = self.vacant(first, len)?;
         let (mut slot, mut is_plain) = (None, true);
         if len > INLINE {
-            let class = class_of(len);
-            let kept = if others.is_empty() { self.peers[first].kept.take(class) } else { None };
-            slot = Some(
-                kept.or_else(|| self.pool.claim(&self.region, &self.layout, class, to.len()))?,
-            );
-            is_plain = kept.is_some() || self.copier_for(to).lets_pass(len);
+            let kept =
+                if others.is_empty() { self.peers[first].kept.take(class_of(len)) } else { None };
+            slot = Some(kept.or_else(|| self.claim(to, len))?);
+            is_plain = kept.is_some() || self.outlet(to).copier.lets_pass(len);
         }
 
         let payload = slot.map_or(cell.at + INLINE_AT, |slot| self.layout.payload(slot));
@@ -145,6 +158,13 @@ impl ShmLane {
         Some(())
     }
 
+    fn claim(&mut self, to: &[usize], len: usize) -> Option<Slot> {
+        let unanswered = self.outlet(to).unanswered;
+        let slot = self.pool.claim(&self.region, &self.layout, len, to.len(), unanswered)?;
+        self.outlet(to).unanswered = unanswered.saturating_add(1);
+        Some(slot)
+    }
+
     #[inline(never)]
     fn fill_by_copier(
         &mut self,
@@ -153,7 +173,7 @@ impl ShmLane {
         whole: Option<&[u8]>,
         fill: &mut dyn FnMut(&Self, &mut [u8]),
     ) {
-        let (mut draft, mut copier) = (std::mem::take(&mut self.draft), *self.copier_for(to));
+        let (mut draft, mut copier) = (std::mem::take(&mut self.draft), self.outlet(to).copier);
         let payload = whole.unwrap_or_else(|| {
             draft.resize(draft.len().max(room.len()), 0);
             fill(self, &mut draft[..room.len()]);
@@ -161,22 +181,24 @@ impl ShmLane {
         });
         // SAFETY: the slot is vacant, so this rank alone may use it.
         copier.copy(unsafe { self.region.bytes_mut(room.start, room.len()) }, payload);
-        (self.draft, *self.copier_for(to)) = (draft, copier);
+        (self.draft, self.outlet(to).copier) = (draft, copier);
     }
 
     #[inline]
-    fn copier_for(&mut self, to: &[usize]) -> &mut Copier {
-        if let &[peer] = to { &mut self.peers[peer].copier } else { &mut self.copier }
+    fn outlet(&mut self, to: &[usize]) -> &mut Outlet {
+        if let &[peer] = to { &mut self.peers[peer].outlet } else { &mut self.outlet }
     }
 
     #[inline(always)]
     fn publish(&mut self, rank: usize, cell: Cell, header: Header, len: usize, slot: Option<Slot>) {
-        let peer = &mut self.peers[rank];
+        let (peer, Slot { home, class, offset, index }) =
+            (&mut self.peers[rank], slot.unwrap_or_default());
         let envelope = Envelope {
             released: peer.pair.released(),
             len: len as u32,
-            slot_index: slot.map_or(0, |slot| slot.index),
-            slot_returns: slot.is_some_and(|slot| slot.home as usize == rank).into(),
+            slot_index: index,
+            slot_class: class | if home as usize == rank { RETURNS } else { 0 },
+            slot_offset: offset,
             header,
         };
         // SAFETY: the cell is vacant until it is published.
@@ -201,14 +223,10 @@ impl ShmLane {
     /// The slot that an envelope names, if there is such a slot.
     #[inline]
     fn slot_of(&self, envelope: &Envelope, from: usize) -> Option<Slot> {
-        let (len, index) = (envelope.len as usize, envelope.slot_index);
-        let class = (len <= MAX_MESSAGE).then(|| class_of(len))?;
-        let home = if envelope.slot_returns == 0 { from } else { self.me } as u32;
-        (usize::from(index) < self.layout.classes[usize::from(class)].count).then_some(Slot {
-            home,
-            class,
-            index,
-        })
+        let Envelope { len, slot_index: index, slot_class, slot_offset: offset, .. } = *envelope;
+        let home = if slot_class & RETURNS == 0 { from } else { self.me } as u32;
+        let slot = Slot { home, class: slot_class & !RETURNS, offset, index };
+        self.layout.holds(slot, len as usize).then_some(slot)
     }
 
     #[inline(always)]
@@ -240,7 +258,7 @@ impl Lane for ShmLane {
     }
 
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        let copy = |_: &Self, room: &mut [u8]| room.copy_from_slice(payload);
+        let copy = |_: &Self, room: &mut [u8]| crate::copy(room, payload);
         Ok(self.post(to, header, payload.len(), Some(payload), copy).is_some())
     }
 
@@ -270,7 +288,7 @@ impl Lane for ShmLane {
         let envelope = unsafe { self.region.bytes(cell.at + ENVELOPE_AT, size_of::<Envelope>()) };
         let envelope: Envelope = bytemuck::pod_read_unaligned(envelope);
         let (header, len) = (envelope.header, envelope.len as usize);
-        let (payload, slot) = if INLINE_AT + len <= cell.len() {
+        let (payload, slot) = if INLINE_AT + len <= cell.len {
             (cell.at + INLINE_AT, None)
         } else {
             let Some(slot) = self.slot_of(&envelope, from) else {
@@ -279,6 +297,8 @@ impl Lane for ShmLane {
             if !self.layout.is_lendable(slot) {
                 self.region.prefetch(self.layout.state(slot), 1);
             }
+            self.region.prefetch(self.layout.payload(slot), len.min(PREFETCHED));
+            self.peers[from].outlet.unanswered = 0;
             (self.layout.payload(slot), Some(slot))
         };
 

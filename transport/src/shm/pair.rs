@@ -18,7 +18,7 @@ const EXPRESS: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) struct Cell {
     pub at: usize,
-    express: bool,
+    pub len: usize,
 }
 
 /// One rank's end. The counts wrap, and only their differences matter.
@@ -45,8 +45,8 @@ struct Way {
 
 impl Cell {
     #[inline]
-    pub fn len(self) -> usize {
-        if self.express { EXPRESS } else { CELL }
+    fn is_express(self) -> bool {
+        self.len == EXPRESS
     }
 }
 
@@ -80,7 +80,7 @@ impl Pair {
     #[inline]
     pub fn publish(&mut self, region: &Region, cell: Cell) {
         // Release: pairs with the acquires in `arrived`, and publishes the rest of the message.
-        region.word(cell.at).store(self.outgoing.turn(cell.express), Release);
+        region.word(cell.at).store(self.outgoing.turn(cell.is_express()), Release);
         self.outgoing.count(cell);
     }
 
@@ -88,8 +88,9 @@ impl Pair {
     /// rather than its turn first and the rest after.
     #[inline]
     pub fn arrived(&self, region: &Region, expected: usize) -> Option<Cell> {
-        let is_published =
-            |cell: &Cell| region.word(cell.at).load(Acquire) == self.incoming.turn(cell.express);
+        let is_published = |cell: &Cell| {
+            region.word(cell.at).load(Acquire) == self.incoming.turn(cell.is_express())
+        };
         let in_ring = self.incoming.ring_cell(self.cells);
         region.prefetch(in_ring.at + EXPRESS, expected.saturating_sub(EXPRESS));
         // The ring first: once its message shows, so does an express message from before it.
@@ -103,10 +104,10 @@ impl Pair {
     #[inline]
     pub fn release(&mut self, region: &Region, cell: Cell) -> bool {
         self.incoming.count(cell);
-        if !cell.express {
+        if !cell.is_express() {
             region.word(self.incoming.ack).store(self.incoming.by_ring, Release);
         }
-        !cell.express
+        !cell.is_express()
     }
 
     /// The acknowledgement that rides with a message, to save the peer a look at another line.
@@ -152,12 +153,12 @@ impl Way {
 
     #[inline]
     fn express_cell(&self) -> Cell {
-        Cell { at: self.express[self.by_express as usize % 2], express: true }
+        Cell { at: self.express[self.by_express as usize % 2], len: EXPRESS }
     }
 
     #[inline]
     fn ring_cell(&self, cells: u32) -> Cell {
-        Cell { at: self.ring + (self.by_ring & (cells - 1)) as usize * CELL, express: false }
+        Cell { at: self.ring + (self.by_ring & (cells - 1)) as usize * CELL, len: CELL }
     }
 
     /// An express message's turn gives its place among the ring's.
@@ -168,7 +169,7 @@ impl Way {
 
     #[inline]
     fn count(&mut self, cell: Cell) {
-        let count = if cell.express { &mut self.by_express } else { &mut self.by_ring };
+        let count = if cell.is_express() { &mut self.by_express } else { &mut self.by_ring };
         *count = count.wrapping_add(1);
     }
 }

@@ -5,13 +5,16 @@
 
 #![allow(dead_code, unsafe_code, reason = "the real files are here whole, and the model is unsafe")]
 
+#[path = "../../src/copy.rs"]
+mod copy;
 mod host;
 #[path = "../../src/lane.rs"]
 mod lane;
 mod region;
 mod shm;
 
-use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE};
+use copy::copy;
+use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
 use raben_transport::Error;
 use shm::Rank;
 
