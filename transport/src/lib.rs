@@ -18,6 +18,7 @@ mod region;
 pub mod rendezvous;
 mod shm;
 mod split;
+mod system;
 mod tcp;
 mod transport;
 pub mod wire;

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use crate::error::{Error, cannot};
-use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use crate::system;
 use rustix::mm::{MapFlags, ProtFlags};
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
@@ -17,14 +17,9 @@ pub(crate) use std::sync::atomic::{AtomicU32, fence};
 /// File offsets are multiples of this, which is the largest page size in use.
 pub(crate) const PAGE: usize = 64 << 10;
 
-/// Makes the file behind a host's regions. It has no name, so it goes with its last user, and it
-/// cannot shrink, so a mapping never faults.
+/// Makes the file behind a host's regions.
 pub(crate) fn create_file() -> Result<OwnedFd, Error> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let file = rustix::fs::memfd_create("raben", flags).map_err(cannot("create shared memory"))?;
-    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)
-        .map_err(cannot("seal shared memory"))?;
-    Ok(file)
+    system::memory_file().map_err(cannot("create shared memory"))
 }
 
 /// A mapped part of the host's file. It starts as zeros, and takes memory only where touched.
@@ -156,8 +151,7 @@ impl Drop for Region {
         if let Some(Lease { file, offset, users }) = &self.lease
             && self.give_up_share(users)
         {
-            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            let _ = rustix::fs::fallocate(file, flags, *offset, self.len as u64);
+            system::give_memory_back(file, *offset, self.len as u64);
         }
         // SAFETY: this is the whole mapping, and every borrow of it has ended.
         let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), self.len) };

@@ -45,7 +45,7 @@ pub trait Transport: Send + Sync {
 
     /// A number that changes every few milliseconds, and is quicker to read than the clock.
     fn tick(&self) -> u64 {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        let now = rustix::time::clock_gettime(crate::system::COARSE_CLOCK);
         (now.tv_sec as u64) << 32 | now.tv_nsec as u64
     }
 

@@ -129,7 +129,7 @@ impl Twin {
             "raben could not form a communicator"
         })?;
         let planner = world.planner();
-        let descriptors = 6 + size as usize / planner.placement().runs();
+        let descriptors = 7 + size as usize / planner.placement().runs();
         DESCRIPTORS.fetch_add(descriptors, Relaxed);
         let gpu = GpuWatch { tick: 0, loads, is_loaded: false };
         Ok(Self {

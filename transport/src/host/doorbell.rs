@@ -4,10 +4,11 @@
 //! Unlike an eventfd, one descriptor reaches every peer.
 
 use crate::error::{Error, cannot};
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use crate::system;
+use rustix::net::{self, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix};
 use rustix::process::Pid;
-use std::io::{IoSlice, IoSliceMut};
+use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
@@ -19,11 +20,10 @@ pub(crate) struct Doorbells {
 }
 
 impl Doorbells {
-    /// Binds an abstract address, which leaves no file behind.
     pub fn bind(name: &str) -> Result<Self, Error> {
         let socket = UnixDatagram::unbound().map_err(cannot("create a doorbell"))?;
         net::bind(&socket, &address(name)?).map_err(cannot("name a doorbell"))?;
-        net::sockopt::set_socket_passcred(&socket, true).map_err(cannot("create a doorbell"))?;
+        system::name_senders(&socket).map_err(cannot("create a doorbell"))?;
         Ok(Self { socket, addresses: Vec::new() })
     }
 
@@ -49,7 +49,8 @@ impl Doorbells {
     }
 
     pub fn send_file(&self, rank: usize, file: BorrowedFd) -> Result<(), Error> {
-        let (files, mut space) = ([file], [MaybeUninit::uninit(); ONE_FILE]);
+        let (files, mut space) =
+            ([file], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
         let from = UnixDatagram::unbound().map_err(cannot("pass on shared memory"))?;
@@ -63,20 +64,9 @@ impl Doorbells {
     /// Takes the file that `sender` has sent, and drops whatever came before it.
     pub fn take_file(&self, sender: Pid) -> Result<OwnedFd, Error> {
         loop {
-            let mut space = [MaybeUninit::uninit(); ONE_FILE];
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-            net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut [0; 4])], &mut control, flags)
-                .map_err(cannot("receive shared memory"))?;
-            let (mut file, mut is_theirs) = (None, false);
-            for message in control.drain() {
-                match message {
-                    RecvAncillaryMessage::ScmRights(mut files) => file = files.next(),
-                    RecvAncillaryMessage::ScmCredentials(from) => is_theirs = from.pid == sender,
-                    _ => {}
-                }
-            }
-            if is_theirs {
+            let received = system::receive_file(&self.socket);
+            let (from, file) = received.map_err(cannot("receive shared memory"))?;
+            if from == Some(sender) {
                 return file.ok_or_else(|| cannot("receive shared memory")("too many open files"));
             }
         }
@@ -89,8 +79,6 @@ impl AsFd for Doorbells {
     }
 }
 
-const ONE_FILE: usize = rustix::cmsg_space!(ScmRights(1), ScmCredentials(1));
-
 fn address(name: &str) -> Result<SocketAddrUnix, Error> {
-    SocketAddrUnix::new_abstract_name(name.as_bytes()).map_err(cannot("name a doorbell"))
+    system::abstract_address(name).map_err(cannot("name a doorbell"))
 }

@@ -1,6 +1,5 @@
 //! What this rank has to run on.
 
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -18,7 +17,7 @@ pub(crate) struct Hardware {
 
 impl Hardware {
     pub fn probe() -> Self {
-        let cores: Vec<_> = sched_getaffinity(None).iter().flat_map(cores_of).collect();
+        let cores: Vec<_> = crate::system::allowed_cores().collect();
         let usable = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
         let cache = cores.first().and_then(|&core| cache_of(core)).unwrap_or(USUAL_CACHE);
         Self { cache, quota: (usable < cores.len()).then_some(usable), cores }
@@ -42,10 +41,6 @@ impl Hardware {
     fn all_cores(ranks: &[&Self]) -> BTreeSet<usize> {
         ranks.iter().flat_map(|rank| rank.cores.iter().copied()).collect()
     }
-}
-
-pub(super) fn cores_of(set: &CpuSet) -> impl Iterator<Item = usize> + Clone {
-    (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).take(set.count() as usize)
 }
 
 fn cache_of(core: usize) -> Option<usize> {

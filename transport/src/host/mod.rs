@@ -15,7 +15,7 @@ use doorbell::Doorbells;
 use logbook::Logbook;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
-use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
+use rustix::process::{Pid, getpid};
 use spread::Spreader;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -55,15 +55,14 @@ impl Host {
         };
         watch(doorbells.as_fd(), ACTIVITY)?;
 
-        // A pidfd reports the end of the process itself, whoever inherited its sockets.
         let (process, mut watched) = (getpid(), Vec::new());
         for (peer, &pid) in processes.iter().enumerate().filter(|(_, pid)| **pid != process) {
-            let pidfd = pidfd_open(pid, PidfdFlags::empty()).map_err(|cause| match cause {
+            let ending = crate::system::watch_process(pid).map_err(|cause| match cause {
                 rustix::io::Errno::SRCH => Error::Lost { rank: peer },
                 cause => cannot("watch a peer")(cause),
             })?;
-            watch(pidfd.as_fd(), Token(peer))?;
-            watched.push(pidfd);
+            watch(ending.as_fd(), Token(peer))?;
+            watched.push(ending);
         }
 
         let size = processes.len();

@@ -5,9 +5,8 @@
 //! leaves its affinity as it was.
 
 use super::board::Board;
-use super::hardware::cores_of;
+use crate::system::{allowed_cores, current_core, step_to};
 use crate::transport::Company;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Badly placed waits between two attempts to move, each of which takes system calls.
@@ -28,11 +27,11 @@ impl Spreader {
     }
 
     pub fn company(&self, board: &Board, mut awaited: &mut dyn Iterator<Item = usize>) -> Company {
-        let mut core = sched_getcpu();
+        let mut core = current_core();
         let misplaced = self.home.map_or_else(|| self.has_mates(board, core), |home| home != core);
         if misplaced && self.misplaced_waits.fetch_add(1, Relaxed).is_multiple_of(PATIENCE) {
             self.relocate(board, core);
-            core = sched_getcpu();
+            core = current_core();
         }
         if board.core(self.rank) != Some(core) {
             board.set_core(self.rank, Some(core));
@@ -51,20 +50,16 @@ impl Spreader {
     }
 
     fn relocate(&self, board: &Board, core: usize) {
-        let Ok(allowed) = sched_getaffinity(None) else { return };
         // Of the empty cores, the next one up: it is likely to share a cache with this one.
         let empty = || {
-            let empty = cores_of(&allowed).filter(|&other| !self.has_mates(board, other));
+            let empty = allowed_cores().filter(|&other| !self.has_mates(board, other));
             empty.min_by_key(|other| other.wrapping_sub(core))
         };
-        if let Some(better) = self.home.or_else(empty).filter(|&better| allowed.is_set(better)) {
+        let home = |home| allowed_cores().find(|&allowed| allowed == home);
+        if let Some(better) = self.home.map_or_else(empty, home) {
             // Posted first, so that the rank which takes over this core does not follow.
             board.set_core(self.rank, Some(better));
-            let mut only = CpuSet::new();
-            only.set(better);
-            if sched_setaffinity(None, &only).is_ok() {
-                let _ = sched_setaffinity(None, &allowed);
-            }
+            step_to(better);
         }
     }
 }

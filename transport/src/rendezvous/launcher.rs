@@ -5,9 +5,9 @@
 use super::Rendezvous;
 use crate::error::{Error, cannot};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use socket2::{Domain, Socket, Type};
 use std::io::{self, Read};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 /// The variable that holds the launcher's abstract socket name.
@@ -99,8 +99,10 @@ pub struct Client {
 impl Client {
     /// Connects to the launcher that listens on `name`.
     pub fn connect(name: &str, rank: usize, size: usize) -> Result<Self, Error> {
-        let stream =
-            SocketAddr::from_abstract_name(name).and_then(|at| UnixStream::connect_addr(&at));
+        let stream = Socket::new(Domain::UNIX, Type::STREAM, None).and_then(|socket| {
+            rustix::net::connect(&socket, &crate::system::abstract_address(name)?)?;
+            Ok(UnixStream::from(socket))
+        });
         Ok(Self { stream: stream.map_err(cannot("reach the launcher"))?, rank, size })
     }
 
@@ -121,7 +123,7 @@ impl Client {
 
     fn send(&self, request: &Request) -> io::Result<()> {
         // A blocking send to a Unix socket takes so short a message whole.
-        rustix::net::send(&self.stream, &encode(request)?, rustix::net::SendFlags::NOSIGNAL)?;
+        rustix::net::send(&self.stream, &encode(request)?, crate::system::NO_SIGNAL)?;
         Ok(())
     }
 

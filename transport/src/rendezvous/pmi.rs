@@ -49,7 +49,7 @@ impl Pmi {
         rustix::net::send(
             self.stream.get_ref(),
             format!("cmd={command}\n").as_bytes(),
-            rustix::net::SendFlags::NOSIGNAL,
+            crate::system::NO_SIGNAL,
         )?;
         let mut line = String::new();
         (&mut self.stream).take(LONGEST_LINE).read_line(&mut line)?;

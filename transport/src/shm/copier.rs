@@ -67,7 +67,7 @@ impl Copier {
             return;
         }
         // The reader pays more for bytes from memory, so a small gain here is none.
-        let is_slow = cost > SLOW.max(2.5 * self.streamed);
+        let is_slow = cost > SLOW.max(1.5 * self.streamed);
         self.slow_tries = if is_slow { (self.slow_tries + 1).min(16) } else { 0 };
         self.is_streaming = self.slow_tries > 2;
         self.left = match self.slow_tries {
@@ -95,7 +95,7 @@ mod tests {
             };
             (0..100_000).filter(streams).count() / 1000
         };
-        let shares = [(0.03, 0.05), (0.45, 0.05), (0.03, 0.05), (0.3, 0.2)]
+        let shares = [(0.03, 0.05), (0.45, 0.05), (0.03, 0.05), (0.25, 0.2)]
             .map(|(a, b)| share_streamed(a, b));
         assert_eq!(shares, [0, 99, 0, 0]);
     }

@@ -3,7 +3,7 @@
 use crate::{Header, MAX_MESSAGE};
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags};
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer};
 use socket2::Socket;
 use std::collections::VecDeque;
 use std::io::IoSlice;
@@ -159,7 +159,7 @@ impl Connection {
 
     fn send(&self, parts: &[IoSlice]) -> Result<usize, Broken> {
         let no_control = &mut SendAncillaryBuffer::default();
-        match net::sendmsg(&self.socket, parts, no_control, SendFlags::NOSIGNAL) {
+        match net::sendmsg(&self.socket, parts, no_control, crate::system::NO_SIGNAL) {
             Ok(sent) => Ok(sent),
             Err(Errno::AGAIN) => Ok(0),
             Err(_) => Err(Broken::Closed),

@@ -141,7 +141,7 @@ pub(super) fn limit_silence(socket: &Socket) {
         .and_then(|at| at.as_socket())
         .is_none_or(|at| !at.ip().is_loopback())
     {
-        let _ = socket.set_tcp_user_timeout(Some(SILENCE));
+        crate::system::limit_unacknowledged_time(socket, SILENCE);
     }
 }
 
@@ -150,7 +150,7 @@ fn socket(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.ip().is_loopback() {
         // Loopback is never congested, and the pacing of a default such as BBR only slows it down.
-        let _ = socket.set_tcp_congestion(b"reno");
+        crate::system::stop_pacing(&socket);
     } else {
         // A host that has lost power or its link says nothing.
         let [idle, interval] = [10, 5].map(Duration::from_secs);

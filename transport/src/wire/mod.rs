@@ -7,8 +7,8 @@ use crate::error::{Error, cannot};
 use crate::split::FarLane;
 use crate::{Lane, LaneId, Transport};
 use lane::WireLane;
-use rustix::event::{EventfdFlags, eventfd};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
@@ -56,15 +56,18 @@ struct Shared(Arc<Mutex<Switch>>);
 
 /// Turns the wire's wake-ups into a readable descriptor, while somebody sleeps on it.
 struct Bell {
-    counter: OwnedFd,
+    ringer: UnixDatagram,
+    listener: UnixDatagram,
     armed: AtomicBool,
 }
 
 impl Wired {
     pub fn new(wire: Box<dyn Wire>, size: usize) -> Result<Self, Error> {
-        let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let counter = counter.map_err(cannot("create a doorbell"))?;
-        let bell = Arc::new(Bell { counter, armed: AtomicBool::new(false) });
+        let pair = UnixDatagram::pair().and_then(|(ringer, listener)| {
+            ringer.set_nonblocking(true).and(listener.set_nonblocking(true))?;
+            Ok(Arc::new(Bell { ringer, listener, armed: AtomicBool::new(false) }))
+        });
+        let bell = pair.map_err(cannot("create a doorbell"))?;
         let switch = Switch::new(wire, size, Waker::from(Arc::clone(&bell)));
         Ok(Self { epoch: switch.now(), switch: Shared(Arc::new(Mutex::new(switch))), bell })
     }
@@ -85,7 +88,7 @@ impl Transport for Wired {
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
-        self.bell.counter.as_fd()
+        self.bell.listener.as_fd()
     }
 
     fn arm(&self) {
@@ -95,7 +98,7 @@ impl Transport for Wired {
 
     fn disarm(&self) {
         self.bell.armed.store(false, SeqCst);
-        let _ = rustix::io::read(&self.bell.counter, &mut [0; 8]);
+        while self.bell.listener.recv(&mut [0]).is_ok() {}
     }
 
     fn wake(&self) {
@@ -127,7 +130,7 @@ impl Shared {
 
 impl Bell {
     fn ring(&self) {
-        let _ = rustix::io::write(&self.counter, &1_u64.to_ne_bytes());
+        let _ = self.ringer.send(&[0]);
     }
 }
 

@@ -121,7 +121,7 @@ fn tell<'a>(sockets: impl IntoIterator<Item = &'a Socket>, reply: &Reply) {
 fn send(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         let sent = rustix::io::retry_on_intr(|| {
-            rustix::net::send(socket, bytes, rustix::net::SendFlags::NOSIGNAL)
+            rustix::net::send(socket, bytes, crate::system::NO_SIGNAL)
         });
         bytes = &bytes[sent?..];
     }

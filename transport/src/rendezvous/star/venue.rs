@@ -114,7 +114,7 @@ impl Venue {
 
     /// With no secret, the kernel vouches for the other end.
     pub(super) fn admits(&self, socket: &Socket) -> bool {
-        let user = || rustix::net::sockopt::socket_peercred(socket).map(|peer| peer.uid);
+        let user = || crate::system::user_of_peer(socket);
         !matches!(self, Self::Local(_)) || user() == Ok(rustix::process::geteuid())
     }
 }

@@ -1,0 +1,90 @@
+//! Linux's own calls.
+
+use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use rustix::io::Result;
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{SendFlags, SocketAddrUnix};
+use rustix::process::{Pid, PidfdFlags, Uid};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::ClockId;
+use socket2::Socket;
+use std::io::IoSliceMut;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+pub(crate) use rustix::thread::sched_getcpu as current_core;
+
+pub(crate) const NO_SIGNAL: SendFlags = SendFlags::NOSIGNAL;
+pub(crate) const COARSE_CLOCK: ClockId = ClockId::MonotonicCoarse;
+
+/// It has no name, so it goes with its last user, and it cannot shrink, so a mapping never faults.
+pub(crate) fn memory_file() -> Result<OwnedFd> {
+    let file = rustix::fs::memfd_create("raben", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL).map(|()| file)
+}
+
+pub(crate) fn give_memory_back(file: impl AsFd, offset: u64, len: u64) {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    let _ = rustix::fs::fallocate(file, flags, offset, len);
+}
+
+/// It turns readable at the end of the process itself, whoever has inherited its sockets.
+pub(crate) fn watch_process(process: Pid) -> Result<OwnedFd> {
+    rustix::process::pidfd_open(process, PidfdFlags::empty())
+}
+
+/// It leaves no file behind.
+pub(crate) fn abstract_address(name: &str) -> Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(name.as_bytes())
+}
+
+/// Makes `receive_file` tell who sent each datagram.
+pub(crate) fn name_senders(socket: impl AsFd) -> Result<()> {
+    net::sockopt::set_socket_passcred(socket, true)
+}
+
+/// The sender of the next datagram, and the file in it. It does not wait.
+pub(crate) fn receive_file(socket: impl AsFd) -> Result<(Option<Pid>, Option<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0; 4])], &mut control, flags)?;
+    let (mut sender, mut file) = (None, None);
+    for message in control.drain() {
+        match message {
+            RecvAncillaryMessage::ScmRights(mut files) => file = files.next(),
+            RecvAncillaryMessage::ScmCredentials(from) => sender = Some(from.pid),
+            _ => {}
+        }
+    }
+    Ok((sender, file))
+}
+
+pub(crate) fn user_of_peer(socket: &Socket) -> Result<Uid> {
+    net::sockopt::socket_peercred(socket).map(|peer| peer.uid)
+}
+
+pub(crate) fn limit_unacknowledged_time(socket: &Socket, limit: Duration) {
+    let _ = socket.set_tcp_user_timeout(Some(limit));
+}
+
+pub(crate) fn stop_pacing(socket: &Socket) {
+    let _ = socket.set_tcp_congestion(b"reno");
+}
+
+pub(crate) fn allowed_cores() -> impl Iterator<Item = usize> {
+    let set = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(move |&core| set.is_set(core)).take(set.count() as usize)
+}
+
+/// Moves this thread, and leaves its affinity as it was.
+pub(crate) fn step_to(core: usize) {
+    let mut only = CpuSet::new();
+    only.set(core);
+    if let Ok(allowed) = sched_getaffinity(None)
+        && sched_setaffinity(None, &only).is_ok()
+    {
+        let _ = sched_setaffinity(None, &allowed);
+    }
+}
