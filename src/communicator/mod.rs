@@ -60,7 +60,7 @@ impl Communicator {
     }
 
     /// Makes a call, and gives back its buffers once it is done.
-    #[inline]
+    #[inline(always)]
     pub fn run<C: Call>(&mut self, call: C) -> Result<C::Buffers, Error> {
         request::run(&self.channel, self.place, call)
     }

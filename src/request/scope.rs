@@ -8,6 +8,7 @@ use crate::call::Call;
 use crate::engine::{Channel, Job, Place};
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
@@ -88,24 +89,35 @@ impl<'env> Scope<'_, 'env> {
 }
 
 /// Makes a blocking call.
-#[inline]
+#[inline(always)]
 pub(crate) fn run<C: Call>(
     channel: &Arc<Channel>,
     place: Place,
-    mut call: C,
+    call: C,
 ) -> Result<C::Buffers, Error> {
-    match call.signature(place) {
-        Some(Ok(signature)) => {
-            channel.run(&signature, &mut call.data(place)).map(|()| call.into_buffers())
-        }
+    // A destructor on the unwinding path would keep the call out of registers. Only a panic in a
+    // user's buffer or transport takes that path, and then the call is leaked.
+    let mut call = ManuallyDrop::new(call);
+    let outcome = match call.signature(place) {
+        Some(Ok(signature)) => channel.run(&signature, &mut call.data(place)),
         Some(Err(refusal)) => Err(channel.refuse(refusal)),
-        // A transfer has to queue with those that were started.
-        None => without_unwinding(|| {
-            // SAFETY: this ends only once the job has finished, and the call has been taken from it.
-            Request::start_as(channel, place, call, false, |task| unsafe { lend(task) }).finish()
-        })
-        .map_err(Error::from),
-    }
+        None => return run_transfer(channel, place, ManuallyDrop::into_inner(call)),
+    };
+    let buffers = ManuallyDrop::into_inner(call).into_buffers();
+    outcome.map(|()| buffers)
+}
+
+/// A transfer has to queue with those that were started.
+fn run_transfer<C: Call>(
+    channel: &Arc<Channel>,
+    place: Place,
+    call: C,
+) -> Result<C::Buffers, Error> {
+    without_unwinding(|| {
+        // SAFETY: this ends only once the job has finished, and the call has been taken from it.
+        Request::start_as(channel, place, call, false, |task| unsafe { lend(task) }).finish()
+    })
+    .map_err(Error::from)
 }
 
 /// # Safety

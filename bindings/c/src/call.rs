@@ -3,7 +3,7 @@
 use crate::communicator::{Comm, Neighbours};
 use crate::memory::Memory;
 use crate::reduction::{OpCode, TypeCode, reduction};
-use crate::request::{Request, make};
+use crate::request::{self, Request};
 use crate::status::{Status, argument, given, guard, natural};
 use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
@@ -30,6 +30,40 @@ pub enum Side {
     Listed(*const i64, *const i64),
 }
 
+struct Checked {
+    /// There is none in place.
+    input: Option<Memory>,
+    output: Memory,
+    reduction: Reduction,
+    counts: [Option<Counts>; 2],
+}
+
+/// The call comes in a closure so that each function gets its own copy of this, fitted to it.
+#[inline(always)]
+pub unsafe fn make<'a>(
+    comm: Option<&mut Comm>,
+    mut request: Option<&mut *mut Request>,
+    call: impl FnOnce() -> Call<'a>,
+) -> Status {
+    request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
+    guard(|| {
+        let comm = given(comm, "comm")?;
+        let (Comm(world, None), None) = (&mut *comm, &request) else {
+            return unsafe { call().make_otherwise(comm, request) };
+        };
+        let call = call();
+        let Checked { input, output, reduction, counts } = match unsafe { call.check(world) } {
+            Ok(checked) => checked,
+            Err(problem) => return Err(world.refuse(problem)),
+        };
+        let output = unsafe { output.bytes_mut() };
+        match input.map(|input| unsafe { input.bytes() }) {
+            Some(input) => world.run(call.dynamic((input, output), reduction, counts)).map(drop),
+            None => world.run(call.dynamic(output, reduction, counts)).map(drop),
+        }
+    })
+}
+
 impl Call<'_> {
     #[inline(always)]
     pub fn new(
@@ -43,42 +77,29 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    pub unsafe fn make(
-        self,
-        comm: Option<&mut Comm>,
-        mut request: Option<&mut *mut Request>,
-    ) -> Status {
-        request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
-        guard(|| {
-            let (Comm(world, on_cuda), mut counts) = (given(comm, "comm")?, [None, None]);
-            let checked = reduction(self.element, self.op).and_then(|reduction| {
-                Ok((
-                    unsafe { self.buffers(world, reduction.element_size(), &mut counts) }?,
-                    reduction,
-                ))
-            });
-            let ((input, output), reduction) = checked.map_err(|problem| world.refuse(problem))?;
-            match (input, *on_cuda) {
-                (Some(input), None) => {
-                    let buffers = unsafe { (input.bytes(), output.bytes_mut()) };
-                    make(world, self.dynamic(buffers, reduction, counts), request)
-                }
-                (None, None) => make(
-                    world,
-                    self.dynamic(unsafe { output.bytes_mut() }, reduction, counts),
-                    request,
-                ),
-                (Some(input), cuda) => {
-                    let buffers = unsafe { (input.input(cuda), output.output(cuda)) };
-                    make(world, self.dynamic(buffers, reduction, counts), request)
-                }
-                (None, cuda) => make(
-                    world,
-                    self.dynamic(unsafe { output.output(cuda) }, reduction, counts),
-                    request,
-                ),
+    unsafe fn check(&self, world: &Communicator) -> Result<Checked, Error> {
+        let (reduction, mut counts) = (reduction(self.element, self.op)?, [None, None]);
+        let (input, output) =
+            unsafe { self.buffers(world, reduction.element_size(), &mut counts) }?;
+        Ok(Checked { input, output, reduction, counts })
+    }
+
+    /// All but a blocking call on host memory.
+    #[inline(never)]
+    unsafe fn make_otherwise(
+        &self,
+        Comm(world, cuda): &mut Comm,
+        request: Option<&mut *mut Request>,
+    ) -> Result<(), Error> {
+        let Checked { input, output, reduction, counts } =
+            unsafe { self.check(world) }.map_err(|problem| world.refuse(problem))?;
+        let output = unsafe { output.output(*cuda) };
+        match input.map(|input| unsafe { input.input(*cuda) }) {
+            Some(input) => {
+                request::make(world, self.dynamic((input, output), reduction, counts), request)
             }
-        })
+            None => request::make(world, self.dynamic(output, reduction, counts), request),
+        }
     }
 
     #[inline(always)]
@@ -99,7 +120,6 @@ impl Call<'_> {
         }
     }
 
-    /// There is no input in place.
     #[inline(always)]
     unsafe fn buffers(
         &self,

@@ -1,7 +1,7 @@
 //! The collectives. Null displacements stand for blocks that follow each other.
 
-use crate::call::Call;
 use crate::call::Side::{Equal, Listed};
+use crate::call::{Call, make};
 use crate::communicator::{Comm, Neighbours};
 use crate::reduction::{OpCode, RABEN_U8, TypeCode};
 use crate::request::Request;
@@ -16,7 +16,9 @@ pub unsafe extern "C" fn raben_barrier(
     comm: Option<&mut Comm>,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe { Call::new(Barrier, null(), null_mut(), [Equal(0); 2], RABEN_U8).make(comm, request) }
+    unsafe {
+        make(comm, request, || Call::new(Barrier, null(), null_mut(), [Equal(0); 2], RABEN_U8))
+    }
 }
 
 /// Every rank gets the reduction of all ranks' inputs.
@@ -31,8 +33,10 @@ pub unsafe extern "C" fn raben_allreduce(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { op: Some(op), ..Call::new(Allreduce, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            op: Some(op),
+            ..Call::new(Allreduce, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -49,8 +53,11 @@ pub unsafe extern "C" fn raben_reduce(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { op: Some(op), root, ..Call::new(Reduce, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            op: Some(op),
+            root,
+            ..Call::new(Reduce, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -66,8 +73,10 @@ pub unsafe extern "C" fn raben_broadcast(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { root, ..Call::new(Broadcast, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            root,
+            ..Call::new(Broadcast, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -83,8 +92,10 @@ pub unsafe extern "C" fn raben_scan(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { op: Some(op), ..Call::new(Scan, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            op: Some(op),
+            ..Call::new(Scan, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -100,8 +111,10 @@ pub unsafe extern "C" fn raben_exscan(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { op: Some(op), ..Call::new(Exscan, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            op: Some(op),
+            ..Call::new(Exscan, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -117,8 +130,10 @@ pub unsafe extern "C" fn raben_gather(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { root, ..Call::new(Gather, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            root,
+            ..Call::new(Gather, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -136,7 +151,7 @@ pub unsafe extern "C" fn raben_gatherv(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call {
+        make(comm, request, || Call {
             root,
             ..Call::new(
                 Gatherv,
@@ -145,8 +160,7 @@ pub unsafe extern "C" fn raben_gatherv(
                 [Equal(count), Listed(counts, displacements)],
                 element,
             )
-        }
-        .make(comm, request)
+        })
     }
 }
 
@@ -162,8 +176,10 @@ pub unsafe extern "C" fn raben_scatter(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { root, ..Call::new(Scatter, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            root,
+            ..Call::new(Scatter, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -181,7 +197,7 @@ pub unsafe extern "C" fn raben_scatterv(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call {
+        make(comm, request, || Call {
             root,
             ..Call::new(
                 Scatterv,
@@ -190,8 +206,7 @@ pub unsafe extern "C" fn raben_scatterv(
                 [Listed(counts, displacements), Equal(count)],
                 element,
             )
-        }
-        .make(comm, request)
+        })
     }
 }
 
@@ -205,7 +220,9 @@ pub unsafe extern "C" fn raben_allgather(
     element: TypeCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe { Call::new(Allgather, input, output, [Equal(count); 2], element).make(comm, request) }
+    unsafe {
+        make(comm, request, || Call::new(Allgather, input, output, [Equal(count); 2], element))
+    }
 }
 
 /// The same, with a count for each rank.
@@ -220,8 +237,9 @@ pub unsafe extern "C" fn raben_allgatherv(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call::new(Allgatherv, input, output, [Listed(counts, displacements); 2], element)
-            .make(comm, request)
+        make(comm, request, || {
+            Call::new(Allgatherv, input, output, [Listed(counts, displacements); 2], element)
+        })
     }
 }
 
@@ -235,7 +253,9 @@ pub unsafe extern "C" fn raben_alltoall(
     element: TypeCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe { Call::new(Alltoall, input, output, [Equal(count); 2], element).make(comm, request) }
+    unsafe {
+        make(comm, request, || Call::new(Alltoall, input, output, [Equal(count); 2], element))
+    }
 }
 
 /// The same, with a count for each block.
@@ -252,17 +272,18 @@ pub unsafe extern "C" fn raben_alltoallv(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call::new(
-            Alltoallv,
-            input,
-            output,
-            [
-                Listed(input_counts, input_displacements),
-                Listed(output_counts, output_displacements),
-            ],
-            element,
-        )
-        .make(comm, request)
+        make(comm, request, || {
+            Call::new(
+                Alltoallv,
+                input,
+                output,
+                [
+                    Listed(input_counts, input_displacements),
+                    Listed(output_counts, output_displacements),
+                ],
+                element,
+            )
+        })
     }
 }
 
@@ -278,11 +299,10 @@ pub unsafe extern "C" fn raben_reduce_scatter_block(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call {
+        make(comm, request, || Call {
             op: Some(op),
             ..Call::new(ReduceScatterBlock, input, output, [Equal(count); 2], element)
-        }
-        .make(comm, request)
+        })
     }
 }
 
@@ -299,11 +319,10 @@ pub unsafe extern "C" fn raben_reduce_scatter(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call {
+        make(comm, request, || Call {
             op: Some(op),
             ..Call::new(ReduceScatter, input, output, [Listed(counts, displacements); 2], element)
-        }
-        .make(comm, request)
+        })
     }
 }
 
@@ -319,8 +338,10 @@ pub unsafe extern "C" fn raben_neighbor_allgather(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { graph, ..Call::new(NeighborAllgather, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            graph,
+            ..Call::new(NeighborAllgather, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -338,7 +359,7 @@ pub unsafe extern "C" fn raben_neighbor_allgatherv(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call {
+        make(comm, request, || Call {
             graph,
             ..Call::new(
                 NeighborAllgather,
@@ -347,8 +368,7 @@ pub unsafe extern "C" fn raben_neighbor_allgatherv(
                 [Equal(count), Listed(counts, displacements)],
                 element,
             )
-        }
-        .make(comm, request)
+        })
     }
 }
 
@@ -364,8 +384,10 @@ pub unsafe extern "C" fn raben_neighbor_alltoall(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call { graph, ..Call::new(NeighborAlltoall, input, output, [Equal(count); 2], element) }
-            .make(comm, request)
+        make(comm, request, || Call {
+            graph,
+            ..Call::new(NeighborAlltoall, input, output, [Equal(count); 2], element)
+        })
     }
 }
 
@@ -384,7 +406,7 @@ pub unsafe extern "C" fn raben_neighbor_alltoallv(
     request: Option<&mut *mut Request>,
 ) -> Status {
     unsafe {
-        Call {
+        make(comm, request, || Call {
             graph,
             ..Call::new(
                 NeighborAlltoall,
@@ -396,7 +418,6 @@ pub unsafe extern "C" fn raben_neighbor_alltoallv(
                 ],
                 element,
             )
-        }
-        .make(comm, request)
+        })
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct ShmLane {
     peers: Vec<Peer>,
     pool: Pool,
     /// For messages to several peers.
-    outlet: Outlet,
+    copier: Copier,
     /// Where a payload is made, if the copier is to move it.
     draft: Vec<u8>,
     /// The peers that have been sent a message, or given room, since the last flush.
@@ -57,20 +57,11 @@ struct Peer {
     pair: Pair,
     arrived: Option<Arrived>,
     kept: Kept,
-    outlet: Outlet,
+    copier: Copier,
+    /// The slots that it has been sent since one last came from it.
+    unanswered: u32,
     introduced: bool,
     to_wake: bool,
-}
-
-/// What has been learnt of writing to one set of readers.
-struct Outlet {
-    copier: Copier,
-    /// The slots that they have been sent since one last came back.
-    unanswered: u32,
-}
-
-impl Outlet {
-    const NEW: Self = Self { copier: Copier::NEW, unanswered: 0 };
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +86,8 @@ impl ShmLane {
             pair: Pair::new(&layout, me, peer),
             arrived: None,
             kept: Kept::default(),
-            outlet: Outlet::NEW,
+            copier: Copier::NEW,
+            unanswered: 0,
             introduced: false,
             to_wake: false,
         };
@@ -103,7 +95,7 @@ impl ShmLane {
             (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
         Self {
             to_wake: Vec::with_capacity(members.len()),
-            outlet: Outlet::NEW,
+            copier: Copier::NEW,
             draft: Vec::new(),
             host,
             me,
@@ -132,7 +124,7 @@ impl ShmLane {
             let kept =
                 if others.is_empty() { self.peers[first].kept.take(class_of(len)) } else { None };
             slot = Some(kept.or_else(|| self.claim(to, len))?);
-            is_plain = kept.is_some() || self.outlet(to).copier.lets_pass(len);
+            is_plain = kept.is_some() || self.copier_for(to).lets_pass(len);
         }
 
         let payload = slot.map_or(cell.at + INLINE_AT, |slot| self.layout.payload(slot));
@@ -159,9 +151,10 @@ impl ShmLane {
     }
 
     fn claim(&mut self, to: &[usize], len: usize) -> Option<Slot> {
-        let unanswered = self.outlet(to).unanswered;
-        let slot = self.pool.claim(&self.region, &self.layout, len, to.len(), unanswered)?;
-        self.outlet(to).unanswered = unanswered.saturating_add(1);
+        // With several readers, each would pay for a sweep's page faults.
+        let unanswered = if let &[peer] = to { &mut self.peers[peer].unanswered } else { &mut 0 };
+        let slot = self.pool.claim(&self.region, &self.layout, len, to.len(), *unanswered)?;
+        *unanswered = unanswered.saturating_add(1);
         Some(slot)
     }
 
@@ -173,7 +166,7 @@ impl ShmLane {
         whole: Option<&[u8]>,
         fill: &mut dyn FnMut(&Self, &mut [u8]),
     ) {
-        let (mut draft, mut copier) = (std::mem::take(&mut self.draft), self.outlet(to).copier);
+        let (mut draft, mut copier) = (std::mem::take(&mut self.draft), *self.copier_for(to));
         let payload = whole.unwrap_or_else(|| {
             draft.resize(draft.len().max(room.len()), 0);
             fill(self, &mut draft[..room.len()]);
@@ -181,12 +174,12 @@ impl ShmLane {
         });
         // SAFETY: the slot is vacant, so this rank alone may use it.
         copier.copy(unsafe { self.region.bytes_mut(room.start, room.len()) }, payload);
-        (self.draft, self.outlet(to).copier) = (draft, copier);
+        (self.draft, *self.copier_for(to)) = (draft, copier);
     }
 
     #[inline]
-    fn outlet(&mut self, to: &[usize]) -> &mut Outlet {
-        if let &[peer] = to { &mut self.peers[peer].outlet } else { &mut self.outlet }
+    fn copier_for(&mut self, to: &[usize]) -> &mut Copier {
+        if let &[peer] = to { &mut self.peers[peer].copier } else { &mut self.copier }
     }
 
     #[inline(always)]
@@ -298,7 +291,7 @@ impl Lane for ShmLane {
                 self.region.prefetch(self.layout.state(slot), 1);
             }
             self.region.prefetch(self.layout.payload(slot), len.min(PREFETCHED));
-            self.peers[from].outlet.unanswered = 0;
+            self.peers[from].unanswered = 0;
             (self.layout.payload(slot), Some(slot))
         };
 
