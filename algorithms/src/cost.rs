@@ -86,6 +86,8 @@ impl Core {
 
 /// Nanoseconds to interpret a step that has no message.
 const PER_LOCAL_STEP: f64 = 10.0;
+/// The share of reclaiming that is left where a stream outruns the cache of its one reader.
+const SWEPT: f64 = 0.25;
 
 impl Machine {
     /// The most bytes that a message may have, and those that it should, where each of so many
@@ -172,7 +174,8 @@ impl Time {
         let ([taken_far, taken, fetched], [sent_far, sent, sent_apart]) =
             (count(work.senders.as_ref()), count(work.receivers.as_ref()));
         let copies = if network.shares_memory { sent.min(1.0) } else { sent };
-        let reclaimed = if work.is_mutual { 0.0 } else { sent_apart.min(1.0) };
+        let swept = if sent == 1.0 && machine.crowding == 1 { SWEPT } else { 1.0 };
+        let reclaimed = if work.is_mutual { 0.0 } else { swept * sent_apart.min(1.0) };
         let messages =
             (sent + taken) * network.per_message + (sent_far + taken_far) * link.per_message;
         Self {
