@@ -129,7 +129,7 @@ pub(crate) trait Kernel {
     fn combine(&self, level: Level, pass: &Pass);
 
     /// Turns the totals over all `ranks` into results.
-    fn finish(&self, _totals: &mut [u8], _ranks: usize) {}
+    fn finish(&self, _: Level, _totals: &mut [u8], _ranks: usize) {}
 }
 
 /// What a call combines its elements with, whether or not their type is known when compiling.
@@ -162,39 +162,58 @@ impl<T: Element, O: Operator<T>> Combines for Typed<T, O> {
 
 impl<T: Element, O: Operator<T>> Kernel for Typed<T, O> {
     fn combine(&self, level: Level, pass: &Pass) {
-        match level.0 {
-            Instructions::Baseline => combine(&self.0, pass),
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: a `Level` exists only for instructions that were detected.
-            Instructions::Avx2 => unsafe { combine_avx2(&self.0, pass) },
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: as above.
-            Instructions::Avx512 => unsafe { combine_avx512(&self.0, pass) },
-        }
+        combine_at(
+            level,
+            #[inline(always)]
+            |left, right| self.0.combine(left, right),
+            pass,
+        );
     }
 
-    fn finish(&self, totals: &mut [u8], ranks: usize) {
-        for total in totals.chunks_exact_mut(size_of::<T>().max(1)) {
-            total.copy_from_slice(bytemuck::bytes_of(&self.0.finish(normalised(total), ranks)));
+    fn finish(&self, level: Level, totals: &mut [u8], ranks: usize) {
+        // A constant, so that the loop is compiled only for the operators that need it.
+        if const { O::FINISHES } {
+            let result = Cell::from_mut(totals).as_slice_of_cells();
+            let pass = Pass { left: result.into(), right: result.into(), result, copy: None };
+            combine_at(
+                level,
+                #[inline(always)]
+                |total, _| self.0.finish(total, ranks),
+                &pass,
+            );
         }
+    }
+}
+
+#[inline(always)]
+fn combine_at<T: Element>(level: Level, operator: impl Fn(T, T) -> T, pass: &Pass) {
+    let operator = &operator;
+    match level.0 {
+        Instructions::Baseline => combine(operator, pass),
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a `Level` exists only for instructions that were detected.
+        Instructions::Avx2 => unsafe { combine_avx2(operator, pass) },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as above.
+        Instructions::Avx512 => unsafe { combine_avx512(operator, pass) },
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn combine_avx2<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
+fn combine_avx2<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
     combine(operator, pass);
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512bw,avx512dq,avx512vl")]
-fn combine_avx512<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
+fn combine_avx512<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
     combine(operator, pass);
 }
 
 /// A cache line at a time, then the rest singly.
 #[inline(always)]
-fn combine<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
+fn combine<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
     // A constant, so that only one of these is ever compiled.
     let done = match const { size_of::<T>() } {
         0 => return,
@@ -212,7 +231,7 @@ fn combine<T: Element>(operator: &impl Operator<T>, pass: &Pass) {
 /// before any of it is written, so the compiler can vectorise it whatever overlaps.
 #[inline(always)]
 fn in_groups<T: Element, const N: usize>(
-    operator: &impl Operator<T>,
+    operator: &impl Fn(T, T) -> T,
     pass: &Pass,
     mut at: usize,
 ) -> usize {
@@ -227,7 +246,7 @@ fn in_groups<T: Element, const N: usize>(
                 // SAFETY: within `len`, and nothing writes the bytes while this slice lives.
                 normalised(unsafe { slice::from_raw_parts(start.add(at + index * size), size) })
             });
-            *element = operator.combine(left, right);
+            *element = operator(left, right);
         }
         let store = |cells: &[Cell<u8>]| {
             // SAFETY: within `len`, and cells may be written through a shared reference.

@@ -80,9 +80,6 @@ impl Driver {
         let Some(call) = self.plans.selected() else { return false };
         let Some(sequence) = self.control.begin(&call.description) else { return false };
         self.run = Run::new(sequence, call);
-        if call.only_sends || sequence.is_multiple_of(LOOK_EVERY) {
-            self.run.halted = self.control.catch_up();
-        }
         true
     }
 
@@ -163,8 +160,14 @@ impl Driver {
             let done = run.advance(call, data, &mut *self.lane, &mut self.workspace, passes);
             match done.and_then(|done| Ok(self.lane.flush()? && done)) {
                 Ok(true) if !news => {
-                    self.control.finish();
-                    return Break(Ended::Well);
+                    // Coming last, this look delays no peer.
+                    let looks =
+                        call.only_sends || self.control.state.sequence().is_multiple_of(LOOK_EVERY);
+                    run.halted = looks && self.control.catch_up();
+                    if !run.halted {
+                        self.control.finish();
+                        return Break(Ended::Well);
+                    }
                 }
                 Ok(_) => {}
                 Err(halt) => {

@@ -124,11 +124,12 @@ impl Plans {
             self.cache.clear();
         }
         self.weight += 1;
-        for step in prepared.program.instructions().map(|one| &one.step) {
+        let copies = if prepared.program.stages.is_empty() { 1 } else { 3 };
+        for step in prepared.program.whole.iter().map(|one| &one.step) {
             step.senders()
                 .chain(step.send.iter().copied())
                 .for_each(|peer| self.partners[peer] = true);
-            self.weight += step.operands.len() + step.send.len();
+            self.weight += copies * (step.operands.len() + step.send.len());
         }
         self.cache.insert(*signature, self.plans.len());
         self.plans.push(Entry { prepared, next: 0 });

@@ -9,6 +9,9 @@ pub(crate) struct Program {
     pub scratch: usize,
     /// As in a [`Schedule`](raben_algorithms::Schedule).
     pub cells: Vec<usize>,
+    /// Every step of the last segment, in order. A call of one segment needs no more.
+    pub whole: Vec<Instruction>,
+    /// One pass of the pipeline, if there can be several segments.
     pub stages: Vec<Stage>,
 }
 
@@ -28,29 +31,33 @@ pub(crate) struct Instruction {
     pub way: Way,
 }
 
-/// How a step's result leaves.
+/// How a step is carried out.
 #[derive(Clone, Copy)]
 pub(crate) enum Way {
-    Stays,
-    /// It is this span, and the transport takes it from there.
-    Lying(Span),
+    /// The transport takes the measure from where it lies.
+    Send,
+    /// This rank's message is copied to the measure.
+    Take(usize),
+    /// The result is only stored.
+    Keep,
     /// It goes back in the message that came from this rank.
     Reply(usize),
-    Fresh,
+    /// It goes in a new message.
+    Pass,
 }
 
 impl Program {
     pub fn new(plan: &Plan) -> Self {
         let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
+        let last = plan.segments - 1;
         let stage = |rounds: &[raben_algorithms::Stage]| {
             let of = |segment| {
                 let steps = rounds.iter().flat_map(|one| &plan.schedule(segment).rounds[one.round]);
-                steps.map(|step| Instruction::new(step, counts_elements)).collect()
+                steps.map(Instruction::new).collect()
             };
-            let body = (counts_elements && plan.segments > 1).then(|| of(0));
-            Stage { lag: rounds[0].lag, body, last: of(plan.segments - 1) }
+            Stage { lag: rounds[0].lag, body: counts_elements.then(|| of(0)), last: of(last) }
         };
-        let stages = plan.stages.chunk_by(|a, b| a.lag == b.lag).map(stage).collect();
+        let stages = plan.stages.chunk_by(|a, b| a.lag == b.lag).filter(|_| last > 0);
         let Plan { segments, segment_len, depth, scratch, .. } = *plan;
         Self {
             segments,
@@ -58,13 +65,9 @@ impl Program {
             depth,
             scratch,
             cells: plan.schedule(0).cells.clone(),
-            stages,
+            whole: plan.schedule(last).steps().map(Instruction::new).collect(),
+            stages: stages.map(stage).collect(),
         }
-    }
-
-    /// Those of the last segment, which has the same peers and blocks as any.
-    pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
-        self.stages.iter().flat_map(|stage| &stage.last)
     }
 }
 
@@ -76,18 +79,18 @@ impl Stage {
 }
 
 impl Instruction {
-    fn new(step: &Step, counts_elements: bool) -> Self {
+    fn new(step: &Step) -> Self {
         let senders: Vec<_> = step.senders().collect();
         let way = match (&step.operands[..], step.store, &step.send[..]) {
-            (_, _, []) => Way::Stays,
-            (&[Operand::Local(span)], None, _) => Way::Lying(span),
+            (&[Operand::Peer(from)], Some(_), []) => Way::Take(from),
+            (_, _, []) => Way::Keep,
+            ([Operand::Local(_)], None, _) => Way::Send,
             (_, _, &[peer]) if senders.contains(&peer) => Way::Reply(peer),
-            _ => Way::Fresh,
+            _ => Way::Pass,
         };
-        let measure = match step.reads().next().or(step.store) {
-            Some(span) if !counts_elements => span,
-            _ => Span::whole(Buffer::Scratch, step.len),
-        };
+        // Only where spans count elements can a step have none.
+        let measure = step.reads().next().or(step.store);
+        let measure = measure.unwrap_or(Span::whole(Buffer::Scratch, step.len));
         Self { step: step.clone(), senders, measure, way }
     }
 }

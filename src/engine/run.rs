@@ -1,7 +1,7 @@
 //! The interpreter: takes one call through its plan, as far as it can go without waiting.
 
 use super::plans::Prepared;
-use super::program::{Instruction, Way};
+use super::program::{Instruction, Program, Way};
 use super::segment::{Bay, Blocks, Data, Segment};
 use super::step::{Combiner, Outgoing};
 use crate::Error;
@@ -80,48 +80,96 @@ impl Run {
             self.measure(call, data);
         }
         let Workspace { level, bays, partial_results } = workspace;
-        let (program, total) = (&call.program, self.segments + call.program.depth - 1);
-        let mut combiner = Combiner { kernel: data.kernel, level: *level, partial_results };
-        let bay = |index: usize| if index < program.depth { index } else { index % program.depth };
-        let is_staged = data.is_packed();
-
-        for _ in 0..passes.min(total - self.pass) {
-            if !std::mem::replace(&mut self.pass_begun, true)
-                && (is_staged || program.scratch > 0 || !program.cells.is_empty())
-                && let Some(entering) = self.segment(0)
-            {
-                bays[bay(entering)].load(call, data, entering)?;
+        let combiner = &mut Combiner { kernel: data.kernel, level: *level, partial_results };
+        if self.segments > 1 {
+            return self.run_pipeline(call, data, lane, (bays, combiner), passes);
+        }
+        if self.pass == 0 {
+            self.begin_pass(call, data, &mut bays[0], true)?;
+            let segment = &mut bays[0].open(call, data, 0);
+            if !self.run_steps(&call.program.whole, segment, combiner, lane)? {
+                return Ok(false);
             }
-            while let Some(stage) = program.stages.get(self.stage) {
+            self.end_pass(call, data, &mut bays[0], Some(0))?;
+        }
+        Ok(true)
+    }
+
+    /// The step that the call is held up at, and those of its senders that may be missing.
+    pub fn pending<'a>(&self, call: &'a Prepared) -> Option<(&'a Instruction, &'a [usize])> {
+        let mut instructions = &call.program.whole[..];
+        if self.segments > 1 {
+            let stage = call.program.stages.get(self.stage)?;
+            instructions = stage.instructions(self.segment(stage.lag)? + 1 == self.segments);
+        }
+        let instruction = instructions.get(self.step).filter(|_| self.pass_begun)?;
+        Some((instruction, &instruction.senders[self.ready..]))
+    }
+
+    #[inline(never)]
+    fn run_pipeline(
+        &mut self,
+        call: &Prepared,
+        data: &mut Data,
+        lane: &mut dyn Lane,
+        (bays, combiner): (&mut [Bay; MAX_DEPTH], &mut Combiner),
+        passes: usize,
+    ) -> Result<bool, Box<Halt>> {
+        let Program { depth, ref stages, .. } = call.program;
+        let total = self.segments + depth - 1;
+        for _ in 0..passes.min(total - self.pass) {
+            self.begin_pass(call, data, &mut bays[self.pass % depth], self.pass < self.segments)?;
+            while let Some(stage) = stages.get(self.stage) {
                 if let Some(index) = self.segment(stage.lag) {
                     let instructions = stage.instructions(index + 1 == self.segments);
-                    let segment = &mut bays[bay(index)].open(call, data, index);
-                    if !self.run_stage(instructions, segment, &mut combiner, lane)? {
+                    let segment = &mut bays[index % depth].open(call, data, index);
+                    if !self.run_steps(instructions, segment, combiner, lane)? {
                         return Ok(false);
                     }
                 }
                 (self.stage, self.step) = (self.stage + 1, 0);
             }
-            if (is_staged || call.finish.is_some())
-                && let Some(leaving) = self.segment(program.depth - 1)
-            {
-                bays[bay(leaving)].unload(call, data, leaving)?;
-                if leaving + 1 == self.segments {
-                    data.settle()?;
-                }
-            }
-            (self.pass, self.pass_begun, self.stage) = (self.pass + 1, false, 0);
-            self.moves += 1;
+            self.end_pass(call, data, &mut bays[(self.pass + 1) % depth], self.segment(depth - 1))?;
         }
         Ok(self.pass == total)
     }
 
-    /// The step that the call is held up at, and those of its senders that may be missing.
-    pub fn pending<'a>(&self, call: &'a Prepared) -> Option<(&'a Instruction, &'a [usize])> {
-        let stage = call.program.stages.get(self.stage).filter(|_| self.pass_begun)?;
-        let is_last = self.segment(stage.lag)? + 1 == self.segments;
-        let instruction = stage.instructions(is_last).get(self.step)?;
-        Some((instruction, &instruction.senders[self.ready..]))
+    /// `bay` is that of the segment which enters in this pass, if one does.
+    #[inline(always)]
+    fn begin_pass(
+        &mut self,
+        call: &Prepared,
+        data: &Data,
+        bay: &mut Bay,
+        enters: bool,
+    ) -> Result<(), Box<Halt>> {
+        let is_new = !std::mem::replace(&mut self.pass_begun, true);
+        if (data.is_packed() || call.program.scratch > 0 || !call.program.cells.is_empty())
+            && is_new
+            && enters
+        {
+            bay.load(call, data, self.pass)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn end_pass(
+        &mut self,
+        call: &Prepared,
+        data: &mut Data,
+        bay: &mut Bay,
+        leaving: Option<usize>,
+    ) -> Result<(), Box<Halt>> {
+        if let Some(leaving) = leaving.filter(|_| data.is_packed() || call.finish.is_some()) {
+            bay.unload(call, data, leaving)?;
+            if leaving + 1 == self.segments {
+                data.settle()?;
+            }
+        }
+        (self.pass, self.pass_begun, self.stage) = (self.pass + 1, false, 0);
+        self.moves += 1;
+        Ok(())
     }
 
     #[inline]
@@ -142,7 +190,7 @@ impl Run {
 
     /// Kept apart, or the compiler would prepare all of it before the loops, for a single turn.
     #[inline(never)]
-    fn run_stage(
+    fn run_steps(
         &mut self,
         instructions: &[Instruction],
         segment: &mut Segment,
@@ -168,7 +216,8 @@ impl Run {
         lane: &mut dyn Lane,
     ) -> Result<bool, Box<Halt>> {
         let Instruction { step, senders, measure, way } = instruction;
-        let (len, mut expected) = (segment.map.bytes(*measure).len(), self.header);
+        let (bytes, mut expected) = (segment.map.bytes(*measure), self.header);
+        let len = bytes.len();
         if self.is_private
             && let Some(blocks) = segment.map.blocks
         {
@@ -178,23 +227,28 @@ impl Run {
             }
             expected[1] = expected[1].wrapping_add(count_of(instruction, blocks));
         }
-        for &from in &senders[self.ready..] {
-            if !self.has_come(from, expected, len, lane)? {
-                return Ok(false);
-            }
-            self.ready += 1;
-        }
-
         let done = match *way {
-            Way::Stays => {
+            Way::Send => {
+                return Ok(lane.send(&step.send, expected, &segment.read(measure.buffer)[bytes])?);
+            }
+            Way::Take(from) => {
+                if !self.has_come(from, expected, len, lane)? {
+                    return Ok(false);
+                }
+                let payload = payload_of(from, len, lane)?;
+                raben_transport::copy(&mut segment.write(measure.buffer)[bytes], payload);
+                lane.release(from);
+                return Ok(true);
+            }
+            _ if !self.have_come(senders, expected, len, lane)? => false,
+            Way::Keep => {
                 combiner.evaluate(step, segment, lane, Outgoing::None);
                 true
             }
-            Way::Lying(span) => lane.send(&step.send, expected, segment.read(span))?,
             Way::Reply(peer) => lane.reply(peer, expected, &mut |inbox, payload| {
                 combiner.evaluate(step, segment, inbox, Outgoing::Over(peer, payload));
             })?,
-            Way::Fresh => lane.send_with(&step.send, expected, len, &mut |inbox, outgoing| {
+            Way::Pass => lane.send_with(&step.send, expected, len, &mut |inbox, outgoing| {
                 combiner.evaluate(step, segment, inbox, Outgoing::Fresh(outgoing));
             })?,
         };
@@ -202,6 +256,24 @@ impl Run {
             senders.iter().for_each(|&rank| lane.release(rank));
         }
         Ok(done)
+    }
+
+    #[inline(always)]
+    fn have_come(
+        &mut self,
+        senders: &[usize],
+        expected: Header,
+        len: usize,
+        lane: &mut dyn Lane,
+    ) -> Result<bool, Box<Halt>> {
+        while let Some(&from) = senders.get(self.ready) {
+            if !self.has_come(from, expected, len, lane)? {
+                return Ok(false);
+            }
+            payload_of(from, len, lane)?;
+            self.ready += 1;
+        }
+        Ok(true)
     }
 
     #[inline(always)]
@@ -218,9 +290,6 @@ impl Run {
                 Some(header) if (header[0], header[1]) != (expected[0], expected[1]) => {
                     return Err(Box::new(Halt::Mismatch { from, header, expected }));
                 }
-                Some(_) if lane.payload(from).len() != len => {
-                    return Err(raben_transport::Error::Malformed { rank: from }.into());
-                }
                 Some(_) => return Ok(true),
                 None if spin == 0 && self.spins > 0 => drop(lane.flush()?),
                 None => {}
@@ -228,6 +297,12 @@ impl Run {
         }
         Ok(false)
     }
+}
+
+#[inline(always)]
+fn payload_of(from: usize, len: usize, lane: &dyn Lane) -> Result<&[u8], Box<Halt>> {
+    let malformed = || raben_transport::Error::Malformed { rank: from }.into();
+    Some(lane.payload(from)).filter(|payload| payload.len() == len).ok_or_else(malformed)
 }
 
 /// The whole length of the block that a step moves, which its two ends check through the header.

@@ -4,7 +4,7 @@ use super::Prepared;
 use crate::Error;
 use crate::buffer::{Pack, Sink, Source};
 use crate::counts::Table;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Level};
 use raben_algorithms::{Buffer, Span};
 use std::ops::Range;
 
@@ -191,7 +191,7 @@ impl Bay {
             let len = if data.blocks.is_some() { 1 } else { part.len() / size.max(1) };
             let (kernel, segment) = (data.kernel, self.open(call, data, index));
             let totals = segment.map.bytes(Span::whole(Buffer::Output, len));
-            kernel.finish(segment.output.get_mut(totals).unwrap_or_default(), ranks);
+            kernel.finish(Level::best(), segment.output.get_mut(totals).unwrap_or_default(), ranks);
         }
         let Sink::Packed(packed) = &mut data.output else { return Ok(()) };
         let Some([_, blocks]) = data.blocks else {
@@ -242,13 +242,17 @@ impl Bay {
 
 impl Segment<'_> {
     #[inline(always)]
-    pub fn read(&self, span: Span) -> &[u8] {
-        let buffer = match (span.buffer, self.input) {
+    pub fn read(&self, buffer: Buffer) -> &[u8] {
+        match (buffer, self.input) {
             (Buffer::Input, Some(input)) => input,
-            (Buffer::Input | Buffer::Output, _) => &*self.output,
-            (Buffer::Scratch, _) => &*self.scratch,
-        };
-        &buffer[self.map.bytes(span)]
+            (Buffer::Input | Buffer::Output, _) => self.output,
+            (Buffer::Scratch, _) => self.scratch,
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, buffer: Buffer) -> &mut [u8] {
+        if buffer == Buffer::Scratch { self.scratch } else { self.output }
     }
 }
 

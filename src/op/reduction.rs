@@ -208,8 +208,8 @@ impl<T: Element, O: Operator<T> + Default> Kernel for Stateless<T, O> {
         Typed::<T, O>::new(O::default()).combine(level, pass);
     }
 
-    fn finish(&self, totals: &mut [u8], ranks: usize) {
-        Typed::<T, O>::new(O::default()).finish(totals, ranks);
+    fn finish(&self, level: Level, totals: &mut [u8], ranks: usize) {
+        Typed::<T, O>::new(O::default()).finish(level, totals, ranks);
     }
 }
 
