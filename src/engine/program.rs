@@ -29,6 +29,8 @@ pub(crate) struct Instruction {
     /// A span that is as long as each operand.
     pub measure: Span,
     pub way: Way,
+    /// Whether it stores a part of the output that the call never reads.
+    pub is_final: bool,
 }
 
 /// How a step is carried out.
@@ -50,10 +52,15 @@ impl Program {
     pub fn new(plan: &Plan) -> Self {
         let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
         let last = plan.segments - 1;
+        let reads_output = plan
+            .schedule(0)
+            .steps()
+            .flat_map(Step::reads)
+            .any(|span| span.buffer == Buffer::Output);
         let stage = |rounds: &[raben_algorithms::Stage]| {
             let of = |segment| {
                 let steps = rounds.iter().flat_map(|one| &plan.schedule(segment).rounds[one.round]);
-                steps.map(Instruction::new).collect()
+                steps.map(|step| Instruction::new(step, reads_output)).collect()
             };
             Stage { lag: rounds[0].lag, body: counts_elements.then(|| of(0)), last: of(last) }
         };
@@ -65,7 +72,11 @@ impl Program {
             depth,
             scratch,
             cells: plan.schedule(0).cells.clone(),
-            whole: plan.schedule(last).steps().map(Instruction::new).collect(),
+            whole: plan
+                .schedule(last)
+                .steps()
+                .map(|step| Instruction::new(step, reads_output))
+                .collect(),
             stages: stages.map(stage).collect(),
         }
     }
@@ -79,7 +90,7 @@ impl Stage {
 }
 
 impl Instruction {
-    fn new(step: &Step) -> Self {
+    fn new(step: &Step, reads_output: bool) -> Self {
         let senders: Vec<_> = step.senders().collect();
         let way = match (&step.operands[..], step.store, &step.send[..]) {
             (&[Operand::Peer(from)], Some(_), []) => Way::Take(from),
@@ -91,6 +102,8 @@ impl Instruction {
         // Only where spans count elements can a step have none.
         let measure = step.reads().next().or(step.store);
         let measure = measure.unwrap_or(Span::whole(Buffer::Scratch, step.len));
-        Self { step: step.clone(), senders, measure, way }
+        let is_final =
+            !reads_output && step.store.is_some_and(|span| span.buffer == Buffer::Output);
+        Self { step: step.clone(), senders, measure, way, is_final }
     }
 }

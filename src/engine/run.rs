@@ -7,7 +7,7 @@ use super::step::{Combiner, Outgoing};
 use crate::Error;
 use crate::kernel::Level;
 use raben_algorithms::{MAX_DEPTH, Unit};
-use raben_transport::{Header, Lane};
+use raben_transport::{Header, Lane, copy, largest_cache, stream};
 
 /// Working memory that one call after another uses.
 pub(super) struct Workspace {
@@ -80,7 +80,8 @@ impl Run {
             self.measure(call, data);
         }
         let Workspace { level, bays, partial_results } = workspace;
-        let combiner = &mut Combiner { kernel: data.kernel, level: *level, partial_results };
+        let combiner =
+            &mut Combiner { kernel: data.kernel, level: *level, partial_results, streams: false };
         if self.segments > 1 {
             return self.run_pipeline(call, data, lane, (bays, combiner), passes);
         }
@@ -117,6 +118,7 @@ impl Run {
     ) -> Result<bool, Box<Halt>> {
         let Program { depth, ref stages, .. } = call.program;
         let total = self.segments + depth - 1;
+        combiner.streams = call.finish.is_none() && data.fresh_output() > largest_cache();
         for _ in 0..passes.min(total - self.pass) {
             self.begin_pass(call, data, &mut bays[self.pass % depth], self.pass < self.segments)?;
             while let Some(stage) = stages.get(self.stage) {
@@ -215,7 +217,7 @@ impl Run {
         combiner: &mut Combiner,
         lane: &mut dyn Lane,
     ) -> Result<bool, Box<Halt>> {
-        let Instruction { step, senders, measure, way } = instruction;
+        let Instruction { step, senders, measure, way, is_final } = instruction;
         let (bytes, mut expected) = (segment.map.bytes(*measure), self.header);
         let len = bytes.len();
         if self.is_private
@@ -229,20 +231,30 @@ impl Run {
         }
         let done = match *way {
             Way::Send => {
-                return Ok(lane.send(&step.send, expected, &segment.read(measure.buffer)[bytes])?);
+                return Ok(lane.send(
+                    &step.send,
+                    expected,
+                    &segment.read(measure.buffer)[bytes],
+                )?);
             }
             Way::Take(from) => {
                 if !self.has_come(from, expected, len, lane)? {
                     return Ok(false);
                 }
                 let payload = payload_of(from, len, lane)?;
-                raben_transport::copy(&mut segment.write(measure.buffer)[bytes], payload);
+                let streams = *is_final && combiner.streams;
+                let room = &mut segment.write(measure.buffer)[bytes];
+                if streams {
+                    stream(room, payload)
+                } else {
+                    copy(room, payload)
+                }
                 lane.release(from);
                 return Ok(true);
             }
             _ if !self.have_come(senders, expected, len, lane)? => false,
             Way::Keep => {
-                combiner.evaluate(step, segment, lane, Outgoing::None);
+                combiner.evaluate(step, segment, lane, Outgoing::None { is_final: *is_final });
                 true
             }
             Way::Reply(peer) => lane.reply(peer, expected, &mut |inbox, payload| {

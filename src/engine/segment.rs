@@ -101,6 +101,14 @@ impl Data<'_> {
         matches!(self.input, Source::Packed(_)) || matches!(self.output, Sink::Packed(_))
     }
 
+    /// The bytes of an output that is written where it lies, and is not the input.
+    pub(super) fn fresh_output(&self) -> usize {
+        match (&self.input, &self.output) {
+            (Source::Plain(_) | Source::Packed(_), Sink::Plain(output)) => output.len(),
+            _ => 0,
+        }
+    }
+
     /// Whether reaching a buffer may hold up the thread.
     #[inline]
     pub(super) fn may_wait(&self) -> bool {

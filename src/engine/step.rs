@@ -15,11 +15,16 @@ pub(super) struct Combiner<'a> {
     pub kernel: &'a dyn Kernel,
     pub level: Level,
     pub partial_results: &'a mut Vec<u8>,
+    /// Whether the output is too long for any cache, so that its last copies should pass them by.
+    pub streams: bool,
 }
 
 /// The payload that a step sends.
 pub(super) enum Outgoing<'a> {
-    None,
+    /// With whether the call is done with what the step stores.
+    None {
+        is_final: bool,
+    },
     Fresh(&'a mut [u8]),
     /// It starts as this peer's operand.
     Over(usize, &'a mut [u8]),
@@ -70,8 +75,9 @@ impl Combiner<'_> {
         inbox: &dyn Inbox,
         outgoing: Outgoing,
     ) {
+        let streams = self.streams && matches!(outgoing, Outgoing::None { is_final: true });
         let (outgoing, replied_to) = match outgoing {
-            Outgoing::None => (None, None),
+            Outgoing::None { .. } => (None, None),
             Outgoing::Fresh(room) => (Some(cells(room)), None),
             Outgoing::Over(peer, payload) => (Some(cells(payload)), Some(peer)),
         };
@@ -92,7 +98,10 @@ impl Combiner<'_> {
                 if let Some(copy) = copy {
                     value.copy_to(copy);
                 }
-                value.copy_to(result);
+                value.copy_by(
+                    if streams { raben_transport::stream } else { raben_transport::copy },
+                    result,
+                );
             }
             [left, right] => {
                 let pass =

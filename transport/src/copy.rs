@@ -24,8 +24,8 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
     to.copy_from_slice(from);
 }
 
-/// Like [`copy`], past the caches where the processor can.
-pub(crate) fn stream(to: &mut [u8], from: &[u8]) {
+/// Like [`copy`], past the caches where the processor can. It spares a read of what is overwritten.
+pub fn stream(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     x86::stream(to, from);
     #[cfg(not(target_arch = "x86_64"))]

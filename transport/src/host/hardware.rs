@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 /// Assumed where the kernel does not describe its caches.
 pub(crate) const USUAL_CACHE: usize = 1 << 20;
@@ -19,7 +20,7 @@ impl Hardware {
     pub fn probe() -> Self {
         let cores: Vec<_> = crate::system::allowed_cores().collect();
         let usable = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
-        let cache = cores.first().and_then(|&core| cache_of(core)).unwrap_or(USUAL_CACHE);
+        let cache = cores.first().and_then(|&core| cache_of(core, 2)).unwrap_or(USUAL_CACHE);
         Self { cache, quota: (usable < cores.len()).then_some(usable), cores }
     }
 
@@ -43,10 +44,17 @@ impl Hardware {
     }
 }
 
-fn cache_of(core: usize) -> Option<usize> {
+/// The bytes of this host's L3 cache, or `usize::MAX` if that is not known.
+pub fn largest_cache() -> usize {
+    static BYTES: LazyLock<Option<usize>> = LazyLock::new(|| cache_of(0, 3));
+    BYTES.unwrap_or(usize::MAX)
+}
+
+fn cache_of(core: usize, level: usize) -> Option<usize> {
     // Indices 0 and 1 are the two halves of L1.
-    let size =
-        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/cache/index2/size"));
+    let size = std::fs::read_to_string(format!(
+        "/sys/devices/system/cpu/cpu{core}/cache/index{level}/size"
+    ));
     let kibibytes: usize = size.ok()?.trim().strip_suffix('K')?.parse().ok()?;
     (kibibytes > 0).then_some(kibibytes << 10)
 }
