@@ -4,7 +4,7 @@ use crate::call::{Allreduce, Alltoall};
 use crate::engine::Place;
 use crate::op::Max;
 use crate::signature::Purpose;
-use crate::{Communicator, Error};
+use crate::{Communicator, Error, Grid};
 use raben_algorithms::Neighbours;
 use std::sync::Arc;
 
@@ -18,26 +18,6 @@ struct Inner {
     number: usize,
     communicator: Arc<str>,
 }
-
-/// Ranks laid out in a box, with the last dimension running fastest.
-///
-/// ```
-/// use raben::Grid;
-///
-/// let grid = Grid::balanced(6, &[true, false]);
-/// assert_eq!((grid.lengths(), grid.coordinates(3)), (vec![3, 2], vec![1, 1]));
-///
-/// raben::threads(6, |mut world| {
-///     let graph = world.cartesian(&grid)?;
-///     let mut around = [9; 4];
-///     world.neighbor_allgather_into(&[world.rank()], &mut around, &graph)?;
-///     assert!(world.rank() != 0 || around == [4, 2, 9, 1]);
-///     Ok(())
-/// })?;
-/// # Ok::<(), raben::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grid(Vec<(usize, bool)>);
 
 impl Graph {
     /// The rank that each block of an output comes from. A block with none is left alone.
@@ -59,52 +39,6 @@ impl Graph {
         is_ours
             .then_some(&*self.0.edges)
             .ok_or_else(|| Error::argument("the graph belongs to another communicator"))
-    }
-}
-
-impl Grid {
-    /// With a length for each dimension, and whether it wraps round.
-    pub fn new(dimensions: &[(usize, bool)]) -> Self {
-        Self(dimensions.into())
-    }
-
-    /// Of `ranks` ranks, with lengths that are near each other and do not grow.
-    pub fn balanced(ranks: usize, wraps: &[bool]) -> Self {
-        let (mut lengths, mut left) = (Vec::new(), ranks);
-        for dimensions in (1..=wraps.len() as u32).rev() {
-            let is_enough =
-                |&len: &usize| len.saturating_pow(dimensions) >= left && left.is_multiple_of(len);
-            lengths.push((1..left).find(is_enough).unwrap_or(left));
-            left /= lengths[lengths.len() - 1].max(1);
-        }
-        lengths.sort_unstable_by(|a, b| b.cmp(a));
-        Self(lengths.into_iter().zip(wraps.iter().copied()).collect())
-    }
-
-    /// The length of each dimension.
-    pub fn lengths(&self) -> Vec<usize> {
-        self.0.iter().map(|&(len, _)| len).collect()
-    }
-
-    /// Where a rank lies.
-    pub fn coordinates(&self, rank: usize) -> Vec<usize> {
-        let at = |axis: usize| rank / self.stride(axis).max(1) % self.0[axis].0.max(1);
-        (0..self.0.len()).map(at).collect()
-    }
-
-    /// The rank so many places from `rank` along an axis, unless that is over the edge.
-    pub fn shift(&self, rank: usize, axis: usize, places: isize) -> Option<usize> {
-        let &(len, wraps) = self.0.get(axis).filter(|&&(len, _)| len > 0)?;
-        let (from, stride) = (self.coordinates(rank)[axis], self.stride(axis));
-        let to = from as i128 + places as i128;
-        let to = usize::try_from(if wraps { to.rem_euclid(len as i128) } else { to })
-            .ok()
-            .filter(|&to| to < len)?;
-        rank.checked_sub(from * stride)?.checked_add(to.checked_mul(stride)?)
-    }
-
-    fn stride(&self, axis: usize) -> usize {
-        self.0[axis + 1..].iter().fold(1, |stride, &(len, _)| len.saturating_mul(stride))
     }
 }
 

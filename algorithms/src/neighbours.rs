@@ -20,14 +20,14 @@ impl Neighbours {
     pub const MAX_PARALLEL: usize = 4;
 
     /// Each outgoing edge's place and rank, in the order that they pair off.
-    pub fn outgoing(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub(crate) fn outgoing(&self) -> impl Iterator<Item = (usize, usize)> {
         let count = self.destinations.len();
         let places = (0..count).map(move |at| if self.mirrored { count - 1 - at } else { at });
         places.filter_map(|place| Some((place, self.destinations[place]?)))
     }
 
     /// Each incoming edge's place and rank.
-    pub fn incoming(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub(crate) fn incoming(&self) -> impl Iterator<Item = (usize, usize)> {
         self.sources.iter().enumerate().filter_map(|(place, source)| Some((place, (*source)?)))
     }
 

@@ -84,14 +84,12 @@ impl Plan {
     }
 
     /// The number of passes.
-    #[inline]
-    pub fn passes(&self) -> usize {
+    pub(crate) fn passes(&self) -> usize {
         self.segments + self.depth - 1
     }
 
     /// The segment that is `lag` passes old in pass `pass`, if there is one.
-    #[inline]
-    pub fn segment(&self, pass: usize, lag: usize) -> Option<usize> {
+    pub(crate) fn segment(&self, pass: usize, lag: usize) -> Option<usize> {
         pass.checked_sub(lag).filter(|&segment| segment < self.segments)
     }
 }

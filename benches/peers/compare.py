@@ -23,7 +23,7 @@ COLLECTIVES = [
     *("gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv"),
     *("alltoall", "alltoallv", "reduce-scatter-block", "reduce-scatter"),
 ]
-KINDS = {"f32-sum": 4, "f64-sum": 8, "i32-max": 4, "u8-sum": 1}
+KINDS = {"f32-sum": 4, "f64-sum": 8, "i32-max": 4, "u8-sum": 1, "i32-max-loc": 8}
 LIBRARIES = ["openmpi", "mpich", "intel", "gloo"]
 ISOLATED = ["unshare", "-nu", "sh", "-c", 'hostname localhost; ip link set lo up; exec "$@"', "-"]
 FAR_HOP_MICROS = 0.08
@@ -143,7 +143,8 @@ def main() -> None:
     for name in set(args.collectives) - set(COLLECTIVES):
         parser.error(f"{name!r} is not one of {', '.join(COLLECTIVES)}")
 
-    everyone, cases = contestants(args.peers, args.ranks, args.transport), choose_cases(args)
+    peers = [peer for peer in args.peers if (peer, args.kind) != ("gloo", "i32-max-loc")]
+    everyone, cases = contestants(peers, args.ranks, args.transport), choose_cases(args)
     samples: Samples = defaultdict(lambda: defaultdict(list))
     for finished in range(args.rounds + 4):
         done = (

@@ -1,6 +1,6 @@
 //! The contestant for raben. `compare.py` builds it as a crate of its own, as a user's would be.
 
-use raben::op::{Max, Operator, Sum};
+use raben::op::{Located, Max, MaxLoc, Operator, Sum};
 use raben::{Communicator, Counts, Element, Error};
 use std::ffi::{c_int, c_void};
 use std::slice;
@@ -31,7 +31,8 @@ extern "C" fn run(rank: &mut Rank, call: &Call) {
         0 => rank.run::<f32>(call, Sum),
         1 => rank.run::<f64>(call, Sum),
         2 => rank.run::<i32>(call, Max),
-        _ => rank.run::<u8>(call, Sum),
+        3 => rank.run::<u8>(call, Sum),
+        _ => rank.run::<Located<i32, i32>>(call, MaxLoc),
     };
     outcome.unwrap();
 }

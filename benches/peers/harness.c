@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 enum { MAX_RANKS = 256, WARM_UPS = 3, SAMPLES = 3, SAMPLE_MICROS = 6000, HOPS = 400 };
-static const size_t SIZE_OF[] = {4, 8, 4, 1};
+static const size_t SIZE_OF[] = {4, 8, 4, 1, 8};
 
 static struct {
     _Atomic int ready;
@@ -79,11 +79,13 @@ static size_t blocks(const struct call *call, int is_output) {
     }
 }
 
+// A located value is written as one word, whose upper half is an index of 0.
 #define WITH_ELEMENT(kind, ...)                                \
     switch (kind) {                                            \
     case F32_SUM: { typedef float T; __VA_ARGS__ } break;      \
     case F64_SUM: { typedef double T; __VA_ARGS__ } break;     \
     case I32_MAX: { typedef int T; __VA_ARGS__ } break;        \
+    case I32_MAX_LOC: { typedef long T; __VA_ARGS__ } break;   \
     default: { typedef unsigned char T; __VA_ARGS__ } break;   \
     }
 
@@ -122,7 +124,7 @@ static void check_output(const struct call *call, int iteration) {
         case GATHER: case GATHERV: case ALLGATHER: case ALLGATHERV: first = last = at / call->count; break;
         case REDUCE_SCATTER_BLOCK: case REDUCE_SCATTER: index += own_block;
         }
-        int terms = call->kind == I32_MAX ? 1 : last - first + 1;
+        int terms = call->kind == I32_MAX || call->kind == I32_MAX_LOC ? 1 : last - first + 1;
         int wanted = terms * value(last, index, iteration) - terms * (terms - 1) / 2;
         WITH_ELEMENT(call->kind, right = ((T *)call->output)[at] == (T)wanted;)
         if (!right) fprintf(stderr, "wrong result at element %zu on rank %d\n", at, rank), exit(3);

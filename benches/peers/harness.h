@@ -6,7 +6,7 @@ enum collective {
     ALLGATHER, ALLGATHERV, ALLTOALL, ALLTOALLV, REDUCE_SCATTER_BLOCK, REDUCE_SCATTER
 };
 
-enum kind { F32_SUM, F64_SUM, I32_MAX, U8_SUM };
+enum kind { F32_SUM, F64_SUM, I32_MAX, U8_SUM, I32_MAX_LOC };
 
 // `count` is the elements in the vector or in each block. A broadcast has only an output.
 struct call {

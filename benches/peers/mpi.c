@@ -6,9 +6,8 @@ static int ranks, counts[256], starts[256];
 
 static void run(void *state, const struct call *call) {
     (void)state;
-    MPI_Datatype type = call->kind == F32_SUM ? MPI_FLOAT : call->kind == F64_SUM ? MPI_DOUBLE
-                      : call->kind == I32_MAX ? MPI_INT : MPI_UINT8_T;
-    MPI_Op op = call->kind == I32_MAX ? MPI_MAX : MPI_SUM;
+    MPI_Datatype type = (MPI_Datatype[]){MPI_FLOAT, MPI_DOUBLE, MPI_INT, MPI_UINT8_T, MPI_2INT}[call->kind];
+    MPI_Op op = call->kind == I32_MAX ? MPI_MAX : call->kind == I32_MAX_LOC ? MPI_MAXLOC : MPI_SUM;
     MPI_Comm world = MPI_COMM_WORLD;
     void *in = call->input, *out = call->output;
     int n = call->count, root = call->root;

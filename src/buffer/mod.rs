@@ -40,13 +40,13 @@ pub trait Buffer: Send {
         Ok(())
     }
 
-    /// Whether copies may have to wait for a device. Then starting a call makes none.
+    /// Whether copies may have to wait for a device. Then a start leaves them for later.
     fn may_wait(&self) -> bool {
         false
     }
 
     /// Ends the copies that are under way. For a buffer that is not contiguous, it comes before a
-    /// call's first copy and after its last.
+    /// call's first copy, and after the last that writes.
     fn settle(&self) -> Result<(), Error> {
         Ok(())
     }

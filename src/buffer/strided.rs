@@ -40,7 +40,7 @@ impl<B> Strided<B> {
         Self { buffer, layout: Layout::new(offset, dimensions) }
     }
 
-    /// The whole buffer.
+    /// The whole buffer, as for refilling it between the runs of a [`Plan`](crate::Plan).
     pub fn inner_mut(&mut self) -> &mut B {
         &mut self.buffer
     }

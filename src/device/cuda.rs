@@ -105,6 +105,12 @@ impl Cuda {
         if !fits(start, pitch, self.len) || !fits(at, width, STAGE) {
             return Err(Error::argument("a copy reaches past its memory"));
         }
+        // That is the longest pitch that the driver takes.
+        if count > 1 && pitch > i32::MAX as usize {
+            let row = |index| Rows { start: start + index * pitch, count: 1, ..rows };
+            return (0..count)
+                .try_for_each(|index| self.copy(row(index), stage, at + index * width, is_upload));
+        }
         let mut ends =
             [(self.address + start as u64, pitch), ((stage.pinned.address + at) as u64, width)];
         ends.rotate_left(is_upload.into());

@@ -82,6 +82,11 @@ impl<T: Element, M: Memory> Device<T, M> {
         Self { memory, layout: Layout::new(offset, dimensions), copies, element: PhantomData }
     }
 
+    /// The memory.
+    pub fn inner_mut(&mut self) -> &mut M {
+        &mut self.memory
+    }
+
     /// Gives up the memory.
     pub fn into_inner(self) -> M {
         self.memory

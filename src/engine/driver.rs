@@ -180,7 +180,11 @@ impl Driver {
             _ if run.moves != moves || news => Continue(Status::MOVED),
             Look::Glance => Continue(Status::STILL),
             Look::Quick => Continue(Status::still(self.control.company(awaited(run, call)))),
-            Look::Thorough => self.judge().map_or(Break(Ended::Badly), Continue),
+            // Nothing may be written once a call has ended, even badly.
+            Look::Thorough => self
+                .judge()
+                .inspect_err(|_| drop(data.settle()))
+                .map_or(Break(Ended::Badly), Continue),
         }
     }
 

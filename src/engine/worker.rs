@@ -183,9 +183,9 @@ impl Worker {
     /// Ends the chosen receives that no message has come for.
     #[cold]
     pub(super) fn cancel_receives(&mut self, chosen: fn(&Submission) -> bool) {
-        while self.advance_transfers(Look::Glance).moved {}
+        while self.advance_transfers(Look::Quick).moved {}
         self.mail.cancel_unmatched(chosen);
-        self.advance_transfers(Look::Glance);
+        self.advance_transfers(Look::Quick);
     }
 
     #[cold]

@@ -89,13 +89,10 @@ macro_rules! check_floats {
 #[test]
 fn integers() {
     check_integers!(u8, i32);
-}
-
-/// They take long to compile, and only an optimised build has vector code to test.
-#[test]
-#[cfg(not(debug_assertions))]
-fn integers_of_the_other_widths() {
-    check_integers!(i8, i16, i64, i128, isize, u16, u32, u64, u128, usize);
+    // They take long to compile, so only the optimised build in `.ci/run` asks for them.
+    if const { option_env!("RABEN_TEST_EVERY_WIDTH").is_some() } {
+        check_integers!(i8, i16, i64, i128, isize, u16, u32, u64, u128, usize);
+    }
 }
 
 #[test]

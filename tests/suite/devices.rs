@@ -93,3 +93,24 @@ fn every_rank_hears_why_a_device_failed() {
         assert_eq!(all, [others, own, others].repeat(2));
     }
 }
+
+#[test]
+fn no_receive_whose_copy_failed_ends_well() {
+    everywhere(2, |mut world| {
+        let mut copy = world.duplicate()?;
+        if world.rank() == 0 {
+            copy.send(&[1_u32], 1, 0).and_then(|()| copy.send(&[2_u32], 1, 1))?;
+            return world.barrier().and_then(|()| world.barrier());
+        }
+        world.barrier()?;
+        let receives = [0, 1].map(|tag| {
+            let sealed = Sealed::new(&[0_u32]);
+            sealed.tally.fails_at.store(1, Relaxed);
+            copy.start(Receive::new(Device::<u32, _>::new(sealed), 0, tag))
+        });
+        for receive in receives {
+            assert!(receive.wait().unwrap_err().to_string().ends_with("the device is exhausted"));
+        }
+        world.barrier()
+    });
+}

@@ -63,10 +63,20 @@ fn kill_within(case: Case, victim: usize, packets: usize) -> bool {
 
 #[test]
 fn a_rank_dies_at_every_step_of_every_algorithm() {
+    kill_at_every_step(2..=5);
+}
+
+#[test]
+#[ignore = "slow: .ci/run runs it"]
+fn a_rank_dies_at_every_step_of_up_to_9() {
+    kill_at_every_step(6..=9);
+}
+
+fn kill_at_every_step(counts: std::ops::RangeInclusive<usize>) {
     in_parallel(ALGORITHMS.len(), |index| {
         let algorithm = &ALGORITHMS[index];
         for (ranks, victim) in
-            (2..=9).flat_map(|ranks| (0..ranks).map(move |victim| (ranks, victim)))
+            counts.clone().flat_map(|ranks| (0..ranks).map(move |victim| (ranks, victim)))
         {
             // On a ring all ranks are alike, and making one takes threads.
             if algorithm.collective.has_neighbours() && victim != index % ranks {

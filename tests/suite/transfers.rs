@@ -221,3 +221,14 @@ fn a_receive_from_any_rank_names_one_that_is_lost_while_others_wait() {
         world.barrier()
     });
 }
+
+#[test]
+fn a_lone_rank_receives_only_what_it_has_sent() {
+    everywhere(1, |mut world| {
+        world.send(&[7], 0, 0)?;
+        assert_eq!(world.receive_any(&mut [0], 0)?, (1, 0));
+        let error = world.receive_any(&mut [0], 0).unwrap_err();
+        assert_eq!(error.to_string(), "there is no other rank to receive from");
+        Ok(())
+    });
+}

@@ -1,13 +1,15 @@
-//! Timings, measured or predicted: their file format, and the ways to show them.
+//! Timings, measured or predicted: their file format. The modules show them.
 
 mod chart;
 mod host;
+mod output;
 mod page;
 mod plot;
 mod table;
 
 pub use chart::Chart;
 pub use host::Host;
+pub use output::{Arguments, Output, check_writable, report, write};
 
 use crate::bench::Subject;
 use anyhow::{Context, Result, ensure};
@@ -16,8 +18,7 @@ use raben::op::{BuiltIn, Type};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::Path;
 
 const FORMAT: &str = "raben-bench";
 const VERSION: u32 = 1;
@@ -66,102 +67,6 @@ pub struct Row {
     pub high_us: f64,
     pub bus_gb_per_s: f64,
     pub overlap: Option<f64>,
-}
-
-#[derive(clap::Args)]
-pub struct Output {
-    /// How to print the results. JSON is what `raben report` reads
-    #[arg(long, value_enum, default_value = "table")]
-    format: Format,
-    /// Also writes them as JSON
-    #[arg(long, value_name = "FILE")]
-    save: Option<PathBuf>,
-    /// Also writes a page with plots
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
-    /// Also writes the page's first plot, as SVG
-    #[arg(long, value_name = "FILE")]
-    plot: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Table,
-    Csv,
-    Json,
-}
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// A run, from --save or --format json
-    file: PathBuf,
-    /// A later run, to compare with it
-    later: Option<PathBuf>,
-    #[command(flatten)]
-    output: Output,
-}
-
-pub fn report(arguments: &Arguments) -> Result<ExitCode> {
-    let (first, output) = (Results::read(&arguments.file)?, &arguments.output);
-    output.check()?;
-    let Some(later) = &arguments.later else {
-        return output.write(&first).map(|()| ExitCode::SUCCESS);
-    };
-    ensure!(
-        output.format != Format::Json && output.save.is_none(),
-        "a comparison can be a table, CSV or a page, but not JSON"
-    );
-    let second = Results::read(later)?;
-    let pairs = chart::pairs(&first, &second);
-    ensure!(!pairs.is_empty(), "the two runs have no case in common");
-    let runs =
-        [(arguments.file.display().to_string(), &first), (later.display().to_string(), &second)];
-    output.write_file(&output.report, || page::comparison(&runs, &pairs))?;
-    output.write_file(&output.plot, || page::first_plot(&pairs[0].0, Some(&pairs[0].1)))?;
-    let text = if output.format == Format::Csv {
-        table::compared_csv(&pairs)
-    } else {
-        table::compared(&runs, &pairs)
-    };
-    crate::print(&text).map(|()| ExitCode::SUCCESS)
-}
-
-impl Output {
-    /// Finds out now whether the files can be written, and leaves them as they are.
-    pub fn check(&self) -> Result<()> {
-        [&self.save, &self.report, &self.plot]
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| check_writable(path))
-    }
-
-    pub fn write(&self, results: &Results) -> Result<()> {
-        let (charts, json) =
-            (Chart::all(&results.rows), serde_json::to_string_pretty(results)? + "\n");
-        let printed = crate::print(&match self.format {
-            Format::Table => table::text(results, &charts),
-            Format::Csv => table::csv(results),
-            Format::Json => json.clone(),
-        });
-        self.write_file(&self.save, || json)?;
-        self.write_file(&self.report, || page::report(results, &charts))?;
-        self.write_file(&self.plot, || page::first_plot(&charts[0], None)).and(printed)
-    }
-
-    fn write_file(&self, path: &Option<PathBuf>, text: impl FnOnce() -> String) -> Result<()> {
-        path.as_ref().map_or(Ok(()), |path| write(path, &text()))
-    }
-}
-
-pub fn check_writable(path: &Path) -> Result<()> {
-    let existed = path.exists();
-    let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
-    file.with_context(|| format!("cannot write `{}`", path.display()))?;
-    Ok(if existed { Ok(()) } else { std::fs::remove_file(path) }?)
-}
-
-pub fn write(path: &Path, text: &str) -> Result<()> {
-    std::fs::write(path, text).with_context(|| format!("cannot write `{}`", path.display()))
 }
 
 impl Results {

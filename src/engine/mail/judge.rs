@@ -71,7 +71,9 @@ impl Mail {
 
 /// A timeout may leave a message half moved, so it fails the whole communicator.
 fn check_wait(transfer: &mut Transfer, control: &mut Controller, now: Instant) -> Option<Instant> {
-    let (peer, since) = (transfer.peers().next()?, *transfer.waiting.since.get_or_insert(now));
+    let present = transfer.peers().find(|&peer| control.state.farewell_of(peer).is_none());
+    let (peer, since) =
+        (present.or(transfer.peers().next())?, *transfer.waiting.since.get_or_insert(now));
     let watch_at = since + NOTE_AFTER;
     if now >= watch_at {
         transfer.peers().for_each(|peer| control.state.watch(peer));

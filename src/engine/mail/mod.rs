@@ -59,17 +59,22 @@ impl Mail {
     pub fn post(&mut self, call: Submission, route: Route) {
         route.to.into_iter().for_each(|(peer, _)| self.written_to[peer] = true);
         self.matcher.post(Transfer::new(call, route, self.place));
+        let latest = self.matcher.transfers.last_mut();
+        if let Some(futile) = latest.filter(|latest| self.place.size == 1 && latest.is_open()) {
+            futile.fail(|_| true, &Error::argument("there is no other rank to receive from"));
+        }
     }
 
     pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
+        if look == Look::Glance && self.matcher.transfers.iter().any(|one| one.may_wait) {
+            return Status::STILL;
+        }
         let thorough = look == Look::Thorough;
         let moved = (thorough && control.listen(&mut self.stall))
-            | self.send(control.page.as_ref(), look)
+            | self.send(control.page.as_ref())
             | self.receive(thorough);
-        if let Some(faulty) = self.matcher.transfers.iter_mut().find(|one| one.fault.is_some()) {
-            faulty.failure = faulty.fault.take();
-            let cause = faulty.failure.iter().map(Error::to_string).collect();
-            control.give_up(Departure::Failed { cause });
+        if let Some(fault) = self.matcher.transfers.iter().find_map(|one| one.fault.as_ref()) {
+            control.give_up(Departure::Failed { cause: fault.to_string() });
             return self.take_news(control);
         }
 
@@ -118,11 +123,11 @@ impl Mail {
     /// Takes out the transfers that have ended.
     pub fn ended(&mut self) -> impl Iterator<Item = (Submission, Option<Error>)> {
         let ended = self.matcher.transfers.extract_if(.., |transfer| transfer.has_ended());
-        ended.map(|transfer| (transfer.call, transfer.failure))
+        ended.map(|transfer| (transfer.call, transfer.fault.or(transfer.failure)))
     }
 
     /// Messages to one peer go in order, so one that is held up holds up those after it.
-    fn send(&mut self, page: Option<&Page>, look: Look) -> bool {
+    fn send(&mut self, page: Option<&Page>) -> bool {
         let mut moved = false;
         self.peers.clear();
         for at in 0..self.len() {
@@ -132,7 +137,7 @@ impl Mail {
                 continue;
             };
             for _ in 0..BATCH {
-                match self.send_piece(at, to, page, look) {
+                match self.send_piece(at, to, page) {
                     Ok(true) => moved = true,
                     Ok(false) => break,
                     Err(error) => self.matcher.transfers[at].fail(|peer| peer == to, &error),
@@ -143,25 +148,19 @@ impl Mail {
         moved
     }
 
-    fn send_piece(
-        &mut self,
-        at: usize,
-        to: usize,
-        page: Option<&Page>,
-        look: Look,
-    ) -> Result<bool, Error> {
+    fn send_piece(&mut self, at: usize, to: usize, page: Option<&Page>) -> Result<bool, Error> {
         let transfer = &mut self.matcher.transfers[at];
         if to != self.place.rank {
             // Counted first, so that a rank which dies here has never counted too few.
             page.inspect(|page| page.count_sent(to, 1));
-            let sent = transfer.send_piece((self.piece, look), |header, piece| {
+            let sent = transfer.send_piece(self.piece, |header, piece| {
                 Ok(self.lane.send(&[to], header, piece)?)
             });
             page.filter(|_| sent != Ok(true)).inspect(|page| page.count_sent(to, -1));
             return sent;
         }
         let mut sent = None;
-        transfer.send_piece((self.piece, look), |header, piece| {
+        transfer.send_piece(self.piece, |header, piece| {
             piece.clone_into(&mut self.own_piece);
             sent = Some(header);
             Ok(true)

@@ -3,7 +3,6 @@
 use crate::Error;
 use crate::buffer::{Pack, Sink, Source};
 use crate::engine::{Place, Submission};
-use crate::progress::Look;
 use crate::signature::{fingerprint, short};
 use raben_transport::Header;
 use std::time::Instant;
@@ -25,6 +24,8 @@ pub(super) struct Transfer {
     pub failure: Option<Error>,
     /// The error of one of its own buffers, which may have left a message half moved.
     pub fault: Option<Error>,
+    /// Whether reaching its buffers may hold up the thread.
+    pub may_wait: bool,
     pub waiting: Waiting,
     route: Route,
     place: Place,
@@ -62,8 +63,11 @@ impl Transfer {
             u64::from(route.tag) << 32 | fingerprint(route.element.bytes().map(u64::from)) >> 32;
         let sending = route.to.map_or(Half::Done, |(_, total)| Half::Moving { at: 0, total });
         let receiving = route.from.map_or(Half::Done, |_| Half::Pending);
+        let mut may_wait = false;
+        call.job.with(&mut |call| may_wait = call.data(place).may_wait());
         Self {
             call,
+            may_wait,
             failure: None,
             fault: None,
             packed: Vec::new(),
@@ -128,7 +132,7 @@ impl Transfer {
     /// Offers the next piece of at most about `most` bytes to `carry`, which says if it took it.
     pub fn send_piece(
         &mut self,
-        (most, look): (usize, Look),
+        most: usize,
         mut carry: impl FnMut(Header, &[u8]) -> Result<bool, Error>,
     ) -> Result<bool, Error> {
         let (Half::Moving { at, total }, None) = (self.sending, &self.fault) else {
@@ -138,7 +142,7 @@ impl Transfer {
         let (len, mut taken) = ((total - at).min((most / size).max(1) * size), Ok(false));
         self.call.job.with(&mut |call| match call.data(self.place).input {
             Source::Plain(bytes) => taken = carry(header, &bytes[at..at + len]),
-            Source::Packed(buffer) if look != Look::Glance || !buffer.waits() => {
+            Source::Packed(buffer) => {
                 if self.packed.is_empty() {
                     self.packed.resize(len, 0);
                     let settled = if at == 0 { buffer.end_copies() } else { Ok(()) };
@@ -148,7 +152,7 @@ impl Transfer {
                     taken = carry(header, &self.packed);
                 }
             }
-            _ => {}
+            Source::InPlace => {}
         });
         if taken == Ok(true) {
             self.packed.clear();
