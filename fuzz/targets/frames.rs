@@ -8,6 +8,10 @@ mod connection;
 #[path = "../../transport/src/tcp/link.rs"]
 mod link;
 
+#[path = "../../transport/src/system/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "a connection needs one flag")]
+mod system;
+
 use raben::transport::{Header, MAX_MESSAGE};
 use std::io::Write;
 use std::os::unix::net::UnixStream;
