@@ -66,6 +66,18 @@ impl Mail {
     }
 
     pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
+        let status = self.move_pieces(control, look);
+        // The end of a connection can be seen before the reason that its peer gave.
+        for failure in self.matcher.transfers.iter_mut().filter_map(|one| one.failure.as_mut()) {
+            if let Error::RankLost { rank, how: Departure::Vanished } = *failure {
+                control.read();
+                *failure = control.state.farewell_of(rank).unwrap_or_else(|| failure.clone());
+            }
+        }
+        status
+    }
+
+    fn move_pieces(&mut self, control: &mut Controller, look: Look) -> Status {
         if look == Look::Glance && self.matcher.transfers.iter().any(|one| one.may_wait) {
             return Status::STILL;
         }
