@@ -85,9 +85,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
                 input.data_ptr() == own and input.is_contiguous() and output.is_contiguous()
             )
             done.append(
-                calls.allgather(
-                    None if is_in_place else apart(input, output), out=lent(output)
-                )
+                calls.allgather(None if is_in_place else apart(input, output), out=lent(output))
             )
         return self._end(done, outputs, opts)
 
@@ -109,15 +107,11 @@ class ProcessGroup(Base):  # type: ignore[misc]
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work | None:
         parts = outputs[0] if outputs else []
         flat, _, spread = room_for(parts, inputs[0])
-        done = self._calls(opts).gather(
-            lent(inputs[0]), root=opts.rootRank, out=lent(flat)
-        )
+        done = self._calls(opts).gather(lent(inputs[0]), root=opts.rootRank, out=lent(flat))
         return self._end([done], parts, opts, spread)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
-        done = self._calls(opts).gather(
-            apart(input, output), root=opts.rootRank, out=lent(output)
-        )
+        done = self._calls(opts).gather(apart(input, output), root=opts.rootRank, out=lent(output))
         return self._end([done], [output], opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work | None:
@@ -182,9 +176,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         return self._end([done], outputs, opts, spread)
 
     def send(self, tensors: list[Tensor], to: int, tag: int) -> Work | None:
-        return self._end(
-            [self.communicator.start.send(lent(tensors[0]), to, tag)], tensors, None
-        )
+        return self._end([self.communicator.start.send(lent(tensors[0]), to, tag)], tensors, None)
 
     def recv(self, tensors: list[Tensor], source: int, tag: int) -> Work | None:
         request = self.communicator.start.receive(lent(tensors[0]), source, tag)
