@@ -187,7 +187,7 @@ class Collectives(Generic[Result]):
 
     def _give(self, pending: Pending | None, result: Callable[[tuple[int, int]], object]) -> Result:
         if pending is None:
-            return cast(Result, result(0))
+            return cast(Result, result((0, 0)))
         request = Request(pending, result)
         return cast(Result, request if self._starts else request.wait())
 
