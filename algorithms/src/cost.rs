@@ -86,7 +86,7 @@ impl Core {
 
 /// Nanoseconds to interpret a step that has no message.
 const PER_LOCAL_STEP: f64 = 10.0;
-/// The share of reclaiming that is left where a stream outruns the cache of its one reader.
+/// The share of reclaiming that is left where a stream outruns the cache of a rank's partner.
 const SWEPT: f64 = 0.25;
 
 impl Machine {
@@ -105,7 +105,9 @@ impl Machine {
         let best = match (self.network.shares_memory && placement.runs() == 1, self.crowding) {
             // System calls and context switches are dear, and worth spreading over more bytes.
             (false, _) => self.cache / 2,
-            (true, 2..) => self.cache / 4,
+            (true, 2..) if placement.ranks() < 16 => self.cache / 4,
+            // In a larger job a rank maps the slots of more senders.
+            (true, 2..) => self.cache / 8,
             // A few rounds' messages should stay in the cache, beside the caller's data.
             (true, _) => self.cache / 8 / fan.min(8),
         };
@@ -174,7 +176,8 @@ impl Time {
         let ([taken_far, taken, fetched], [sent_far, sent, sent_apart]) =
             (count(work.senders.as_ref()), count(work.receivers.as_ref()));
         let copies = if network.shares_memory { sent.min(1.0) } else { sent };
-        let swept = if sent == 1.0 && machine.crowding == 1 { SWEPT } else { 1.0 };
+        let is_to_partner = work.receivers.as_ref() == [work.rank as u32 ^ 1];
+        let swept = if is_to_partner && machine.crowding == 1 { SWEPT } else { 1.0 };
         let reclaimed = if work.is_mutual { 0.0 } else { swept * sent_apart.min(1.0) };
         let messages =
             (sent + taken) * network.per_message + (sent_far + taken_far) * link.per_message;

@@ -151,8 +151,9 @@ impl ShmLane {
     }
 
     fn claim(&mut self, to: &[usize], len: usize) -> Option<Slot> {
-        // With several readers, each would pay for a sweep's page faults.
-        let unanswered = if let &[peer] = to { &mut self.peers[peer].unanswered } else { &mut 0 };
+        // A reader maps all of each sweep that it is sent, so it gets only its partner's.
+        let partner = self.me ^ 1;
+        let unanswered = if to == [partner] { &mut self.peers[partner].unanswered } else { &mut 0 };
         let slot = self.pool.claim(&self.region, &self.layout, len, to.len(), *unanswered)?;
         *unanswered = unanswered.saturating_add(1);
         Some(slot)
