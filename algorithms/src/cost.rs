@@ -86,7 +86,8 @@ impl Core {
 
 /// Nanoseconds to interpret a step that has no message.
 const PER_LOCAL_STEP: f64 = 10.0;
-/// The share of reclaiming that is left where a stream outruns the cache of a rank's partner.
+/// The share of reclaiming that is left where a stream outruns the cache of a rank's partner. It
+/// is measured only for a pair on its own.
 const SWEPT: f64 = 0.25;
 
 impl Machine {
@@ -177,7 +178,8 @@ impl Time {
             (count(work.senders.as_ref()), count(work.receivers.as_ref()));
         let copies = if network.shares_memory { sent.min(1.0) } else { sent };
         let is_to_partner = work.receivers.as_ref() == [work.rank as u32 ^ 1];
-        let swept = if is_to_partner && machine.crowding == 1 { SWEPT } else { 1.0 };
+        let swept =
+            if is_to_partner && run.len() == 2 && machine.crowding == 1 { SWEPT } else { 1.0 };
         let reclaimed = if work.is_mutual { 0.0 } else { swept * sent_apart.min(1.0) };
         let messages =
             (sent + taken) * network.per_message + (sent_far + taken_far) * link.per_message;
