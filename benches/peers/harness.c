@@ -13,12 +13,13 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_RANKS = 256, WARM_UPS = 3, SAMPLES = 3, SAMPLE_MICROS = 6000, HOPS = 400 };
+enum { MAX_RANKS = 256, WARM_UP_MICROS = 3000, SAMPLE_MICROS = 5000, HOPS = 400 };
 static const size_t SIZE_OF[] = {4, 8, 4, 1, 8};
 
 static struct {
     _Atomic int ready;
     pthread_barrier_t barrier;
+    struct order { long collective, bytes; } order;
     double start[MAX_RANKS], end[MAX_RANKS];
 } *page;
 static int rank, ranks;
@@ -165,30 +166,39 @@ static void open_page(void) {
     while (!page->ready) usleep(100);
 }
 
+// Between orders all ranks sleep, so other libraries' jobs can take turns with this one.
+static struct order next_order(FILE *orders) {
+    if (rank == 0 && fscanf(orders, "%ld %ld", &page->order.collective, &page->order.bytes) != 2) page->order.collective = -1;
+    pthread_barrier_wait(&page->barrier);
+    return page->order;
+}
+
+static void sample(struct order order, int is_checked, FILE *samples, void *state, contestant run) {
+    struct call call = {.collective = order.collective, .kind = atoi(getenv("PEERS_KIND")), .root = rank};
+    size_t element = SIZE_OF[call.kind], offset = atoi(getenv("PEERS_OFFSET")) * element, room[2];
+    call.count = order.bytes / element;
+    for (int side = 0; side < 2; side++) room[side] = offset + order.bytes * (blocks(&call, side) > 1 ? ranks : 1) + 1;
+    char *input = memset(malloc(room[0]), 1, room[0]), *output = memset(malloc(room[1]), 1, room[1]);
+    call.input = input + offset, call.output = output + offset;
+
+    double each = time_loop(&call, 2, state, run);
+    for (int round = 0; round < 3 && each < WARM_UP_MICROS * 10; round++) each = time_loop(&call, 2 + WARM_UP_MICROS / 3 / each, state, run);
+    int iterations = 2 + SAMPLE_MICROS / each;
+    double before = hop(), cost = time_loop(&call, iterations, state, run);
+    if (is_checked) check_output(&call, iterations - 1);
+    cost -= time_loop(&call, iterations, state, NULL);
+    double after = hop();
+    free(input), free(output);
+    pthread_barrier_wait(&page->barrier);
+    if (rank == 0) fprintf(samples, "%.4f %.4f %.4f\n", cost, before, after), fflush(samples);
+}
+
 void harness(int own_rank, int size, void *state, contestant run) {
     rank = own_rank, ranks = size;
     if (ranks != atoi(getenv("PEERS_RANKS"))) fprintf(stderr, "started with %d ranks\n", ranks), exit(2);
     open_page();
-    struct call call = {.kind = atoi(getenv("PEERS_KIND"))};
-    size_t element = SIZE_OF[call.kind], offset = atoi(getenv("PEERS_OFFSET")) * element;
-    for (char *next = getenv("PEERS_CASES"); *next;) {
-        call.collective = strtol(next, &next, 10);
-        size_t bytes = strtoul(next, &next, 10), room[2];
-        call.count = bytes / element, call.root = rank;
-        for (int side = 0; side < 2; side++) room[side] = offset + bytes * (blocks(&call, side) > 1 ? ranks : 1) + 1;
-        char *input = memset(malloc(room[0]), 1, room[0]), *output = memset(malloc(room[1]), 1, room[1]);
-        call.input = input + offset, call.output = output + offset;
-
-        int iterations = 2;
-        for (int round = 0; round < WARM_UPS; round++) iterations = 2 + SAMPLE_MICROS / time_loop(&call, iterations, state, run);
-        for (int sample = 0; sample < SAMPLES; sample++) {
-            double before = hop(), cost = time_loop(&call, iterations, state, run);
-            if (sample == 0) check_output(&call, iterations - 1);
-            cost -= time_loop(&call, iterations, state, NULL);
-            double after = hop();
-            if (rank == 0) printf("sample %d %zu %.4f %.4f %.4f\n", call.collective, bytes, cost, before, after);
-        }
-        free(input), free(output);
-    }
-    fflush(stdout);
+    FILE *orders = fopen(getenv("PEERS_ORDERS"), "r"), *samples = fopen(getenv("PEERS_SAMPLES"), "w");
+    if (!orders || !samples) perror("PEERS_ORDERS, PEERS_SAMPLES"), exit(2);
+    for (struct order last = {-1}, order; (order = next_order(orders)).collective >= 0; last = order)
+        sample(order, memcmp(&order, &last, sizeof order) != 0, samples, state, run);
 }

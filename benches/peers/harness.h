@@ -17,5 +17,5 @@ struct call {
 
 typedef void (*contestant)(void *state, const struct call *call);
 
-// Times the cases that the environment names. Rank 0 prints the samples.
+// Times a case for each order that it reads, through the pipes that the environment names.
 void harness(int rank, int ranks, void *state, contestant run);
