@@ -85,18 +85,21 @@ impl Region {
         Ok(region)
     }
 
+    /// The word that has this byte.
     #[inline]
     pub fn word(&self, at: usize) -> &AtomicU32 {
-        assert!(at.is_multiple_of(4));
-        // SAFETY: in bounds and aligned. Callers of `bytes` keep payloads apart from words.
-        unsafe { AtomicU32::from_ptr(self.pointer(at, 4).cast()) }
+        assert!(at < self.len);
+        // SAFETY: it is aligned, in a mapping of whole pages. Callers of `bytes` keep payloads
+        // apart from words.
+        unsafe { AtomicU32::from_ptr(self.base.as_ptr().add(at & !3).cast()) }
     }
 
+    /// Like `word`, in a region that holds nothing but wide ones.
     #[inline]
     pub fn wide_words(&self, at: usize, count: usize) -> &[AtomicU64] {
-        assert!(at.is_multiple_of(8) && count <= usize::MAX / 8);
-        // SAFETY: in bounds and aligned, in a region that holds nothing but such words.
-        unsafe { slice::from_raw_parts(self.pointer(at, 8 * count).cast(), count) }
+        // SAFETY: the mapping is aligned, and only ever reached through such words.
+        let all = unsafe { slice::from_raw_parts(self.base.as_ptr().cast(), self.len / 8) };
+        &all[at / 8..at / 8 + count]
     }
 
     /// # Safety

@@ -67,7 +67,6 @@ struct Peer {
 #[derive(Clone, Copy)]
 struct Arrived {
     cell: Cell,
-    header: Header,
     payload: usize,
     len: usize,
     slot: Option<Slot>,
@@ -116,37 +115,68 @@ impl ShmLane {
         whole: Option<&[u8]>,
         mut fill: impl FnMut(&Self, &mut [u8]),
     ) -> Option<()> {
-        let Some((&first, others)) = to.split_first() else { return Some(()) };
-        others.iter().try_for_each(|&rank| self.vacant(rank, len).map(drop))?;
-        let cell = self.vacant(first, len)?;
-        let (mut slot, mut is_plain) = (None, true);
-        if len > INLINE {
-            let kept =
-                if others.is_empty() { self.peers[first].kept.take(class_of(len)) } else { None };
-            slot = Some(kept.or_else(|| self.claim(to, len))?);
-            is_plain = kept.is_some() || self.copier_for(to).lets_pass(len);
+        match *to {
+            [] => Some(()),
+            _ if len > INLINE => self.post_in_slot(to, header, len, whole, fill),
+            [peer] => self.post_in_cell(peer, header, len, fill),
+            _ => self.post_in_cells(to, header, len, &mut fill),
         }
+    }
 
-        let payload = slot.map_or(cell.at + INLINE_AT, |slot| self.layout.payload(slot));
-        if is_plain {
-            // SAFETY: the cell or slot is vacant, so this rank alone may use it, and it holds `len`.
+    #[inline(always)]
+    fn post_in_cell(
+        &mut self,
+        peer: usize,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&Self, &mut [u8]),
+    ) -> Option<()> {
+        let cell = self.vacant(peer, len)?;
+        // SAFETY: the cell is vacant, so this rank alone may use it, and it holds `len`.
+        fill(self, unsafe { self.region.bytes_mut(cell.at + INLINE_AT, len) });
+        self.publish(peer, cell, header, len, Slot::default());
+        Some(())
+    }
+
+    #[inline(never)]
+    fn post_in_cells(
+        &mut self,
+        to: &[usize],
+        header: Header,
+        len: usize,
+        fill: &mut dyn FnMut(&Self, &mut [u8]),
+    ) -> Option<()> {
+        to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
+        let payload = &mut [0; INLINE][..len];
+        fill(self, payload);
+        to.iter().try_for_each(|&peer| {
+            self.post_in_cell(peer, header, len, |_, room| room.copy_from_slice(payload))
+        })
+    }
+
+    #[inline(never)]
+    fn post_in_slot(
+        &mut self,
+        to: &[usize],
+        header: Header,
+        len: usize,
+        whole: Option<&[u8]>,
+        mut fill: impl FnMut(&Self, &mut [u8]),
+    ) -> Option<()> {
+        to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
+        let kept = if let &[peer] = to { self.peers[peer].kept.take(class_of(len)) } else { None };
+        let slot = kept.or_else(|| self.claim(to, len))?;
+        let payload = self.layout.payload(slot);
+        if kept.is_some() || self.copier_for(to).lets_pass(len) {
+            // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.
             fill(self, unsafe { self.region.bytes_mut(payload, len) });
         } else {
             self.fill_by_copier(to, payload..payload + len, whole, &mut fill);
         }
-
-        for &rank in others {
-            let cell = self.vacant(rank, len)?;
-            if slot.is_none() {
-                // SAFETY: two different cells, both still vacant.
-                unsafe {
-                    let first = self.region.bytes(payload, len);
-                    self.region.bytes_mut(cell.at + INLINE_AT, len).copy_from_slice(first);
-                }
-            }
-            self.publish(rank, cell, header, len, slot);
+        for &peer in to {
+            let cell = self.vacant(peer, len)?;
+            self.publish(peer, cell, header, len, slot);
         }
-        self.publish(first, cell, header, len, slot);
         Some(())
     }
 
@@ -184,14 +214,13 @@ impl ShmLane {
     }
 
     #[inline(always)]
-    fn publish(&mut self, rank: usize, cell: Cell, header: Header, len: usize, slot: Option<Slot>) {
-        let (peer, Slot { home, class, offset, index }) =
-            (&mut self.peers[rank], slot.unwrap_or_default());
+    fn publish(&mut self, rank: usize, cell: Cell, header: Header, len: usize, slot: Slot) {
+        let (peer, Slot { home, class, offset, index }) = (&mut self.peers[rank], slot);
         let envelope = Envelope {
             released: peer.pair.released(),
             len: len as u32,
             slot_index: index,
-            slot_class: class | if home as usize == rank { RETURNS } else { 0 },
+            slot_class: class | if len > INLINE && home as usize == rank { RETURNS } else { 0 },
             slot_offset: offset,
             header,
         };
@@ -199,13 +228,16 @@ impl ShmLane {
         unsafe { self.region.bytes_mut(cell.at + ENVELOPE_AT, size_of::<Envelope>()) }
             .copy_from_slice(bytemuck::bytes_of(&envelope));
         peer.pair.publish(&self.region, cell);
-
+        peer.will_wake(rank, &mut self.to_wake);
         if !peer.introduced {
-            peer.introduced = true;
-            let me = self.me;
-            self.region.word(self.layout.senders(me, rank)).fetch_or(1 << (me % 32), Relaxed);
+            self.introduce(rank);
         }
-        self.will_wake(rank);
+    }
+
+    #[cold]
+    fn introduce(&mut self, rank: usize) {
+        self.peers[rank].introduced = true;
+        self.region.word(self.layout.senders(self.me, rank)).fetch_or(1 << (self.me % 32), Relaxed);
     }
 
     #[inline(always)]
@@ -214,19 +246,58 @@ impl ShmLane {
         self.peers[rank].pair.vacant(&self.region, INLINE_AT + len)
     }
 
-    /// The slot that an envelope names, if there is such a slot.
-    #[inline]
-    fn slot_of(&self, envelope: &Envelope, from: usize) -> Option<Slot> {
-        let Envelope { len, slot_index: index, slot_class, slot_offset: offset, .. } = *envelope;
-        let home = if slot_class & RETURNS == 0 { from } else { self.me } as u32;
-        let slot = Slot { home, class: slot_class & !RETURNS, offset, index };
-        self.layout.holds(slot, len as usize).then_some(slot)
+    #[inline(always)]
+    fn envelope(&self, cell: Cell) -> &Envelope {
+        // SAFETY: the cell is published, and is not released while this lane is borrowed.
+        bytemuck::from_bytes(unsafe {
+            self.region.bytes(cell.at + ENVELOPE_AT, size_of::<Envelope>())
+        })
     }
 
+    /// Like `receive`, for a message that has been found to name a slot.
+    #[inline(never)]
+    fn receive_in_slot(&mut self, from: usize, cell: Cell) -> Result<Option<Header>, Error> {
+        let Envelope { len, slot_index: index, slot_class, slot_offset: offset, header, .. } =
+            *self.envelope(cell);
+        let home = if slot_class & RETURNS == 0 { from } else { self.me } as u32;
+        let (slot, len) =
+            (Slot { home, class: slot_class & !RETURNS, offset, index }, len as usize);
+        if !self.layout.holds(slot, len) {
+            return Err(Error::Malformed { rank: from });
+        }
+        if !self.layout.is_lendable(slot) {
+            self.region.prefetch(self.layout.state(slot), 1);
+        }
+        let (payload, peer) = (self.layout.payload(slot), &mut self.peers[from]);
+        self.region.prefetch(payload, len.min(PREFETCHED));
+        (peer.arrived, peer.unanswered) =
+            (Some(Arrived { cell, payload, len, slot: Some(slot) }), 0);
+        Ok(Some(header))
+    }
+
+    #[inline(never)]
+    fn release_slot(&mut self, from: usize, slot: Slot) {
+        let is_lent = self.layout.is_lendable(slot);
+        if let Some(slot) = if is_lent { self.peers[from].kept.keep(slot) } else { Some(slot) } {
+            give_back(&self.region, &self.layout, slot);
+        }
+    }
+
+    #[inline(never)]
+    fn wake(&mut self) {
+        self.host.board.wake(self.to_wake.iter().map(|&rank| {
+            self.peers[rank].to_wake = false;
+            self.peers[rank].on_host
+        }));
+        self.to_wake.clear();
+    }
+}
+
+impl Peer {
     #[inline(always)]
-    fn will_wake(&mut self, rank: usize) {
-        if !std::mem::replace(&mut self.peers[rank].to_wake, true) {
-            self.to_wake.push(rank);
+    fn will_wake(&mut self, rank: usize, to_wake: &mut Vec<usize>) {
+        if !std::mem::replace(&mut self.to_wake, true) {
+            to_wake.push(rank);
         }
     }
 }
@@ -257,9 +328,10 @@ impl Lane for ShmLane {
     }
 
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
-        let lent =
-            |arrived: &Arrived| arrived.slot.is_some_and(|slot| self.layout.is_lendable(slot));
-        let Some(arrived) = self.peers[peer].arrived.filter(lent) else {
+        let lent = |arrived: Arrived| {
+            Some((arrived, arrived.slot.filter(|&slot| self.layout.is_lendable(slot))?))
+        };
+        let Some((arrived, slot)) = self.peers[peer].arrived.and_then(lent) else {
             return reply_with_copy(self, peer, header, rewrite);
         };
         let Some(cell) = self.vacant(peer, arrived.len) else { return Ok(false) };
@@ -267,38 +339,21 @@ impl Lane for ShmLane {
         self.peers[peer].pair.release(&self.region, arrived.cell);
         // SAFETY: a lent slot is its receiver's alone, and the inbox no longer shows it.
         rewrite(self, unsafe { self.region.bytes_mut(arrived.payload, arrived.len) });
-        self.publish(peer, cell, header, arrived.len, arrived.slot);
+        self.publish(peer, cell, header, arrived.len, slot);
         Ok(true)
     }
 
     fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error> {
-        let peer = &self.peers[from];
-        if let Some(arrived) = &peer.arrived {
-            return Ok(Some(arrived.header));
+        let used = if expected <= INLINE { INLINE_AT + expected } else { 0 };
+        let Some(cell) = self.peers[from].pair.arrived(&self.region, used) else { return Ok(None) };
+        let (Envelope { released, len, header, .. }, peer) =
+            (*self.envelope(cell), &mut self.peers[from]);
+        peer.pair.acknowledge(released);
+        let (payload, len) = (cell.at + INLINE_AT, len as usize);
+        if INLINE_AT + len > cell.len() {
+            return self.receive_in_slot(from, cell);
         }
-        let used = INLINE_AT + if expected <= INLINE { expected } else { 0 };
-        let Some(cell) = peer.pair.arrived(&self.region, used) else { return Ok(None) };
-        // SAFETY: the cell is published, and not yet released.
-        let envelope = unsafe { self.region.bytes(cell.at + ENVELOPE_AT, size_of::<Envelope>()) };
-        let envelope: Envelope = bytemuck::pod_read_unaligned(envelope);
-        let (header, len) = (envelope.header, envelope.len as usize);
-        let (payload, slot) = if INLINE_AT + len <= cell.len {
-            (cell.at + INLINE_AT, None)
-        } else {
-            let Some(slot) = self.slot_of(&envelope, from) else {
-                return Err(Error::Malformed { rank: from });
-            };
-            if !self.layout.is_lendable(slot) {
-                self.region.prefetch(self.layout.state(slot), 1);
-            }
-            self.region.prefetch(self.layout.payload(slot), len.min(PREFETCHED));
-            self.peers[from].unanswered = 0;
-            (self.layout.payload(slot), Some(slot))
-        };
-
-        let peer = &mut self.peers[from];
-        peer.pair.acknowledge(envelope.released);
-        peer.arrived = Some(Arrived { cell, header, payload, len, slot });
+        peer.arrived = Some(Arrived { cell, payload, len, slot: None });
         Ok(Some(header))
     }
 
@@ -306,26 +361,18 @@ impl Lane for ShmLane {
         let peer = &mut self.peers[from];
         let Some(Arrived { cell, slot, .. }) = peer.arrived else { return };
         peer.arrived = None;
-        let surplus = match slot {
-            Some(slot) if self.layout.is_lendable(slot) => peer.kept.keep(slot),
-            slot => slot,
-        };
-        if let Some(slot) = surplus {
-            give_back(&self.region, &self.layout, slot);
-        }
         if peer.pair.release(&self.region, cell) {
-            self.will_wake(from);
+            peer.will_wake(from, &mut self.to_wake);
+        }
+        if let Some(slot) = slot {
+            self.release_slot(from, slot);
         }
     }
 
     /// The fence that waking needs would stall a send until its cache line arrived. By now it has.
     fn flush(&mut self) -> Result<bool, Error> {
         if !self.to_wake.is_empty() {
-            self.host.board.wake(self.to_wake.iter().map(|&rank| {
-                self.peers[rank].to_wake = false;
-                self.peers[rank].on_host
-            }));
-            self.to_wake.clear();
+            self.wake();
         }
         Ok(true)
     }

@@ -7,6 +7,11 @@ pub(super) const CELL: usize = 512;
 /// Slots come in classes, by powers of two from [`CELL`] to [`MAX_MESSAGE`] bytes.
 pub(super) const CLASSES: usize = (MAX_MESSAGE / CELL).ilog2() as usize + 1;
 pub(super) const OFFSETS: usize = 256;
+/// The bytes that a sender may be ahead of a peer, in more messages than a ring holds. Further
+/// would only crowd the cache.
+pub(super) const RUN_AHEAD: usize = 128 << 10;
+/// The bytes of the rings that a rank reads, unless there are so many ranks that each has just two.
+const RINGS: usize = 512 << 10;
 
 /// Words that different ranks write lie two cache lines apart, since lines are fetched in pairs.
 const APART: usize = 128;
@@ -14,8 +19,9 @@ const PAGE: usize = 4096;
 
 pub(super) struct Layout {
     ranks: usize,
-    /// The cells in a ring: a power of two.
+    /// The cells in a ring, and in all from one rank to another: powers of two.
     pub cells: usize,
+    pub all_cells: usize,
     pub classes: [Class; CLASSES],
     acks: usize,
     express: usize,
@@ -53,9 +59,11 @@ impl Layout {
             start
         };
         take(ranks.div_ceil(32) * 4, APART);
-        let acks = take(ranks * APART, APART);
+        let acks = take(ranks * 2 * APART, APART);
         let express = take(ranks * APART, PAGE);
-        let rings = take(ranks * cells * CELL, PAGE);
+        let ahead = RUN_AHEAD.min(window).min(RINGS / ranks.next_power_of_two());
+        let all_cells = (ahead / CELL).max(2 * cells);
+        let rings = take(ranks * all_cells * CELL, PAGE);
         let classes = std::array::from_fn(|class| {
             let size = CELL << class;
             let lendable = (window / size).min(cells * (ranks - 1));
@@ -63,7 +71,7 @@ impl Layout {
             let states = take(count * APART, APART);
             Class { lendable, count, states, slots: take(count * size, PAGE) }
         });
-        Self { ranks, cells, classes, acks, express, rings, section: take(0, PAGE) }
+        Self { ranks, cells, all_cells, classes, acks, express, rings, section: take(0, PAGE) }
     }
 
     pub fn len(&self) -> usize {
@@ -77,11 +85,15 @@ impl Layout {
 
     /// The word in which `to` counts the messages from `from` that it has released.
     pub fn ack(&self, from: usize, to: usize) -> usize {
-        to * self.section + self.acks + from * APART
+        to * self.section + self.acks + from * 2 * APART
     }
 
-    pub fn ring(&self, from: usize, to: usize) -> usize {
-        to * self.section + self.rings + from * self.cells * CELL
+    pub fn rough_ack(&self, from: usize, to: usize) -> usize {
+        self.ack(from, to) + APART
+    }
+
+    pub fn rings(&self, from: usize, to: usize) -> usize {
+        to * self.section + self.rings + from * self.all_cells * CELL
     }
 
     /// The express cell that `from` holds at the start.

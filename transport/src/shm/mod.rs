@@ -35,10 +35,10 @@ mod tests {
 
     #[test]
     fn messages_keep_their_order_as_the_counts_wrap() {
-        let layout = Layout::new(2, 8, 0);
+        let layout = Layout::new(2, 8, 16 << 10);
         let region = &Region::map(create_file().unwrap(), 0, layout.len()).unwrap();
         let mut ends = [Pair::new(&layout, 0, 1), Pair::new(&layout, 1, 0)];
-        ends.iter_mut().for_each(|end| end.start_counting_at(u32::MAX - 101));
+        ends.iter_mut().for_each(|end| end.start_counting_at(u32::MAX - 103));
 
         for burst in 0..1000_usize {
             let (from, to) = (burst % 2, 1 - burst % 2);
@@ -48,13 +48,39 @@ mod tests {
                 ends[from].publish(region, cell);
                 Some(cell.at)
             };
-            for sent in (0..burst % 13).map_while(send).collect::<Vec<_>>() {
+            for sent in (0..burst % 43).map_while(send).collect::<Vec<_>>() {
                 let cell = ends[to].arrived(region, 0).unwrap();
                 assert_eq!(cell.at, sent);
                 ends[to].release(region, cell);
             }
             assert!(ends[to].arrived(region, 0).is_none());
         }
+    }
+
+    #[test]
+    fn a_stream_runs_far_ahead_and_an_exchange_keeps_to_one_ring() {
+        let layout = Layout::new(2, PER_PEER, WINDOW);
+        let region = &Region::map(create_file().unwrap(), 0, layout.len()).unwrap();
+        let mut ends = [Pair::new(&layout, 0, 1), Pair::new(&layout, 1, 0)];
+        let mut cells = BTreeSet::new();
+        let mut burst = |from: usize, len: usize, most: usize| {
+            let send = |_| {
+                let cell = ends[from].vacant(region, len)?;
+                ends[from].publish(region, cell);
+                Some(cell.at)
+            };
+            let sent: Vec<_> = (0..most).map_while(send).collect();
+            while let Some(cell) = ends[1 - from].arrived(region, 0) {
+                ends[1 - from].release(region, cell);
+            }
+            let released = ends[from].released();
+            ends[1 - from].acknowledge(released);
+            sent
+        };
+        (0..96).for_each(|turn| cells.extend(burst(turn % 2, 100, 1)));
+        assert_eq!(cells.len(), 2 * PER_PEER);
+        let ahead = [100, 4096, 1 << 19].map(|len| burst(0, len, 1000).len());
+        assert_eq!(ahead, [256, 32, PER_PEER]);
     }
 
     #[test]

@@ -3,38 +3,60 @@
 //! A cell starts with a *turn* word. Its sender owns it until it stores the turn, and the receiver
 //! owns it from then until the release.
 //!
-//! Messages go in a ring of cells, one ring each way. But to write a ring's cell, the sender must
-//! first win its cache line back from the receiver. So the pair also has two one-line *express*
-//! cells, which change hands: a rank writes in the one that it last read, whose line it already
-//! has. While the two take turns with short messages, each then costs one transfer and not two.
+//! Messages go in *rings* of cells. Ranks that answer each other go round one ring each way, which
+//! stays in their caches. A sender that hears nothing back moves on to the next after each lap, so
+//! it can be hundreds of short calls ahead.
+//!
+//! To write a ring's cell, the sender must first win its cache line back from the receiver. So the
+//! pair also has two one-line *express* cells, which change hands: a rank writes in the one that it
+//! last read, whose line it already has. While the two take turns with short messages, each then
+//! costs one transfer and not two.
 
-use super::layout::{CELL, Layout};
+use super::layout::{CELL, Layout, RUN_AHEAD};
 use crate::region::Region;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The bytes in an express cell.
 const EXPRESS: usize = 64;
+/// After so many messages a sender moves on anyway, so that no turn gets old enough to come again.
+const LONGEST_STAY: u32 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cell {
     pub at: usize,
-    pub len: usize,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    InRing = 0,
+    /// The next message is in the next ring. The turn's lowest bit says so.
+    LastInRing = 1,
+    Express,
 }
 
 /// One rank's end. The counts wrap, and only their differences matter.
 pub(super) struct Pair {
+    /// Those of one ring, and of all.
     cells: u32,
+    all_cells: u32,
     outgoing: Way,
     incoming: Way,
-    /// How many of the outgoing ring's messages the peer is known to have released.
+    /// How many of the outgoing rings' messages the peer is known to have released.
     acknowledged: u32,
+    /// How many may be unacknowledged in this lap.
+    room: u32,
 }
 
 /// The messages in one direction: as sent at one end, and as released at the other.
 struct Way {
-    ring: usize,
-    /// The word in which the receiver counts the ring's messages that it has released.
+    rings: usize,
+    /// The next cell's place among those of all rings.
+    place: u32,
+    /// The word in which the receiver counts the rings' messages that it has released.
     ack: usize,
+    /// The same, but seldom written, so that a sender can poll it without slowing the receiver.
+    rough_ack: usize,
     /// The express cells for the even and the odd messages that go by them.
     express: [usize; 2],
     /// Tells this direction's express messages from the other's.
@@ -45,69 +67,95 @@ struct Way {
 
 impl Cell {
     #[inline]
-    fn is_express(self) -> bool {
-        self.len == EXPRESS
+    pub fn len(self) -> usize {
+        if self.kind == Kind::Express { EXPRESS } else { CELL }
     }
 }
 
 impl Pair {
     pub fn new(layout: &Layout, me: usize, peer: usize) -> Self {
         let way = |from, to| Way {
-            ring: layout.ring(from, to),
+            rings: layout.rings(from, to),
+            place: 0,
             ack: layout.ack(from, to),
+            rough_ack: layout.rough_ack(from, to),
             express: [layout.express(from, to), layout.express(to, from)],
             mark: if from < to { 1 } else { 2 },
             by_ring: 0,
             by_express: 0,
         };
         let (outgoing, incoming) = (way(me, peer), way(peer, me));
-        Self { cells: layout.cells as u32, outgoing, incoming, acknowledged: 0 }
+        let (cells, all_cells) = (layout.cells as u32, layout.all_cells as u32);
+        Self { cells, all_cells, outgoing, incoming, acknowledged: 0, room: cells }
     }
 
-    /// The cell for the next message, which uses `len` bytes of it, if there is room.
-    #[inline]
+    /// The cell for the next message, if there is room. `len` counts its turn and its envelope.
+    #[inline(always)]
     pub fn vacant(&mut self, region: &Region, len: usize) -> Option<Cell> {
         if len <= EXPRESS && self.outgoing.has_express_cell(&self.incoming) {
             return Some(self.outgoing.express_cell());
         }
-        if self.unacknowledged() >= self.cells {
-            // Acquire: pairs with the release in `release`, so the peer has finished reading.
-            self.acknowledged = region.word(self.outgoing.ack).load(Acquire);
+        let is_full = |pair: &Self| {
+            let unacknowledged = pair.unacknowledged();
+            unacknowledged >= pair.room
+                || len > CELL
+                    && unacknowledged >= pair.cells
+                    && unacknowledged as usize * len >= RUN_AHEAD
+        };
+        if is_full(self) {
+            let is_far_ahead = len <= CELL && self.unacknowledged() >= self.all_cells;
+            let ack = if is_far_ahead { self.outgoing.rough_ack } else { self.outgoing.ack };
+            // Acquire: pairs with the releases in `release`, so the peer has finished reading.
+            self.acknowledge(region.word(ack).load(Acquire));
         }
-        (self.unacknowledged() < self.cells).then(|| self.outgoing.ring_cell(self.cells))
+        (!is_full(self)).then(|| self.outgoing.ring_cell(Kind::InRing))
     }
 
-    #[inline]
-    pub fn publish(&mut self, region: &Region, cell: Cell) {
+    #[inline(always)]
+    pub fn publish(&mut self, region: &Region, mut cell: Cell) {
+        let next = self.outgoing.by_ring.wrapping_add(1);
+        if cell.kind == Kind::InRing && next & (self.cells - 1) == 0 {
+            let stays =
+                self.unacknowledged() + 1 < self.cells && !next.is_multiple_of(LONGEST_STAY);
+            (cell.kind, self.room) =
+                if stays { (Kind::InRing, self.cells) } else { (Kind::LastInRing, self.all_cells) };
+        }
         // Release: pairs with the acquires in `arrived`, and publishes the rest of the message.
-        region.word(cell.at).store(self.outgoing.turn(cell.is_express()), Release);
-        self.outgoing.count(cell);
+        region.word(cell.at).store(self.outgoing.turn(cell.kind), Release);
+        self.outgoing.count(cell, self.cells, self.all_cells);
     }
 
     /// The cell of the oldest unreleased message. One that uses `expected` bytes is fetched whole,
     /// rather than its turn first and the rest after.
-    #[inline]
+    #[inline(always)]
     pub fn arrived(&self, region: &Region, expected: usize) -> Option<Cell> {
-        let is_published = |cell: &Cell| {
-            region.word(cell.at).load(Acquire) == self.incoming.turn(cell.is_express())
-        };
-        let in_ring = self.incoming.ring_cell(self.cells);
+        let way = &self.incoming;
+        let (in_ring, express) = (way.ring_cell(Kind::InRing), way.express_cell());
         region.prefetch(in_ring.at + EXPRESS, expected.saturating_sub(EXPRESS));
         // The ring first: once its message shows, so does an express message from before it.
-        let in_ring = Some(in_ring).filter(is_published);
-        let express =
-            self.incoming.has_express_cell(&self.outgoing).then(|| self.incoming.express_cell());
-        express.filter(is_published).or(in_ring)
+        let turn = region.word(in_ring.at).load(Acquire);
+        if way.has_express_cell(&self.outgoing)
+            && region.word(express.at).load(Acquire) == way.turn(Kind::Express)
+        {
+            return Some(express);
+        }
+        let kind = if turn & 1 == 0 { Kind::InRing } else { Kind::LastInRing };
+        (turn & !1 == way.turn(Kind::InRing)).then(|| way.ring_cell(kind))
     }
 
     /// Returns whether this made room that the peer may be waiting for.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, region: &Region, cell: Cell) -> bool {
-        self.incoming.count(cell);
-        if !cell.is_express() {
-            region.word(self.incoming.ack).store(self.incoming.by_ring, Release);
+        let way = &mut self.incoming;
+        way.count(cell, self.cells, self.all_cells);
+        if cell.kind == Kind::Express {
+            return false;
         }
-        !cell.is_express()
+        region.word(way.ack).store(way.by_ring, Release);
+        if way.by_ring & (self.all_cells / 4 - 1) == 0 {
+            region.word(way.rough_ack).store(way.by_ring, Release);
+        }
+        true
     }
 
     /// The acknowledgement that rides with a message, to save the peer a look at another line.
@@ -116,7 +164,7 @@ impl Pair {
         self.incoming.by_ring
     }
 
-    /// A message that has waited in the ring may carry older news than this rank has.
+    /// It may be older than what this rank knows.
     #[inline]
     pub fn acknowledge(&mut self, released: u32) {
         if self.outgoing.by_ring.wrapping_sub(released) < self.unacknowledged() {
@@ -153,23 +201,31 @@ impl Way {
 
     #[inline]
     fn express_cell(&self) -> Cell {
-        Cell { at: self.express[self.by_express as usize % 2], len: EXPRESS }
+        Cell { at: self.express[self.by_express as usize % 2], kind: Kind::Express }
     }
 
     #[inline]
-    fn ring_cell(&self, cells: u32) -> Cell {
-        Cell { at: self.ring + (self.by_ring & (cells - 1)) as usize * CELL, len: CELL }
+    fn ring_cell(&self, kind: Kind) -> Cell {
+        Cell { at: self.rings + self.place as usize * CELL, kind }
     }
 
-    /// An express message's turn gives its place among the ring's.
+    /// An express message's turn gives its place among the rings'.
     #[inline]
-    fn turn(&self, express: bool) -> u32 {
-        if express { self.by_ring << 2 | self.mark } else { self.by_ring.wrapping_add(1) }
+    fn turn(&self, kind: Kind) -> u32 {
+        match kind {
+            Kind::Express => self.by_ring << 2 | self.mark,
+            _ => self.by_ring.wrapping_add(1) << 1 | kind as u32,
+        }
     }
 
-    #[inline]
-    fn count(&mut self, cell: Cell) {
-        let count = if cell.is_express() { &mut self.by_express } else { &mut self.by_ring };
-        *count = count.wrapping_add(1);
+    #[inline(always)]
+    fn count(&mut self, cell: Cell, cells: u32, all_cells: u32) {
+        let next = self.place + 1;
+        self.place = match cell.kind {
+            Kind::InRing => self.place & !(cells - 1) | next & (cells - 1),
+            Kind::LastInRing => next & (all_cells - 1),
+            Kind::Express => return self.by_express = self.by_express.wrapping_add(1),
+        };
+        self.by_ring = self.by_ring.wrapping_add(1);
     }
 }

@@ -22,7 +22,7 @@ const EXPRESS: usize = 8;
 const IN_CELL: usize = 100;
 const IN_SLOT: usize = 500;
 
-/// Runs `rank` on each of `size` threads. The rings have two cells, so that they fill.
+/// Runs `rank` on each of `size` threads. There are two rings of two cells, so that they fill.
 fn model(size: usize, preemptions: usize, rank: fn(&mut Rank)) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(preemptions);
@@ -56,9 +56,9 @@ fn express_and_ring_messages_keep_their_order() {
 }
 
 #[test]
-fn a_sender_with_a_full_ring_is_woken_and_reuses_its_cells() {
-    model(2, 3, |me| {
-        for number in 0..3 {
+fn a_sender_with_full_rings_is_woken_and_reuses_their_cells() {
+    model(2, 2, |me| {
+        for number in 0..6 {
             if me.rank == 0 { me.send(&[1], number, IN_CELL) } else { me.take(0, number, IN_CELL) }
         }
     });
