@@ -12,6 +12,7 @@ use std::any::TypeId;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::slice;
 
 /// Bytes that can be read, and that cells on this thread may also write.
@@ -161,7 +162,12 @@ impl<T: Element, O: Operator<T>> Combines for Typed<T, O> {
 
     #[inline]
     fn kernel(&self) -> &dyn Kernel {
-        self
+        if size_of::<Self>() > 0 {
+            return self;
+        }
+        // A pointer into the call would keep all of the call out of registers.
+        // SAFETY: there is such a value, and one without bytes is at any aligned address.
+        unsafe { NonNull::<Self>::dangling().as_ref() }
     }
 }
 

@@ -78,6 +78,8 @@ impl Channel {
         if ended == Ended::Badly {
             return Err(seat.work().driver.failure());
         }
+        seat.leave();
+        std::mem::forget(seat);
         Ok(())
     }
 

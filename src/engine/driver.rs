@@ -1,7 +1,8 @@
 //! Takes one call at a time through the interpreter, and turns to control when it gets stuck.
 
+use super::cursor::{Halt, Stop, count_of, or_wait};
 use super::plans::{Plans, Prepared};
-use super::run::{Halt, Run, Workspace, count_of};
+use super::run::{Run, Workspace};
 use super::{Blocks, Data, Place, World};
 use crate::control::{Controller, Outcome, Stall};
 use crate::progress::{Look, Status};
@@ -57,7 +58,7 @@ impl Driver {
             control: Controller::new(world, lane, name, members, rank),
             run: Run::default(),
             refusal: None,
-            workspace: Workspace::new(),
+            workspace: Workspace::new(world.cache_share()),
             spins: if world.machine.crowding == 1 && world.machine.network.shares_memory {
                 SPINS
             } else {
@@ -119,13 +120,17 @@ impl Driver {
     }
 
     /// Advances the call that was begun last, by up to so many passes.
+    #[inline(always)]
     pub fn drive(
         &mut self,
         data: &mut Data,
         look: Look,
         passes: usize,
     ) -> ControlFlow<Ended, Status> {
-        let attempt = AssertUnwindSafe(|| self.attempt(data, look, passes));
+        let attempt = AssertUnwindSafe(
+            #[inline(always)]
+            || self.attempt(data, look, passes),
+        );
         catch_unwind(attempt).unwrap_or_else(|_| Break(self.panicked()))
     }
 
@@ -141,7 +146,7 @@ impl Driver {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt(
         &mut self,
         data: &mut Data,
@@ -154,12 +159,17 @@ impl Driver {
         // Bad news is taken in before the last look for data, so none of it is premature.
         let news = look == Look::Thorough && self.control.listen(&mut self.stall);
         let Some(call) = self.plans.selected() else { return Break(Ended::Badly) };
-        let (moves, run) = (self.run.moves, &mut self.run);
+        let (moves, run) = (self.run.cursor.moves, &mut self.run);
         if !run.halted {
-            run.spins = if look == Look::Quick { self.spins } else { 0 };
-            let done = run.advance(call, data, &mut *self.lane, &mut self.workspace, passes);
-            match done.and_then(|done| Ok(self.lane.flush()? && done)) {
-                Ok(true) if !news => {
+            run.cursor.spins = if look == Look::Quick { self.spins } else { 0 };
+            let outcome =
+                match run.advance(call, data, &mut *self.lane, &mut self.workspace, passes) {
+                    Ok(()) => self.lane.flush().map_err(Stop::from).and_then(or_wait),
+                    Err(Stop::Wait) => self.lane.flush().map_err(Stop::from).and(Err(Stop::Wait)),
+                    halt => halt,
+                };
+            match outcome {
+                Ok(()) if !news => {
                     // Coming last, this look delays no peer.
                     let looks =
                         call.only_sends || self.control.state.sequence().is_multiple_of(LOOK_EVERY);
@@ -169,15 +179,15 @@ impl Driver {
                         return Break(Ended::Well);
                     }
                 }
-                Ok(_) => {}
-                Err(halt) => {
+                Ok(()) | Err(Stop::Wait) => {}
+                Err(Stop::Halt(halt)) => {
                     run.halted = true;
                     report(*halt, call, run, data, &mut self.control);
                 }
             }
         }
         match look {
-            _ if run.moves != moves || news => Continue(Status::MOVED),
+            _ if run.cursor.moves != moves || news => Continue(Status::MOVED),
             Look::Glance => Continue(Status::STILL),
             Look::Quick => Continue(Status::still(self.control.company(awaited(run, call)))),
             // Nothing may be written once a call has ended, even badly.
@@ -192,7 +202,7 @@ impl Driver {
     fn judge(&mut self) -> Result<Status, Error> {
         let run = &self.run;
         let now = self.control.world.transport.now();
-        let position = (self.control.state.sequence(), run.moves);
+        let position = (self.control.state.sequence(), run.cursor.moves);
         if std::mem::replace(&mut self.stalled_at, position) != position {
             self.stall.restart(now);
         }

@@ -4,6 +4,8 @@
 //! driver takes one through the interpreter, and the interpreter hands each step to a kernel.
 
 mod channel;
+mod cursor;
+mod data;
 mod driver;
 mod job;
 mod mail;
@@ -16,11 +18,11 @@ mod worker;
 mod world;
 
 pub(crate) use channel::Channel;
+pub(crate) use data::Blocks;
+pub use data::Data;
 pub(crate) use job::{Job, Submission};
 pub use job::{Operation, Place};
 pub use mail::Route;
 pub(crate) use plans::Prepared;
-pub(crate) use segment::Blocks;
-pub use segment::Data;
 pub(crate) use worker::Worker;
 pub(crate) use world::{Launcher, World};

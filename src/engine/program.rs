@@ -1,14 +1,17 @@
 //! A plan in the form that the interpreter runs, with all that can be read off a step ahead of time.
 
-use raben_algorithms::{Buffer, Operand, Plan, Span, Step, Unit};
+use raben_algorithms::{Buffer, Operand, Plan, Schedule, Span, Step, Unit};
 
 pub(crate) struct Program {
     pub segments: usize,
     pub segment_len: usize,
     pub depth: usize,
     pub scratch: usize,
-    /// As in a [`Schedule`](raben_algorithms::Schedule).
+    /// As in a [`Schedule`].
     pub cells: Vec<usize>,
+    pub has_scratch: bool,
+    /// A copy from the input to the output that no other step has to do with: a rank's own block.
+    pub chore: Option<[Span; 2]>,
     /// Every step of the last segment, in order. A call of one segment needs no more.
     pub whole: Vec<Instruction>,
     /// One pass of the pipeline, if there can be several segments.
@@ -40,6 +43,8 @@ pub(crate) enum Way {
     Send,
     /// This rank's message is copied to the measure.
     Take(usize),
+    /// The measure is copied to this span.
+    Copy { to: Span, is_chore: bool },
     /// The result is only stored.
     Keep,
     /// It goes back in the message that came from this rank.
@@ -57,10 +62,11 @@ impl Program {
             .steps()
             .flat_map(Step::reads)
             .any(|span| span.buffer == Buffer::Output);
+        let chore = chore_of(plan.schedule(0)).filter(|_| !counts_elements && !reads_output);
         let stage = |rounds: &[raben_algorithms::Stage]| {
             let of = |segment| {
                 let steps = rounds.iter().flat_map(|one| &plan.schedule(segment).rounds[one.round]);
-                steps.map(|step| Instruction::new(step, reads_output)).collect()
+                steps.map(|step| Instruction::new(step, reads_output, chore)).collect()
             };
             Stage { lag: rounds[0].lag, body: counts_elements.then(|| of(0)), last: of(last) }
         };
@@ -72,10 +78,12 @@ impl Program {
             depth,
             scratch,
             cells: plan.schedule(0).cells.clone(),
+            chore,
+            has_scratch: scratch > 0 || !plan.schedule(0).cells.is_empty(),
             whole: plan
                 .schedule(last)
                 .steps()
-                .map(|step| Instruction::new(step, reads_output))
+                .map(|step| Instruction::new(step, reads_output, chore))
                 .collect(),
             stages: stages.map(stage).collect(),
         }
@@ -90,10 +98,13 @@ impl Stage {
 }
 
 impl Instruction {
-    fn new(step: &Step, reads_output: bool) -> Self {
+    fn new(step: &Step, reads_output: bool, chore: Option<[Span; 2]>) -> Self {
         let senders: Vec<_> = step.senders().collect();
         let way = match (&step.operands[..], step.store, &step.send[..]) {
             (&[Operand::Peer(from)], Some(_), []) => Way::Take(from),
+            ([Operand::Local(from)], Some(to), []) => {
+                Way::Copy { to, is_chore: chore == Some([*from, to]) }
+            }
             (_, _, []) => Way::Keep,
             ([Operand::Local(_)], None, _) => Way::Send,
             (_, _, &[peer]) if senders.contains(&peer) => Way::Reply(peer),
@@ -106,4 +117,20 @@ impl Instruction {
             !reads_output && step.store.is_some_and(|span| span.buffer == Buffer::Output);
         Self { step: step.clone(), senders, measure, way, is_final }
     }
+}
+
+/// A rank that both sends and takes has a better place for the copy: between the two.
+fn chore_of(schedule: &Schedule) -> Option<[Span; 2]> {
+    let sends = schedule.steps().any(|step| !step.send.is_empty());
+    if sends && schedule.steps().any(|step| step.senders().next().is_some()) {
+        return None;
+    }
+    schedule.steps().find_map(|step| match (&step.operands[..], step.store, &step.send[..]) {
+        (&[Operand::Local(from)], Some(to), [])
+            if (from.buffer, to.buffer) == (Buffer::Input, Buffer::Output) =>
+        {
+            Some([from, to])
+        }
+        _ => None,
+    })
 }

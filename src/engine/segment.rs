@@ -1,30 +1,11 @@
 //! Finds a segment's spans in memory: in the caller's buffers, or in copies staged for it.
 
-use super::Prepared;
+use super::{Blocks, Data, Prepared};
 use crate::Error;
-use crate::buffer::{Pack, Sink, Source};
-use crate::counts::Table;
+use crate::buffer::{Sink, Source};
 use crate::kernel::{Kernel, Level};
 use raben_algorithms::{Buffer, Span};
 use std::ops::Range;
-
-/// A call's buffers and operator.
-pub struct Data<'a> {
-    /// Empty on a rank that gives nothing.
-    pub(crate) input: Source<'a>,
-    /// Empty on a rank that gets no result, or has it already.
-    pub(crate) output: Sink<'a>,
-    pub(crate) kernel: &'a dyn Kernel,
-    /// The blocks of the input and of the output, where spans count blocks.
-    pub(crate) blocks: Option<[Blocks<'a>; 2]>,
-}
-
-/// Where a buffer's blocks lie, in elements.
-#[derive(Clone, Copy)]
-pub(crate) enum Blocks<'a> {
-    Equal { start: usize, len: usize, count: usize },
-    Listed(&'a Table),
-}
 
 /// What one segment in flight needs of its own. It grows with segments, not with vectors.
 #[derive(Default)]
@@ -42,6 +23,7 @@ pub(super) struct Segment<'a> {
     pub output: &'a mut [u8],
     pub scratch: &'a mut [u8],
     pub map: Map<'a>,
+    pub kernel: &'a dyn Kernel,
 }
 
 /// Turns spans into bytes.
@@ -55,87 +37,6 @@ pub(super) struct Map<'a> {
     /// By buffer.
     is_in_bay: [bool; 3],
     places: &'a [Vec<Range<usize>>; 3],
-}
-
-impl Blocks<'_> {
-    #[inline]
-    pub fn count(&self) -> usize {
-        match *self {
-            Self::Equal { count, .. } => count,
-            Self::Listed(table) => table.blocks.len(),
-        }
-    }
-
-    #[inline]
-    pub fn get(&self, block: usize) -> Range<usize> {
-        match *self {
-            Self::Equal { start, len, .. } => start + block * len..start + (block + 1) * len,
-            Self::Listed(table) => table.blocks[block].clone(),
-        }
-    }
-
-    #[inline]
-    pub fn longest(&self) -> usize {
-        match *self {
-            Self::Equal { len, .. } => len,
-            Self::Listed(table) => table.longest,
-        }
-    }
-
-    #[inline]
-    pub(super) fn digest(&self) -> u64 {
-        if let Self::Listed(table) = self { table.digest } else { 0 }
-    }
-
-    /// Up to `len` elements of a block, from its `first` on.
-    #[inline(always)]
-    fn slice(&self, block: usize, (first, len): (usize, usize)) -> Range<usize> {
-        let Range { start, end } = self.get(block);
-        end.min(start + first)..end.min(start + first + len)
-    }
-}
-
-impl Data<'_> {
-    #[inline]
-    pub(super) fn is_packed(&self) -> bool {
-        matches!(self.input, Source::Packed(_)) || matches!(self.output, Sink::Packed(_))
-    }
-
-    /// The bytes of an output that is written where it lies, and is not the input.
-    pub(super) fn fresh_output(&self) -> usize {
-        match (&self.input, &self.output) {
-            (Source::Plain(_) | Source::Packed(_), Sink::Plain(output)) => output.len(),
-            _ => 0,
-        }
-    }
-
-    /// Whether reaching a buffer may hold up the thread.
-    #[inline]
-    pub(super) fn may_wait(&self) -> bool {
-        self.is_packed() && self.packed().any(Pack::waits)
-    }
-
-    #[inline(never)]
-    pub(super) fn settle(&self) -> Result<(), Error> {
-        self.packed().try_for_each(Pack::end_copies)
-    }
-
-    #[inline]
-    fn packed(&self) -> impl Iterator<Item = &dyn Pack> {
-        let input = if let Source::Packed(input) = self.input { Some(input) } else { None };
-        let output =
-            if let Sink::Packed(output) = &self.output { Some(&**output as _) } else { None };
-        input.into_iter().chain(output)
-    }
-
-    #[inline]
-    fn packed_input(&self) -> Option<&dyn Pack> {
-        match (&self.input, &self.output) {
-            (Source::Packed(packed), _) => Some(*packed),
-            (Source::InPlace, Sink::Packed(packed)) => Some(&**packed),
-            _ => None,
-        }
-    }
 }
 
 impl Bay {
@@ -188,7 +89,7 @@ impl Bay {
             is_in_bay: [input_is_staged, output_is_staged, true],
             places: &self.places,
         };
-        Segment { input, output, scratch, map }
+        Segment { input, output, scratch, map, kernel: data.kernel }
     }
 
     /// Hands over a segment's results.
@@ -197,9 +98,9 @@ impl Bay {
         let (size, part) = (call.element_size, part_of_vector(call, index));
         if let Some(ranks) = call.finish {
             let len = if data.blocks.is_some() { 1 } else { part.len() / size.max(1) };
-            let (kernel, segment) = (data.kernel, self.open(call, data, index));
-            let totals = segment.map.bytes(Span::whole(Buffer::Output, len));
-            kernel.finish(Level::best(), segment.output.get_mut(totals).unwrap_or_default(), ranks);
+            let Segment { output, map, kernel, .. } = self.open(call, data, index);
+            let totals = map.bytes(Span::whole(Buffer::Output, len));
+            kernel.finish(Level::best(), output.get_mut(totals).unwrap_or_default(), ranks);
         }
         let Sink::Packed(packed) = &mut data.output else { return Ok(()) };
         let Some([_, blocks]) = data.blocks else {
@@ -250,17 +151,20 @@ impl Bay {
 
 impl Segment<'_> {
     #[inline(always)]
-    pub fn read(&self, buffer: Buffer) -> &[u8] {
-        match (buffer, self.input) {
+    pub fn read(&self, span: Span) -> &[u8] {
+        let buffer = match (span.buffer, self.input) {
             (Buffer::Input, Some(input)) => input,
-            (Buffer::Input | Buffer::Output, _) => self.output,
-            (Buffer::Scratch, _) => self.scratch,
-        }
+            (Buffer::Input | Buffer::Output, _) => &*self.output,
+            (Buffer::Scratch, _) => &*self.scratch,
+        };
+        &buffer[self.map.bytes(span)]
     }
 
     #[inline(always)]
-    pub fn write(&mut self, buffer: Buffer) -> &mut [u8] {
-        if buffer == Buffer::Scratch { self.scratch } else { self.output }
+    pub fn write(&mut self, span: Span) -> &mut [u8] {
+        let buffer =
+            if span.buffer == Buffer::Scratch { &mut *self.scratch } else { &mut *self.output };
+        &mut buffer[self.map.bytes(span)]
     }
 }
 

@@ -11,37 +11,35 @@ use std::ops::Range;
 /// Three or more operands combine this many bytes at a time, so partial results stay in L1.
 const CHUNK: usize = 4096;
 
-pub(super) struct Combiner<'a> {
-    pub kernel: &'a dyn Kernel,
-    pub level: Level,
-    pub partial_results: &'a mut Vec<u8>,
-    /// Whether the output is too long for any cache, so that its last copies should pass them by.
-    pub streams: bool,
+pub(super) struct Combiner {
+    level: Level,
+    partial_results: Vec<u8>,
 }
 
 /// The payload that a step sends.
 pub(super) enum Outgoing<'a> {
-    /// With whether the call is done with what the step stores.
-    None {
-        is_final: bool,
-    },
+    None,
     Fresh(&'a mut [u8]),
     /// It starts as this peer's operand.
     Over(usize, &'a mut [u8]),
 }
 
 /// Where a step's operands and its store can be.
+#[derive(Clone, Copy)]
 struct Memory<'a> {
     input: Option<&'a [u8]>,
     output: &'a [Cell<u8>],
     scratch: &'a [Cell<u8>],
     map: &'a Map<'a>,
-    inbox: &'a dyn Inbox,
-    /// A peer whose message has become the outgoing payload.
-    reply: Option<(usize, &'a [Cell<u8>])>,
 }
 
 impl<'a> Memory<'a> {
+    #[inline(always)]
+    fn new(segment: &'a mut Segment) -> Self {
+        let (output, scratch) = (cells(segment.output), cells(segment.scratch));
+        Self { input: segment.input, output, scratch, map: &segment.map }
+    }
+
     #[inline(always)]
     fn writable(&self, span: Span) -> &'a [Cell<u8>] {
         match span.buffer {
@@ -53,19 +51,32 @@ impl<'a> Memory<'a> {
     }
 
     #[inline(always)]
-    fn read(&self, operand: &Operand) -> Bytes<'a> {
-        match (*operand, self.input, self.reply) {
-            (Operand::Peer(rank), _, Some((peer, payload))) if rank == peer => payload.into(),
-            (Operand::Peer(rank), ..) => self.inbox.payload(rank).into(),
-            (Operand::Local(span @ Span { buffer: Buffer::Input, .. }), Some(input), _) => {
-                input[self.map.bytes(span)].into()
-            }
-            (Operand::Local(span), ..) => self.writable(span).into(),
+    fn readable(&self, span: Span) -> Bytes<'a> {
+        match (span.buffer, self.input) {
+            (Buffer::Input, Some(input)) => input[self.map.bytes(span)].into(),
+            _ => self.writable(span).into(),
         }
     }
 }
 
-impl Combiner<'_> {
+/// With `streams`, it passes the caches by.
+#[inline(never)]
+pub(super) fn copy(from: Span, to: Span, segment: &mut Segment, streams: bool) {
+    let memory = Memory::new(segment);
+    match memory.writable(to) {
+        [] => {}
+        to if streams => memory.readable(from).copy_by(raben_transport::stream, to),
+        to => memory.readable(from).copy_to(to),
+    }
+}
+
+impl Default for Combiner {
+    fn default() -> Self {
+        Self { level: Level::best(), partial_results: Vec::new() }
+    }
+}
+
+impl Combiner {
     /// Writes the result to the step's store and to `outgoing`, in one pass.
     #[inline(always)]
     pub fn evaluate(
@@ -75,16 +86,21 @@ impl Combiner<'_> {
         inbox: &dyn Inbox,
         outgoing: Outgoing,
     ) {
-        let streams = self.streams && matches!(outgoing, Outgoing::None { is_final: true });
         let (outgoing, replied_to) = match outgoing {
-            Outgoing::None { .. } => (None, None),
+            Outgoing::None => (None, None),
             Outgoing::Fresh(room) => (Some(cells(room)), None),
             Outgoing::Over(peer, payload) => (Some(cells(payload)), Some(peer)),
         };
-        let (output, scratch, reply) =
-            (cells(segment.output), cells(segment.scratch), replied_to.zip(outgoing));
-        let memory =
-            Memory { input: segment.input, output, scratch, map: &segment.map, inbox, reply };
+        let (kernel, size, reply) = (segment.kernel, segment.map.size, replied_to.zip(outgoing));
+        let memory = Memory::new(segment);
+        let read = std::convert::identity(
+            #[inline(always)]
+            move |operand: &Operand| match (*operand, reply) {
+                (Operand::Peer(rank), Some((peer, payload))) if rank == peer => payload.into(),
+                (Operand::Peer(rank), _) => inbox.payload(rank).into(),
+                (Operand::Local(span), _) => memory.readable(span),
+            },
+        );
         let (result, copy) = match (step.store, outgoing) {
             (Some(store), outgoing) => (memory.writable(store), outgoing),
             (None, Some(outgoing)) => (outgoing, None),
@@ -94,23 +110,19 @@ impl Combiner<'_> {
         match &step.operands[..] {
             _ if result.is_empty() => {}
             [only] => {
-                let value = memory.read(only);
+                let value = read(only);
                 if let Some(copy) = copy {
                     value.copy_to(copy);
                 }
-                value.copy_by(
-                    if streams { raben_transport::stream } else { raben_transport::copy },
-                    result,
-                );
+                value.copy_to(result);
             }
             [left, right] => {
-                let pass =
-                    Pass { left: memory.read(left), right: memory.read(right), result, copy };
-                self.kernel.combine(self.level, &pass);
+                let pass = Pass { left: read(left), right: read(right), result, copy };
+                kernel.combine(self.level, &pass);
             }
             operands => {
-                let operand = move |index: usize| memory.read(&operands[index]);
-                self.combine_many(segment.map.size, operands.len(), &operand, result, copy);
+                let operand = move |index: usize| read(&operands[index]);
+                self.combine_many((kernel, size), operands.len(), &operand, result, copy);
             }
         }
     }
@@ -118,7 +130,7 @@ impl Combiner<'_> {
     #[inline(never)]
     fn combine_many<'a>(
         &mut self,
-        size: usize,
+        (kernel, size): (&dyn Kernel, usize),
         operands: usize,
         operand: &dyn Fn(usize) -> Bytes<'a>,
         result: &[Cell<u8>],
@@ -129,11 +141,11 @@ impl Combiner<'_> {
         if self.partial_results.len() < room {
             self.partial_results.resize(room, 0);
         }
-        let spare = cells(self.partial_results);
+        let spare = cells(&mut self.partial_results);
         for start in (0..result.len()).step_by(chunk) {
             let bytes = start..result.len().min(start + chunk);
             let copy = copy.map(|copy| &copy[bytes.clone()]);
-            let chunk = Chunk { kernel: self.kernel, level: self.level, operand, bytes };
+            let chunk = Chunk { kernel, level: self.level, operand, bytes };
             chunk.value(&Node::root(operands), &result[chunk.bytes.clone()], copy, spare);
         }
     }

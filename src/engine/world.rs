@@ -100,6 +100,11 @@ impl World {
         Planner::new(self.placement(members), self.machine).tuned(self.settings.tuning.rules())
     }
 
+    pub fn cache_share(&self) -> usize {
+        let neighbours = self.hosts.iter().filter(|&&host| host == self.hosts[self.rank]);
+        raben_transport::cache_share(neighbours.count(), self.machine.crowding)
+    }
+
     pub fn is_forked(&self) -> bool {
         std::process::id() != self.process
     }

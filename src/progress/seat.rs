@@ -8,7 +8,7 @@ use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 
 pub(crate) struct Seat<'a, W: Work> {
-    /// `None` only while the seat is dropped.
+    /// `None` once it has been left.
     work: Option<MutexGuard<'a, W>>,
     hub: &'a Arc<Hub<W>>,
     desk: &'a Desk<W>,
@@ -49,14 +49,19 @@ impl<W: Work> Seat<'_, W> {
             outcome
         })
     }
-}
 
-impl<W: Work> Drop for Seat<'_, W> {
-    #[inline]
-    fn drop(&mut self) {
+    /// Does what dropping it would, which the compiler will not do inline.
+    #[inline(always)]
+    pub fn leave(&mut self) {
         if let Some(work) = self.work.take() {
             self.hub.leave(self.desk, work, self.has_jobs);
             self.hub.hand_over(self.desk, false);
         }
+    }
+}
+
+impl<W: Work> Drop for Seat<'_, W> {
+    fn drop(&mut self) {
+        self.leave();
     }
 }

@@ -8,7 +8,6 @@ use crate::call::Call;
 use crate::engine::{Channel, Job, Place};
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
@@ -93,18 +92,14 @@ impl<'env> Scope<'_, 'env> {
 pub(crate) fn run<C: Call>(
     channel: &Arc<Channel>,
     place: Place,
-    call: C,
+    mut call: C,
 ) -> Result<C::Buffers, Error> {
-    // A destructor on the unwinding path would keep the call out of registers. Only a panic in a
-    // user's buffer or transport takes that path, and then the call is leaked.
-    let mut call = ManuallyDrop::new(call);
-    let outcome = match call.signature(place) {
-        Some(Ok(signature)) => channel.run(&signature, &mut call.data(place)),
-        Some(Err(refusal)) => Err(channel.refuse(refusal)),
-        None => return run_transfer(channel, place, ManuallyDrop::into_inner(call)),
-    };
-    let buffers = ManuallyDrop::into_inner(call).into_buffers();
-    outcome.map(|()| buffers)
+    match call.signature(place) {
+        Some(Ok(signature)) => channel.run(&signature, &mut call.data(place))?,
+        Some(Err(refusal)) => return Err(channel.refuse(refusal)),
+        None => return run_transfer(channel, place, call),
+    }
+    Ok(call.into_buffers())
 }
 
 /// A transfer has to queue with those that were started.

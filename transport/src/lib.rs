@@ -25,7 +25,7 @@ pub mod wire;
 
 pub use copy::{copy, stream};
 pub use error::Error;
-pub use host::hardware::largest_cache;
+pub use host::hardware::cache_share;
 pub use host::logbook;
 pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join, join_over};
 pub use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};

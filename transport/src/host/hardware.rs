@@ -44,19 +44,27 @@ impl Hardware {
     }
 }
 
-/// The bytes of this host's L3 cache, or `usize::MAX` if that is not known.
-pub fn largest_cache() -> usize {
-    static BYTES: LazyLock<Option<usize>> = LazyLock::new(|| cache_of(0, 3));
-    BYTES.unwrap_or(usize::MAX)
+/// The bytes of L3 cache for each of a host's `ranks`, of which `crowding` take turns on a core.
+/// It is `usize::MAX` if that is not known.
+pub fn cache_share(ranks: usize, crowding: usize) -> usize {
+    static CACHE: LazyLock<Option<(usize, usize)>> = LazyLock::new(|| {
+        let map = cache_fact(0, 3, "shared_cpu_map")?;
+        let cores = map.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones);
+        Some((cache_of(0, 3)?, cores.sum::<u32>() as usize))
+    });
+    CACHE.map_or(usize::MAX, |(bytes, cores)| bytes / ranks.min(cores * crowding).max(1))
 }
 
 fn cache_of(core: usize, level: usize) -> Option<usize> {
-    // Indices 0 and 1 are the two halves of L1.
-    let size = std::fs::read_to_string(format!(
-        "/sys/devices/system/cpu/cpu{core}/cache/index{level}/size"
-    ));
-    let kibibytes: usize = size.ok()?.trim().strip_suffix('K')?.parse().ok()?;
+    let kibibytes: usize =
+        cache_fact(core, level, "size")?.trim().strip_suffix('K')?.parse().ok()?;
     (kibibytes > 0).then_some(kibibytes << 10)
+}
+
+fn cache_fact(core: usize, level: usize, name: &str) -> Option<String> {
+    // Indices 0 and 1 are the two halves of L1.
+    let path = format!("/sys/devices/system/cpu/cpu{core}/cache/index{level}/{name}");
+    std::fs::read_to_string(path).ok()
 }
 
 #[cfg(test)]
