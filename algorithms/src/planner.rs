@@ -4,7 +4,7 @@ use crate::collective::Collective;
 use crate::cost::Machine;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
-use crate::plan::Plan;
+use crate::plan::{MAX_DEPTH, Plan};
 use crate::profile::Profile;
 use crate::registry::{ALGORITHMS, Algorithm, Order, Shape};
 use crate::tuning::Rule;
@@ -176,6 +176,13 @@ impl Planner {
         if size > limit {
             return Err(Refusal::ElementTooLarge { algorithm, size, limit });
         }
-        Ok((best / profile.blocks_in_message / size.max(1)).max(1) * profile.messages_in_segment)
+        let longest =
+            (best / profile.blocks_in_message / size.max(1)).max(1) * profile.messages_in_segment;
+        // Where ranks would wait for each other's copies, a shorter vector is worth cutting too.
+        let time = |segments: &usize| profile.time(call.len as f64 * size as f64, *segments);
+        let most = (call.len / longest.div_ceil(MAX_DEPTH)).min(MAX_DEPTH);
+        let few =
+            (call.len.div_ceil(longest).max(1)..=most).min_by(|a, b| time(a).total_cmp(&time(b)));
+        Ok(few.map_or(longest, |segments| call.len.div_ceil(segments)))
     }
 }

@@ -26,6 +26,14 @@ pub(super) struct Cursor {
     pub skips_chore: bool,
 }
 
+/// The step that a call is held up at.
+pub(super) struct Pending<'a> {
+    pub instruction: &'a Instruction,
+    /// Those of its senders whose messages may not be there. If there are none, it waits for room.
+    pub missing: &'a [usize],
+    later: &'a [Instruction],
+}
+
 /// Why a call is not done.
 pub(super) enum Stop {
     Wait,
@@ -38,6 +46,18 @@ pub(super) enum Halt {
     Mismatch { from: usize, header: Header, expected: Header },
     /// The transport or a buffer has failed.
     Failure(Error),
+}
+
+impl Pending<'_> {
+    /// The ranks that have to act before the call can send again.
+    pub fn awaited(self) -> impl Iterator<Item = usize> {
+        let now = if self.missing.is_empty() { &self.instruction.step.send } else { self.missing };
+        let later = self.later.iter().map_while(|next| match next.way {
+            Way::Take(from) if matches!(self.instruction.way, Way::Take(_)) => Some(from),
+            _ => None,
+        });
+        now.iter().copied().chain(later)
+    }
 }
 
 impl Cursor {
@@ -81,9 +101,9 @@ impl Cursor {
         self.step = 0;
     }
 
-    /// The current step, and those of its senders that may be missing.
-    pub fn pending<'a>(&self, steps: &'a [Instruction]) -> Option<(&'a Instruction, &'a [usize])> {
-        steps.get(self.step).map(|instruction| (instruction, &instruction.senders[self.ready..]))
+    pub fn pending<'a>(&self, steps: &'a [Instruction]) -> Option<Pending<'a>> {
+        let (instruction, later) = steps.get(self.step..)?.split_first()?;
+        Some(Pending { instruction, missing: &instruction.senders[self.ready..], later })
     }
 
     #[inline(never)]

@@ -1,7 +1,8 @@
 //! Takes one call at a time through the interpreter, and turns to control when it gets stuck.
 
-use super::cursor::{Halt, Stop, count_of, or_wait};
+use super::cursor::{Halt, Pending, Stop, count_of, or_wait};
 use super::plans::{Plans, Prepared};
+use super::program::{Instruction, Way};
 use super::run::{Run, Workspace};
 use super::{Blocks, Data, Place, World};
 use crate::control::{Controller, Outcome, Stall};
@@ -9,7 +10,7 @@ use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
 use raben_algorithms::Unit;
-use raben_transport::{Lane, LaneId};
+use raben_transport::{Company, Lane, LaneId};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -189,7 +190,7 @@ impl Driver {
         match look {
             _ if run.cursor.moves != moves || news => Continue(Status::MOVED),
             Look::Glance => Continue(Status::STILL),
-            Look::Quick => Continue(Status::still(self.control.company(awaited(run, call)))),
+            Look::Quick => Continue(Status::still(company(run, call, &self.control))),
             // Nothing may be written once a call has ended, even badly.
             Look::Thorough => self
                 .judge()
@@ -208,14 +209,13 @@ impl Driver {
         }
         let waiting_for = &mut self.stall.awaited;
         waiting_for.clear();
-        match self.plans.selected().filter(|_| !run.halted).map(|call| (call, run.pending(call))) {
+        match self.plans.selected().filter(|_| !run.halted).map(|call| run.pending(call)) {
             None => {}
-            Some((call, Some((_, [_, ..])))) => {
+            Some(Some(Pending { missing: [first, others @ ..], .. })) => {
                 // The first is not polled again: taking in its message now would lose the wake-up.
-                let mut senders = awaited(run, call);
-                waiting_for.extend(senders.next());
+                waiting_for.push(*first);
                 let is_missing = |&rank: &usize| !matches!(self.lane.receive(rank, 0), Ok(Some(_)));
-                waiting_for.extend(senders.filter(is_missing));
+                waiting_for.extend(others.iter().copied().filter(is_missing));
             }
             Some(_) => self.lane.laggards(waiting_for),
         }
@@ -232,7 +232,7 @@ fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Con
     };
     // A signature does not show counts, so the rank that is tripped by them adds what it knows.
     let remark = match (call.unit, data.blocks, run.pending(call)) {
-        (Unit::PrivateBlock, Some(blocks), Some((instruction, _))) => {
+        (Unit::PrivateBlock, Some(blocks), Some(Pending { instruction, .. })) => {
             let due = count_of(instruction, &blocks);
             let sent = header[1].wrapping_sub(expected[1]).wrapping_add(due);
             (sent >> 48 == 0)
@@ -251,11 +251,12 @@ fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Con
     control.state.dispute(header[0]);
 }
 
-/// The ranks that a call seems to be waiting for: for their messages, or else for room.
-fn awaited(run: &Run, call: &Prepared) -> impl Iterator<Item = usize> {
-    let ranks = run.pending(call).map(|(instruction, missing)| match missing {
-        [] => &instruction.step.send,
-        missing => missing,
-    });
-    ranks.unwrap_or_default().iter().copied()
+#[inline(never)]
+fn company(run: &Run, call: &Prepared, control: &Controller) -> Company {
+    let is_leaf = matches!(call.program.whole[..], [Instruction { way: Way::Take(_), .. }]);
+    match control.company(run.pending(call).into_iter().flat_map(Pending::awaited)) {
+        // Only an answer can be expected soon enough to spin for.
+        Company::Bystanders if is_leaf => Company::Awaited,
+        company => company,
+    }
 }

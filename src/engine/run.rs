@@ -1,9 +1,9 @@
 //! The interpreter: takes one call through its plan, as far as it can go without waiting.
 
 use super::Data;
-use super::cursor::{Cursor, Stop, or_wait};
+use super::cursor::{Cursor, Pending, Stop, or_wait};
 use super::plans::Prepared;
-use super::program::{Instruction, Program};
+use super::program::Program;
 use super::segment::Bay;
 use super::step::{self, Combiner};
 use raben_algorithms::{MAX_DEPTH, Unit};
@@ -74,8 +74,7 @@ impl Run {
         Ok(())
     }
 
-    /// The step that the call is held up at, and those of its senders that may be missing.
-    pub fn pending<'a>(&self, call: &'a Prepared) -> Option<(&'a Instruction, &'a [usize])> {
+    pub fn pending<'a>(&self, call: &'a Prepared) -> Option<Pending<'a>> {
         let mut instructions = &call.program.whole[..];
         if self.segments > 1 {
             let stage = call.program.stages.get(self.stage)?;

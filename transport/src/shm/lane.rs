@@ -23,6 +23,8 @@ const INLINE: usize = CELL - INLINE_AT;
 const RETURNS: u8 = 0x80;
 /// The bytes of a slot that are sent for as soon as it is named. The processor follows on.
 const PREFETCHED: usize = 1024;
+/// Among up to so many members, any stream may sweep. Among more, only one between partners.
+const ALL_SWEEP: usize = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
@@ -181,9 +183,13 @@ impl ShmLane {
     }
 
     fn claim(&mut self, to: &[usize], len: usize) -> Option<Slot> {
-        // A reader maps all of each sweep that it is sent, so it gets only its partner's.
-        let partner = self.me ^ 1;
-        let unanswered = if to == [partner] { &mut self.peers[partner].unanswered } else { &mut 0 };
+        // A reader maps all of each sweep that it is sent, so it must get few.
+        let unanswered = match *to {
+            [peer] if peer == self.me ^ 1 || self.peers.len() <= ALL_SWEEP => {
+                &mut self.peers[peer].unanswered
+            }
+            _ => &mut 0,
+        };
         let slot = self.pool.claim(&self.region, &self.layout, len, to.len(), *unanswered)?;
         *unanswered = unanswered.saturating_add(1);
         Some(slot)
