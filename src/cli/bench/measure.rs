@@ -102,6 +102,8 @@ impl<V: Vector, C: Call<Buffers: Holder<V>> + 'static> Case<'_, V, C> {
             for at in (0..turns.len())
                 .map(|turn| if round % 2 == 0 { turn } else { turns.len() - 1 - turn })
             {
+                // Nor must one pay for finding its slots cold after the loop without the call.
+                spent += self.time(1, turns[at])?;
                 self.workload.rewind(round);
                 let seconds = self.time(iterations[at], turns[at])?;
                 spent += seconds * f64::from(iterations[at]);
