@@ -3,9 +3,6 @@
 use crate::schedule::{Buffer, Operand, Schedule, Span, Step};
 use std::collections::BTreeSet;
 
-/// For more receivers than this, writing a value once is always worth it.
-const FEW: usize = 3;
-
 /// Algorithms say *combine* and *send* separately. A send of the value that the step before made
 /// or sent joins that step, so the data is passed over once.
 #[derive(Default)]
@@ -95,7 +92,7 @@ impl Builder {
         let stored = self.rounds.iter().flatten().filter_map(|step| step.store);
         let stored = stored.filter(|span| span.buffer == Buffer::Scratch);
         let scratch = scratch.chain(stored.map(|span| span.range().end)).max().unwrap_or(0);
-        part_among_partners(Schedule { rounds: self.rounds, scratch, cells: self.cells })
+        Schedule { rounds: self.rounds, scratch, cells: self.cells }
     }
 
     fn steps(&mut self) -> &mut Vec<Step> {
@@ -104,24 +101,6 @@ impl Builder {
         }
         &mut self.rounds[self.round]
     }
-}
-
-/// Gives a few ranks that also send to this one a message each. Shared memory then writes each in
-/// a slot that came from its reader, which is quicker than winning back one that all have read.
-fn part_among_partners(mut schedule: Schedule) -> Schedule {
-    let partners = schedule.senders();
-    let part = |step: Step| match (&step.operands[..], step.store, step.send.len()) {
-        ([Operand::Local(_)], None, 2..=FEW)
-            if step.send.iter().all(|to| partners.contains(to)) =>
-        {
-            step.send.iter().map(|&to| Step { send: vec![to], ..step.clone() }).collect()
-        }
-        _ => vec![step],
-    };
-    for round in &mut schedule.rounds {
-        *round = std::mem::take(round).into_iter().flat_map(part).collect();
-    }
-    schedule
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use crate::placement::Placement;
 use crate::plan::{Capacity, MAX_DEPTH};
 use crate::schedule::Step;
-use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::Range;
 
@@ -35,8 +34,6 @@ pub struct Network {
     pub per_byte_sent: f64,
     /// To take one byte.
     pub per_byte_taken: f64,
-    /// To win back one byte of a slot from the core that last read it.
-    pub per_byte_reclaimed: f64,
     /// Whether a value for several peers is written once, and is in a core-mate's cache already.
     pub shares_memory: bool,
 }
@@ -48,7 +45,6 @@ impl Network {
         per_message: 90.0,
         per_byte_sent: 0.02,
         per_byte_taken: 0.055,
-        per_byte_reclaimed: 0.055,
         shares_memory: true,
     };
 
@@ -58,7 +54,6 @@ impl Network {
         per_message: 2600.0,
         per_byte_sent: 0.025,
         per_byte_taken: 0.15,
-        per_byte_reclaimed: 0.0,
         shares_memory: false,
     };
 
@@ -86,9 +81,6 @@ impl Core {
 
 /// Nanoseconds to interpret a step that has no message.
 const PER_LOCAL_STEP: f64 = 10.0;
-/// The share of reclaiming that is left where a stream outruns the cache of a rank's partner. It
-/// is measured only for a pair on its own.
-const SWEPT: f64 = 0.25;
 
 impl Machine {
     /// The most bytes that a message may have, and those that it should, where each of so many
@@ -145,18 +137,15 @@ pub(crate) struct Work<Peers> {
     pub receivers: Peers,
     /// Its operands, and its store.
     pub passes: usize,
-    /// Whether its one receiver also sends to this rank, so that slots go to and fro.
-    pub is_mutual: bool,
 }
 
 impl Work<Vec<u32>> {
-    pub fn of(step: &Step, rank: usize, partners: &BTreeSet<usize>) -> Self {
+    pub fn of(step: &Step, rank: usize) -> Self {
         Self {
             rank,
             senders: step.senders().map(|peer| peer as u32).collect(),
             receivers: step.send.iter().map(|&peer| peer as u32).collect(),
             passes: step.operands.len() + usize::from(step.store.is_some()),
-            is_mutual: matches!(step.send[..], [peer] if partners.contains(&peer)),
         }
     }
 }
@@ -174,19 +163,14 @@ impl Time {
             [peers.len() - near.clone().count(), near.count(), apart.count()]
                 .map(|peers| peers as f64)
         };
-        let ([taken_far, taken, fetched], [sent_far, sent, sent_apart]) =
+        let ([taken_far, taken, fetched], [sent_far, sent, _]) =
             (count(work.senders.as_ref()), count(work.receivers.as_ref()));
         let copies = if network.shares_memory { sent.min(1.0) } else { sent };
-        let is_to_partner = work.receivers.as_ref() == [work.rank as u32 ^ 1];
-        let swept =
-            if is_to_partner && run.len() == 2 && machine.crowding == 1 { SWEPT } else { 1.0 };
-        let reclaimed = if work.is_mutual { 0.0 } else { swept * sent_apart.min(1.0) };
         let messages =
             (sent + taken) * network.per_message + (sent_far + taken_far) * link.per_message;
         Self {
             fixed: messages.max(PER_LOCAL_STEP),
             per_byte: copies * network.per_byte_sent
-                + reclaimed * network.per_byte_reclaimed
                 + fetched * network.per_byte_taken
                 + work.passes as f64 * core.per_byte,
         }

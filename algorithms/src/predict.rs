@@ -32,7 +32,6 @@ struct Task {
     passes: u32,
     passes_over_buffers: u32,
     len: u32,
-    is_mutual: bool,
 }
 
 /// The time at which something is next free, and how long it has been busy.
@@ -64,9 +63,8 @@ impl Rehearsal {
             let schedule =
                 algorithm.schedule(&Shape { neighbours: edges(rank).as_ref(), ..shape }, rank);
             all.rounds.resize_with(schedule.rounds.len(), Vec::new);
-            let partners = schedule.senders();
             for (round, steps) in schedule.rounds.iter().enumerate() {
-                steps.iter().for_each(|step| all.add(round, step, Work::of(step, rank, &partners)));
+                steps.iter().for_each(|step| all.add(round, step, Work::of(step, rank)));
             }
         }
         all
@@ -97,9 +95,8 @@ impl Rehearsal {
 
                 let host = self.placement.run_of(rank);
                 let run = self.placement.run(host);
-                let (passes, is_mutual) = (task.passes as usize, task.is_mutual);
-                let cost =
-                    Time::of(Work { rank, senders, receivers, passes, is_mutual }, &run, machine);
+                let passes = task.passes as usize;
+                let cost = Time::of(Work { rank, senders, receivers, passes }, &run, machine);
                 let is_cached = bytes * plan.segments as f64 <= machine.cache as f64;
                 let misses = if is_cached {
                     0.0
@@ -146,7 +143,6 @@ impl Rehearsal {
             senders: work.senders.len() as u32,
             receivers: work.receivers.len() as u32,
             passes: work.passes as u32,
-            is_mutual: work.is_mutual,
             passes_over_buffers: spans.filter(|span| span.buffer != Buffer::Scratch).count() as u32,
             len: step.len as u32,
         });

@@ -112,7 +112,6 @@ struct Sample {
     run: Range<usize>,
     weight: usize,
     schedule: Schedule,
-    partners: BTreeSet<usize>,
 }
 
 impl Sample {
@@ -139,7 +138,7 @@ impl Sample {
             samples.extend(offsets.windows(2).map(|pair| {
                 let (rank, weight) = (run.start + pair[0], pair[1] - pair[0]);
                 let schedule = algorithm.schedule(shape, rank);
-                Self { rank, run: run.clone(), weight, partners: schedule.senders(), schedule }
+                Self { rank, run: run.clone(), weight, schedule }
             }));
         }
         samples
@@ -168,7 +167,7 @@ impl Sample {
 fn busiest(samples: &[Sample], rounds: Range<usize>, len: usize, machine: &Machine) -> (Time, f64) {
     let times = samples.iter().map(|sample| {
         let time = |step: &Step| {
-            Time::of(Work::of(step, sample.rank, &sample.partners), &sample.run, machine)
+            Time::of(Work::of(step, sample.rank), &sample.run, machine)
                 .times(1.0, step.len as f64 / len as f64)
         };
         sample.steps(&rounds).map(time).sum::<Time>()

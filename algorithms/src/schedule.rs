@@ -1,7 +1,6 @@
 //! The schedule form: rounds of steps over spans of logical buffers.
 
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 /// What one rank does in one collective.
@@ -76,11 +75,6 @@ impl Schedule {
     /// Every step, in order.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.rounds.iter().flatten()
-    }
-
-    /// The ranks whose messages it takes.
-    pub(crate) fn senders(&self) -> BTreeSet<usize> {
-        self.steps().flat_map(Step::senders).collect()
     }
 }
 

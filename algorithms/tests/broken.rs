@@ -96,7 +96,7 @@ fn malformed_steps() {
 
 #[test]
 fn missing_and_surplus_messages() {
-    let missing = flaw("direct", 0, false, |s| s[1].rounds[0].retain(|step| step.send != [3]));
+    let missing = flaw("direct", 0, false, |s| s[1].rounds[0][0].send.retain(|&peer| peer != 3));
     assert_eq!(missing, "rank 3 waits forever for rank 1, in round 1");
     let surplus = flaw("direct", 0, false, |s| s[1].rounds[1][0].send.push(0));
     assert_eq!(surplus, "rank 0 leaves a message from rank 1 untaken, in round 2");
@@ -105,7 +105,7 @@ fn missing_and_surplus_messages() {
 #[test]
 fn a_barrier_that_a_rank_can_leave_early() {
     let found = flaw("direct", 0, false, |s| {
-        s[1].rounds[0].retain(|step| step.send != [0]);
+        s[1].rounds[0][0].send.retain(|&peer| peer != 0);
         s[0].rounds[1][0].operands.remove(1);
     });
     assert_eq!(found, "rank 0 finishes without hearing from rank 1");

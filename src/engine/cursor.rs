@@ -81,12 +81,7 @@ impl Cursor {
                 Way::Take(from) => self.take(instruction, from, segment, lane),
                 Way::Copy { is_chore: true, .. } if self.skips_chore => Ok(()),
                 Way::Copy { to, .. } => {
-                    step::copy(
-                        instruction.measure,
-                        to,
-                        segment,
-                        self.streams && instruction.is_final,
-                    );
+                    step::copy(instruction.measure, to, segment);
                     Ok(())
                 }
                 _ => self.combine(instruction, segment, combiner, lane),

@@ -59,14 +59,11 @@ impl<'a> Memory<'a> {
     }
 }
 
-/// With `streams`, it passes the caches by.
 #[inline(never)]
-pub(super) fn copy(from: Span, to: Span, segment: &mut Segment, streams: bool) {
+pub(super) fn copy(from: Span, to: Span, segment: &mut Segment) {
     let memory = Memory::new(segment);
-    match memory.writable(to) {
-        [] => {}
-        to if streams => memory.readable(from).copy_by(raben_transport::stream, to),
-        to => memory.readable(from).copy_to(to),
+    if let to @ [_, ..] = memory.writable(to) {
+        memory.readable(from).copy_by(raben_transport::overwrite, to);
     }
 }
 

@@ -46,8 +46,7 @@ pub fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
 
     let errors = |machine: Machine| cases.iter().map(move |ratio| ratio(machine).ln());
     let loss = |machine: Machine| errors(machine).map(|error| error * error).sum::<f64>();
-    let prices: [fn(&mut Machine) -> &mut f64; 10] = [
-        |machine| &mut machine.network.per_byte_reclaimed,
+    let prices: [fn(&mut Machine) -> &mut f64; 9] = [
         |machine| &mut machine.network.latency,
         |machine| &mut machine.network.per_message,
         |machine| &mut machine.network.per_byte_sent,

@@ -4,16 +4,15 @@
 
 #![allow(unsafe_code)]
 
-use super::copier::Copier;
 use super::layout::{CELL, Layout, Slot, class_of};
 use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
+use crate::copy::{overwrite, overwriting_pays};
 use crate::host::Host;
 use crate::lane::reply_with_copy;
 use crate::region::Region;
 use crate::{Error, Fill, Header, Inbox, Lane};
 use bytemuck::{Pod, Zeroable};
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,8 +22,6 @@ const INLINE: usize = CELL - INLINE_AT;
 const RETURNS: u8 = 0x80;
 /// The bytes of a slot that are sent for as soon as it is named. The processor follows on.
 const PREFETCHED: usize = 1024;
-/// Among up to so many members, any stream may sweep. Among more, only one between partners.
-const ALL_SWEEP: usize = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
@@ -34,7 +31,7 @@ struct Envelope {
     slot_index: u16,
     /// With [`RETURNS`] if the slot's home is the receiver, and not the sender.
     slot_class: u8,
-    slot_offset: u8,
+    unused: u8,
     header: Header,
 }
 
@@ -46,9 +43,7 @@ pub(crate) struct ShmLane {
     layout: Layout,
     peers: Vec<Peer>,
     pool: Pool,
-    /// For messages to several peers.
-    copier: Copier,
-    /// Where a payload is made, if the copier is to move it.
+    /// Where a payload is made, if its slot's lines are in another core's cache.
     draft: Vec<u8>,
     /// The peers that have been sent a message, or given room, since the last flush.
     to_wake: Vec<usize>,
@@ -59,9 +54,6 @@ struct Peer {
     pair: Pair,
     arrived: Option<Arrived>,
     kept: Kept,
-    copier: Copier,
-    /// The slots that it has been sent since one last came from it.
-    unanswered: u32,
     introduced: bool,
     to_wake: bool,
 }
@@ -87,8 +79,6 @@ impl ShmLane {
             pair: Pair::new(&layout, me, peer),
             arrived: None,
             kept: Kept::default(),
-            copier: Copier::NEW,
-            unanswered: 0,
             introduced: false,
             to_wake: false,
         };
@@ -96,7 +86,6 @@ impl ShmLane {
             (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
         Self {
             to_wake: Vec::with_capacity(members.len()),
-            copier: Copier::NEW,
             draft: Vec::new(),
             host,
             me,
@@ -107,19 +96,19 @@ impl ShmLane {
         }
     }
 
-    /// `whole` is the payload, if it is there already.
+    /// `computes` says whether `fill` does more than [`overwrite`] its room.
     #[inline(always)]
     fn post(
         &mut self,
         to: &[usize],
         header: Header,
         len: usize,
-        whole: Option<&[u8]>,
+        computes: bool,
         mut fill: impl FnMut(&Self, &mut [u8]),
     ) -> Option<()> {
         match *to {
             [] => Some(()),
-            _ if len > INLINE => self.post_in_slot(to, header, len, whole, fill),
+            _ if len > INLINE => self.post_in_slot(to, header, len, computes, fill),
             [peer] => self.post_in_cell(peer, header, len, fill),
             _ => self.post_in_cells(to, header, len, &mut fill),
         }
@@ -162,18 +151,22 @@ impl ShmLane {
         to: &[usize],
         header: Header,
         len: usize,
-        whole: Option<&[u8]>,
+        computes: bool,
         mut fill: impl FnMut(&Self, &mut [u8]),
     ) -> Option<()> {
         to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
         let kept = if let &[peer] = to { self.peers[peer].kept.take(class_of(len)) } else { None };
-        let slot = kept.or_else(|| self.claim(to, len))?;
-        let payload = self.layout.payload(slot);
-        if kept.is_some() || self.copier_for(to).lets_pass(len) {
-            // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.
-            fill(self, unsafe { self.region.bytes_mut(payload, len) });
+        let slot = kept.or_else(|| self.pool.claim(&self.region, &self.layout, len, to.len()))?;
+        // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.
+        let room = unsafe { self.region.bytes_mut(self.layout.payload(slot), len) };
+        if computes && kept.is_none() && overwriting_pays(len) {
+            let mut draft = std::mem::take(&mut self.draft);
+            draft.resize(draft.len().max(len), 0);
+            fill(self, &mut draft[..len]);
+            overwrite(room, &draft[..len]);
+            self.draft = draft;
         } else {
-            self.fill_by_copier(to, payload..payload + len, whole, &mut fill);
+            fill(self, room);
         }
         for &peer in to {
             let cell = self.vacant(peer, len)?;
@@ -182,52 +175,15 @@ impl ShmLane {
         Some(())
     }
 
-    fn claim(&mut self, to: &[usize], len: usize) -> Option<Slot> {
-        // A reader maps all of each sweep that it is sent, so it must get few.
-        let unanswered = match *to {
-            [peer] if peer == self.me ^ 1 || self.peers.len() <= ALL_SWEEP => {
-                &mut self.peers[peer].unanswered
-            }
-            _ => &mut 0,
-        };
-        let slot = self.pool.claim(&self.region, &self.layout, len, to.len(), *unanswered)?;
-        *unanswered = unanswered.saturating_add(1);
-        Some(slot)
-    }
-
-    #[inline(never)]
-    fn fill_by_copier(
-        &mut self,
-        to: &[usize],
-        room: Range<usize>,
-        whole: Option<&[u8]>,
-        fill: &mut dyn FnMut(&Self, &mut [u8]),
-    ) {
-        let (mut draft, mut copier) = (std::mem::take(&mut self.draft), *self.copier_for(to));
-        let payload = whole.unwrap_or_else(|| {
-            draft.resize(draft.len().max(room.len()), 0);
-            fill(self, &mut draft[..room.len()]);
-            &draft[..room.len()]
-        });
-        // SAFETY: the slot is vacant, so this rank alone may use it.
-        copier.copy(unsafe { self.region.bytes_mut(room.start, room.len()) }, payload);
-        (self.draft, *self.copier_for(to)) = (draft, copier);
-    }
-
-    #[inline]
-    fn copier_for(&mut self, to: &[usize]) -> &mut Copier {
-        if let &[peer] = to { &mut self.peers[peer].copier } else { &mut self.copier }
-    }
-
     #[inline(always)]
     fn publish(&mut self, rank: usize, cell: Cell, header: Header, len: usize, slot: Slot) {
-        let (peer, Slot { home, class, offset, index }) = (&mut self.peers[rank], slot);
+        let (peer, Slot { home, class, index }) = (&mut self.peers[rank], slot);
         let envelope = Envelope {
             released: peer.pair.released(),
             len: len as u32,
             slot_index: index,
             slot_class: class | if len > INLINE && home as usize == rank { RETURNS } else { 0 },
-            slot_offset: offset,
+            unused: 0,
             header,
         };
         // SAFETY: the cell is vacant until it is published.
@@ -263,11 +219,9 @@ impl ShmLane {
     /// Like `receive`, for a message that has been found to name a slot.
     #[inline(never)]
     fn receive_in_slot(&mut self, from: usize, cell: Cell) -> Result<Option<Header>, Error> {
-        let Envelope { len, slot_index: index, slot_class, slot_offset: offset, header, .. } =
-            *self.envelope(cell);
+        let Envelope { len, slot_index: index, slot_class, header, .. } = *self.envelope(cell);
         let home = if slot_class & RETURNS == 0 { from } else { self.me } as u32;
-        let (slot, len) =
-            (Slot { home, class: slot_class & !RETURNS, offset, index }, len as usize);
+        let (slot, len) = (Slot { home, class: slot_class & !RETURNS, index }, len as usize);
         if !self.layout.holds(slot, len) {
             return Err(Error::Malformed { rank: from });
         }
@@ -276,8 +230,7 @@ impl ShmLane {
         }
         let (payload, peer) = (self.layout.payload(slot), &mut self.peers[from]);
         self.region.prefetch(payload, len.min(PREFETCHED));
-        (peer.arrived, peer.unanswered) =
-            (Some(Arrived { cell, payload, len, slot: Some(slot) }), 0);
+        peer.arrived = Some(Arrived { cell, payload, len, slot: Some(slot) });
         Ok(Some(header))
     }
 
@@ -325,12 +278,12 @@ impl Lane for ShmLane {
         len: usize,
         fill: &mut Fill,
     ) -> Result<bool, Error> {
-        Ok(self.post(to, header, len, None, |inbox, room| fill(inbox, room)).is_some())
+        Ok(self.post(to, header, len, true, |inbox, room| fill(inbox, room)).is_some())
     }
 
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        let copy = |_: &Self, room: &mut [u8]| crate::copy(room, payload);
-        Ok(self.post(to, header, payload.len(), Some(payload), copy).is_some())
+        let copy = |_: &Self, room: &mut [u8]| overwrite(room, payload);
+        Ok(self.post(to, header, payload.len(), false, copy).is_some())
     }
 
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {

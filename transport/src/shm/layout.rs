@@ -6,7 +6,6 @@ use crate::MAX_MESSAGE;
 pub(super) const CELL: usize = 512;
 /// Slots come in classes, by powers of two from [`CELL`] to [`MAX_MESSAGE`] bytes.
 pub(super) const CLASSES: usize = (MAX_MESSAGE / CELL).ilog2() as usize + 1;
-pub(super) const OFFSETS: usize = 256;
 /// The bytes that a sender may be ahead of a peer, in more messages than a ring holds. Further
 /// would only crowd the cache.
 pub(super) const RUN_AHEAD: usize = 128 << 10;
@@ -45,8 +44,6 @@ pub(super) struct Class {
 pub(super) struct Slot {
     pub home: u32,
     pub class: u8,
-    /// Where the payload starts, in [`OFFSETS`]ths of the slot.
-    pub offset: u8,
     pub index: u16,
 }
 
@@ -111,19 +108,17 @@ impl Layout {
     #[inline]
     pub fn payload(&self, slot: Slot) -> usize {
         let class = &self.classes[usize::from(slot.class)];
-        let within = (usize::from(slot.index) * OFFSETS + usize::from(slot.offset))
-            * ((CELL / OFFSETS) << slot.class);
-        slot.home as usize * self.section + class.slots + within
+        slot.home as usize * self.section
+            + class.slots
+            + usize::from(slot.index) * (CELL << slot.class)
     }
 
-    /// Whether there is such a slot, with room for `len` bytes. One that is lent is used whole.
+    /// Whether there is such a slot, with room for `len` bytes.
     #[inline]
     pub fn holds(&self, slot: Slot, len: usize) -> bool {
-        self.classes.get(usize::from(slot.class)).is_some_and(|class| {
-            usize::from(slot.index) < class.count
-                && (slot.offset == 0 || !self.is_lendable(slot))
-                && len <= (OFFSETS - usize::from(slot.offset)) * ((CELL / OFFSETS) << slot.class)
-        })
+        self.classes
+            .get(usize::from(slot.class))
+            .is_some_and(|class| usize::from(slot.index) < class.count && len <= CELL << slot.class)
     }
 
     #[inline]

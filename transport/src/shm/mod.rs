@@ -3,7 +3,6 @@
 //! Each pair of ranks has a small ring of *cells* each way, which carry headers and short
 //! payloads. Longer payloads go in *slots*, from a pool whose size does not grow with the job.
 
-mod copier;
 mod lane;
 mod layout;
 mod pair;
@@ -27,11 +26,9 @@ pub(crate) fn open(host: &Arc<Host>, lane: LaneId, members: &[usize]) -> Result<
 
 #[cfg(test)]
 mod tests {
-    use super::slots::{Pool, give_back};
-    use super::{Layout, PER_PEER, WINDOW, layout::Slot, pair::Pair};
+    use super::{Layout, PER_PEER, WINDOW, pair::Pair};
     use crate::region::{Region, create_file};
-    use std::collections::{BTreeSet, VecDeque};
-    use std::ops::Range;
+    use std::collections::BTreeSet;
 
     #[test]
     fn messages_keep_their_order_as_the_counts_wrap() {
@@ -81,29 +78,5 @@ mod tests {
         assert_eq!(cells.len(), 2 * PER_PEER);
         let ahead = [100, 4096, 1 << 19].map(|len| burst(0, len, 1000).len());
         assert_eq!(ahead, [256, 32, PER_PEER]);
-    }
-
-    #[test]
-    fn a_stream_sweeps_the_window_and_never_meets_an_unread_message() {
-        let layout = Layout::new(2, PER_PEER, WINDOW);
-        let region = Region::map(create_file().unwrap(), 0, layout.len()).unwrap();
-        for lengths in [&[4096][..], &[5000, 100_000, 256 << 10, 600]] {
-            let (mut pool, mut pages) = (Pool::new(1, &layout), BTreeSet::new());
-            let mut unread = VecDeque::<(Slot, Range<usize>)>::new();
-            for (sent, &len) in (0..1000).zip(lengths.iter().cycle()) {
-                let slot = pool.claim(&region, &layout, len, 1, sent).unwrap();
-                let bytes = layout.payload(slot)..layout.payload(slot) + len;
-                assert!(layout.holds(slot, len) && !layout.holds(slot, 300_000));
-                assert!(
-                    unread.iter().all(|(_, one)| one.end <= bytes.start || bytes.end <= one.start)
-                );
-                pages.extend(bytes.start / 4096..bytes.end / 4096);
-                unread.push_back((slot, bytes));
-                let read =
-                    unread.len().saturating_sub(if sent == 999 { 0 } else { sent as usize % 8 });
-                unread.drain(..read).for_each(|(slot, _)| give_back(&region, &layout, slot));
-            }
-            assert!((WINDOW / 2..3 * WINDOW).contains(&(pages.len() * 4096)));
-        }
     }
 }

@@ -3,24 +3,14 @@
 //! Moving cache lines between cores is what a message costs. The lines of a slot that was just
 //! read are in the reader's cache, so the reader keeps the slot and writes its next message to
 //! that peer there. Each line then carries data on both of its trips.
-//!
-//! Where messages go only one way, a slot that was just read is the worst to write, since each line
-//! must be won back from the reader. Such a stream sweeps through more memory than a cache holds.
 
-use super::layout::{CLASSES, Layout, OFFSETS, Slot, class_of};
+use super::layout::{CLASSES, Layout, Slot, class_of};
 use crate::region::Region;
-use crate::{PER_PEER, WINDOW};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The slots that a rank keeps for one peer: as many as a pipeline sends before it takes any.
 const KEPT: usize = 4;
-
-/// A stream of any of these lengths moves through the slots of one class, which make up the window.
-const SWEPT_LENGTHS: Range<usize> = 4096..SWEPT_SLOT + 1;
-const SWEPT_SLOT: usize = WINDOW / PER_PEER;
-/// The unanswered messages that make a stream, which is then worth the page faults of a sweep.
-const STREAM: u32 = 32;
 
 /// The slots that came from one peer and are this rank's to write, the latest last.
 #[derive(Default)]
@@ -62,8 +52,6 @@ pub(super) struct Pool {
     home: u32,
     /// For each class, the lendable slots and the rest.
     shelves: [[Shelf; 2]; CLASSES],
-    /// The stream's next slot, and where in it this lap writes.
-    sweep: (usize, usize),
 }
 
 impl Pool {
@@ -75,7 +63,7 @@ impl Pool {
                 next: 0,
             })
         });
-        Self { home: home as u32, shelves, sweep: (0, 0) }
+        Self { home: home as u32, shelves }
     }
 
     /// A free slot, held from now on by `readers` ranks. Only a lone reader can be lent one.
@@ -85,34 +73,18 @@ impl Pool {
         layout: &Layout,
         len: usize,
         readers: usize,
-        unanswered: u32,
     ) -> Option<Slot> {
         // Acquire: pairs with the release in `give_back`, so the last reader has finished.
         let is_free = |slot: &Slot| region.word(layout.state(*slot)).load(Acquire) == 0;
-        let is_stream = unanswered >= STREAM && SWEPT_LENGTHS.contains(&len);
-        let swept = is_stream.then(|| self.sweep(len, is_free)).flatten();
-        let slot = swept.or_else(|| self.find(class_of(len), readers, is_free))?;
+        let slot = self.find(class_of(len), readers, is_free)?;
         region.word(layout.state(slot)).store(readers as u32, Relaxed);
         Some(slot)
     }
 
     fn find(&mut self, class: u8, readers: usize, is_free: impl Fn(&Slot) -> bool) -> Option<Slot> {
-        let slot = |index: usize| Slot { home: self.home, class, offset: 0, index: index as u16 };
+        let slot = |index: usize| Slot { home: self.home, class, index: index as u16 };
         let shelves = &mut self.shelves[usize::from(class)][usize::from(readers > 1)..];
         shelves.iter_mut().find_map(|shelf| shelf.find(|index| is_free(&slot(index)))).map(slot)
-    }
-
-    fn sweep(&mut self, len: usize, is_free: impl Fn(&Slot) -> bool) -> Option<Slot> {
-        let (class, width) = (class_of(SWEPT_SLOT), len.div_ceil(SWEPT_SLOT / OFFSETS));
-        let ([_, shelf], (next, offset)) = (&mut self.shelves[usize::from(class)], self.sweep);
-        let offset = if offset + width <= OFFSETS { offset } else { 0 };
-        let index = shelf.slots.clone().nth(next)? as u16;
-        let slot =
-            Some(Slot { home: self.home, class, offset: offset as u8, index }).filter(is_free)?;
-        shelf.used = shelf.used.max(next + 1);
-        self.sweep =
-            if next + 1 < shelf.slots.len() { (next + 1, offset) } else { (0, offset + width) };
-        Some(slot)
     }
 }
 
