@@ -63,7 +63,7 @@ impl<'a> Memory<'a> {
 pub(super) fn copy(from: Span, to: Span, segment: &mut Segment) {
     let memory = Memory::new(segment);
     if let to @ [_, ..] = memory.writable(to) {
-        memory.readable(from).copy_by(raben_transport::overwrite, to);
+        memory.readable(from).copy_to(to);
     }
 }
 

@@ -2,47 +2,29 @@
 
 #![allow(unsafe_code)]
 
-/// Shorter copies take as long whichever way they go.
-const SHORTEST: usize = 2 << 10;
-
-/// Like `copy_from_slice`, from memory that another core has just written.
+/// Like `copy_from_slice`, for a payload.
 ///
-/// On AMD's cores a plain forward loop fetches such lines up to twice as fast as the string move
-/// in `memcpy`. Elsewhere that has not been measured, so it is left alone.
+/// A store has to fetch the line that it writes to. A string move replaces whole lines unread,
+/// which is three times as fast where they lie in another L3 cache. `memcpy` may use either.
 ///
 /// # Panics
 /// If the lengths differ.
 #[inline]
 pub fn copy(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
-    if to.len() >= SHORTEST && is_x86_feature_detected!("sse4a") && is_x86_feature_detected!("avx")
-    {
-        // SAFETY: the processor has AVX.
-        return unsafe { x86::forward(to, from) };
-    }
-    to.copy_from_slice(from);
-}
-
-/// Like [`copy`], to memory that is not in this core's cache.
-///
-/// A store has to fetch the line that it writes to. A string move replaces whole lines unread,
-/// which is three times as fast where they lie in another L3 cache.
-#[inline]
-pub fn overwrite(to: &mut [u8], from: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    if overwriting_pays(to.len()) {
+    if copies_unread(to.len()) {
         return x86::string_move(to, from);
     }
     to.copy_from_slice(from);
 }
 
-/// Whether so many bytes are better made at hand and then moved by [`overwrite`].
+/// Whether [`copy`] replaces so many bytes unread. For fewer, that takes too long to start.
 #[inline]
-pub(crate) fn overwriting_pays(len: usize) -> bool {
-    cfg!(target_arch = "x86_64") && len >= SHORTEST
+pub(crate) fn copies_unread(len: usize) -> bool {
+    cfg!(target_arch = "x86_64") && len >= 2 << 10
 }
 
-/// Like [`copy`], past the caches where the processor can. It spares a read of what is overwritten.
+/// Like [`copy`], past the caches where the processor can.
 pub fn stream(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     x86::stream(to, from);
@@ -52,15 +34,7 @@ pub fn stream(to: &mut [u8], from: &[u8]) {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{__m256i, _mm_sfence, _mm_stream_si128};
-
-    #[target_feature(enable = "avx")]
-    pub fn forward(to: &mut [u8], from: &[u8]) {
-        // SAFETY: it is a reference. Volatile keeps the loop from becoming a `memcpy` again.
-        by_vectors(to, from, |to: &mut __m256i, value| unsafe {
-            std::ptr::write_volatile(to, value)
-        });
-    }
+    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
 
     #[inline]
     pub fn string_move(to: &mut [u8], from: &[u8]) {
@@ -78,21 +52,16 @@ mod x86 {
     }
 
     pub fn stream(to: &mut [u8], from: &[u8]) {
-        // SAFETY: it is a reference, and the fence comes before anything reads it.
-        by_vectors(to, from, |to, value| unsafe { _mm_stream_si128(to, value) });
-        // SAFETY: every x86-64 has it.
-        unsafe { _mm_sfence() }
-    }
-
-    #[inline(always)]
-    fn by_vectors<V: bytemuck::Pod>(to: &mut [u8], from: &[u8], store: impl Fn(&mut V, V)) {
-        let (head, body, tail) = bytemuck::pod_align_to_mut::<u8, V>(to);
+        let (head, body, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(to);
         let (first, rest) = from.split_at(head.len());
         let (middle, last) = rest.split_at(size_of_val(body));
         head.copy_from_slice(first);
-        for (to, from) in body.iter_mut().zip(middle.chunks_exact(size_of::<V>())) {
-            store(to, bytemuck::pod_read_unaligned(from));
+        for (to, from) in body.iter_mut().zip(middle.chunks_exact(size_of::<__m128i>())) {
+            // SAFETY: it is a reference, and the fence comes before anything reads it.
+            unsafe { _mm_stream_si128(to, bytemuck::pod_read_unaligned(from)) }
         }
+        // SAFETY: every x86-64 has it.
+        unsafe { _mm_sfence() }
         tail.copy_from_slice(last);
     }
 }
@@ -104,7 +73,7 @@ mod tests {
         let payload: Vec<u8> = (0..3000).map(|at| (at % 251 + 1) as u8).collect();
         let cases =
             (0..40).flat_map(|offset| [0, 1, 15, 16, 17, 2048, 2999].map(|len| (offset, len)));
-        let ways = [super::copy, super::overwrite, super::stream];
+        let ways = [super::copy, super::stream];
         for ((offset, len), way) in cases.flat_map(|case| ways.map(|way| (case, way))) {
             let (mut room, mut expected) = ([0; 3100], [0; 3100]);
             way(&mut room[offset..offset + len], &payload[..len]);

@@ -23,7 +23,7 @@ mod tcp;
 mod transport;
 pub mod wire;
 
-pub use copy::{copy, overwrite, stream};
+pub use copy::{copy, stream};
 pub use error::Error;
 pub use host::hardware::cache_share;
 pub use host::logbook;

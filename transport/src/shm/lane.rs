@@ -7,7 +7,7 @@
 use super::layout::{CELL, Layout, Slot, class_of};
 use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
-use crate::copy::{overwrite, overwriting_pays};
+use crate::copy::{copies_unread, copy};
 use crate::host::Host;
 use crate::lane::reply_with_copy;
 use crate::region::Region;
@@ -96,7 +96,7 @@ impl ShmLane {
         }
     }
 
-    /// `computes` says whether `fill` does more than [`overwrite`] its room.
+    /// `computes` says whether `fill` does more than [`copy`].
     #[inline(always)]
     fn post(
         &mut self,
@@ -159,11 +159,11 @@ impl ShmLane {
         let slot = kept.or_else(|| self.pool.claim(&self.region, &self.layout, len, to.len()))?;
         // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.
         let room = unsafe { self.region.bytes_mut(self.layout.payload(slot), len) };
-        if computes && kept.is_none() && overwriting_pays(len) {
+        if computes && kept.is_none() && copies_unread(len) {
             let mut draft = std::mem::take(&mut self.draft);
             draft.resize(draft.len().max(len), 0);
             fill(self, &mut draft[..len]);
-            overwrite(room, &draft[..len]);
+            copy(room, &draft[..len]);
             self.draft = draft;
         } else {
             fill(self, room);
@@ -282,8 +282,8 @@ impl Lane for ShmLane {
     }
 
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        let copy = |_: &Self, room: &mut [u8]| overwrite(room, payload);
-        Ok(self.post(to, header, payload.len(), false, copy).is_some())
+        let fill = |_: &Self, room: &mut [u8]| copy(room, payload);
+        Ok(self.post(to, header, payload.len(), false, fill).is_some())
     }
 
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {

@@ -15,6 +15,9 @@ const RINGS: usize = 512 << 10;
 /// Words that different ranks write lie two cache lines apart, since lines are fetched in pairs.
 const APART: usize = 128;
 const PAGE: usize = 4096;
+/// Long buffers start just after a page does. A copy is slow where its two ends are that close in
+/// their pages, so slots start in the middle of one.
+const SKEW: usize = PAGE / 2;
 
 pub(super) struct Layout {
     ranks: usize,
@@ -66,7 +69,7 @@ impl Layout {
             let lendable = (window / size).min(cells * (ranks - 1));
             let count = 2 * lendable;
             let states = take(count * APART, APART);
-            Class { lendable, count, states, slots: take(count * size, PAGE) }
+            Class { lendable, count, states, slots: take(SKEW + count * size, PAGE) + SKEW }
         });
         Self { ranks, cells, all_cells, classes, acks, express, rings, section: take(0, PAGE) }
     }
