@@ -34,7 +34,7 @@ pub struct Network {
     pub per_byte_sent: f64,
     /// To take one byte.
     pub per_byte_taken: f64,
-    /// Whether a value for several peers is written once, and is in a core-mate's cache already.
+    /// Whether a value for several peers is written once.
     pub shares_memory: bool,
 }
 
@@ -44,7 +44,7 @@ impl Network {
         latency: 250.0,
         per_message: 90.0,
         per_byte_sent: 0.02,
-        per_byte_taken: 0.055,
+        per_byte_taken: 0.035,
         shares_memory: true,
     };
 
@@ -117,10 +117,6 @@ impl Machine {
             if senders().all(|peer| run.contains(&peer)) { self.network } else { self.link };
         network.latency + self.core.switch * rotation * k / (k + 1.0)
     }
-
-    fn share_a_core(&self, rank: usize, peer: usize) -> bool {
-        rank / self.crowding == peer / self.crowding
-    }
 }
 
 /// Nanoseconds, as a linear function of a segment's bytes.
@@ -132,7 +128,6 @@ pub(crate) struct Time {
 
 /// What one step's cost depends on, besides its length.
 pub(crate) struct Work<Peers> {
-    pub rank: usize,
     pub senders: Peers,
     pub receivers: Peers,
     /// Its operands, and its store.
@@ -140,9 +135,8 @@ pub(crate) struct Work<Peers> {
 }
 
 impl Work<Vec<u32>> {
-    pub fn of(step: &Step, rank: usize) -> Self {
+    pub fn of(step: &Step) -> Self {
         Self {
-            rank,
             senders: step.senders().map(|peer| peer as u32).collect(),
             receivers: step.send.iter().map(|&peer| peer as u32).collect(),
             passes: step.operands.len() + usize::from(step.store.is_some()),
@@ -154,16 +148,12 @@ impl Time {
     /// For each byte of the step.
     pub fn of(work: Work<impl AsRef<[u32]>>, run: &Range<usize>, machine: &Machine) -> Self {
         let Machine { network, link, core, .. } = machine;
-        // The peers on other hosts, those on this one, and those of them that have another cache.
+        // The peers on other hosts, and those on this one.
         let count = |peers: &[u32]| {
-            let near = peers.iter().map(|&peer| peer as usize).filter(|peer| run.contains(peer));
-            let apart = near
-                .clone()
-                .filter(|&peer| !(network.shares_memory && machine.share_a_core(work.rank, peer)));
-            [peers.len() - near.clone().count(), near.count(), apart.count()]
-                .map(|peers| peers as f64)
+            let near = peers.iter().filter(|&&peer| run.contains(&(peer as usize))).count();
+            [(peers.len() - near) as f64, near as f64]
         };
-        let ([taken_far, taken, fetched], [sent_far, sent, _]) =
+        let ([taken_far, taken], [sent_far, sent]) =
             (count(work.senders.as_ref()), count(work.receivers.as_ref()));
         let copies = if network.shares_memory { sent.min(1.0) } else { sent };
         let messages =
@@ -171,7 +161,7 @@ impl Time {
         Self {
             fixed: messages.max(PER_LOCAL_STEP),
             per_byte: copies * network.per_byte_sent
-                + fetched * network.per_byte_taken
+                + taken * network.per_byte_taken
                 + work.passes as f64 * core.per_byte,
         }
     }

@@ -64,7 +64,7 @@ impl Rehearsal {
                 algorithm.schedule(&Shape { neighbours: edges(rank).as_ref(), ..shape }, rank);
             all.rounds.resize_with(schedule.rounds.len(), Vec::new);
             for (round, steps) in schedule.rounds.iter().enumerate() {
-                steps.iter().for_each(|step| all.add(round, step, Work::of(step, rank)));
+                steps.iter().for_each(|step| all.add(round, rank, step));
             }
         }
         all
@@ -96,7 +96,7 @@ impl Rehearsal {
                 let host = self.placement.run_of(rank);
                 let run = self.placement.run(host);
                 let passes = task.passes as usize;
-                let cost = Time::of(Work { rank, senders, receivers, passes }, &run, machine);
+                let cost = Time::of(Work { senders, receivers, passes }, &run, machine);
                 let is_cached = bytes * plan.segments as f64 <= machine.cache as f64;
                 let misses = if is_cached {
                     0.0
@@ -134,11 +134,12 @@ impl Rehearsal {
         clocks.into_iter().fold(0.0, f64::max) + (plan.segments - 1) as f64 * pace
     }
 
-    fn add(&mut self, round: usize, step: &Step, work: Work<Vec<u32>>) {
+    fn add(&mut self, round: usize, rank: usize, step: &Step) {
+        let work = Work::of(step);
         let (peers_at, spans) = (self.peers.len(), step.reads().chain(step.store));
         self.peers.extend(work.senders.iter().chain(&work.receivers));
         self.rounds[round].push(Task {
-            rank: work.rank as u32,
+            rank: rank as u32,
             peers_at: peers_at as u32,
             senders: work.senders.len() as u32,
             receivers: work.receivers.len() as u32,

@@ -108,7 +108,6 @@ impl Profile {
 
 /// A rank that stands for itself and those after it on its host, up to the next sample.
 struct Sample {
-    rank: usize,
     run: Range<usize>,
     weight: usize,
     schedule: Schedule,
@@ -138,7 +137,7 @@ impl Sample {
             samples.extend(offsets.windows(2).map(|pair| {
                 let (rank, weight) = (run.start + pair[0], pair[1] - pair[0]);
                 let schedule = algorithm.schedule(shape, rank);
-                Self { rank, run: run.clone(), weight, schedule }
+                Self { run: run.clone(), weight, schedule }
             }));
         }
         samples
@@ -167,13 +166,14 @@ impl Sample {
 fn busiest(samples: &[Sample], rounds: Range<usize>, len: usize, machine: &Machine) -> (Time, f64) {
     let times = samples.iter().map(|sample| {
         let time = |step: &Step| {
-            Time::of(Work::of(step, sample.rank), &sample.run, machine)
-                .times(1.0, step.len as f64 / len as f64)
+            Time::of(Work::of(step), &sample.run, machine).times(1.0, step.len as f64 / len as f64)
         };
         sample.steps(&rounds).map(time).sum::<Time>()
     });
+    // Neighbours share a core. Where there are too few samples to fill one, they stand for more.
     let (times, share) = (Vec::from_iter(times), machine.crowding as f64 / samples.len() as f64);
-    let shared = times.iter().copied().sum::<Time>().times(share, share);
+    let cores = times.chunks(machine.crowding).map(|mates| mates.iter().copied().sum::<Time>());
+    let core = cores.fold(Time::default(), |most, time| most.join(time, f64::max));
 
     let load = |host: &[Sample]| {
         let traffic: Vec<_> = host.iter().map(|sample| sample.traffic(&rounds)).collect();
@@ -182,7 +182,7 @@ fn busiest(samples: &[Sample], rounds: Range<usize>, len: usize, machine: &Machi
     let link = samples.chunk_by(|a, b| a.run == b.run).flat_map(load).max().unwrap_or(0) as f64
         / len as f64;
     (
-        times.into_iter().fold(shared, |most, time| most.join(time, f64::max)),
+        core.times(share.max(1.0), share.max(1.0)),
         link * (machine.link.per_byte_sent + machine.link.per_byte_taken),
     )
 }

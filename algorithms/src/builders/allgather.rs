@@ -28,10 +28,15 @@ pub(crate) fn bruck(schedule: &mut Builder, ranks: Ranks) {
 }
 
 pub(crate) fn ring(schedule: &mut Builder, ranks: Ranks) {
+    if ranks.size > 1 {
+        schedule.send(input(0), ranks.ahead(1));
+    }
     schedule.copy(input(0), output(ranks.me));
     for hop in 1..ranks.size {
-        schedule.send(output(ranks.behind(hop - 1)), ranks.ahead(1));
         schedule.next_round();
         schedule.receive(output(ranks.behind(hop)), ranks.behind(1));
+        if hop + 1 < ranks.size {
+            schedule.send(output(ranks.behind(hop)), ranks.ahead(1));
+        }
     }
 }
