@@ -26,7 +26,10 @@ COLLECTIVES = [
 ]
 KINDS = {"f32-sum": 4, "f64-sum": 8, "i32-max": 4, "u8-sum": 1, "i32-max-loc": 8}
 LIBRARIES = ["openmpi", "mpich", "intel", "gloo"]
+CORES = ("near", "far")
 ENOUGH_PAIRS = 3
+PATIENCE = 5
+"""A case whose cores keep moving gets up to so many times its turns."""
 
 Case = tuple[str, int]
 """A collective, and the bytes in its vector or in each block."""
@@ -45,10 +48,12 @@ def measure(everyone: list[Contestant], args: argparse.Namespace, turns: Turns) 
     with contextlib.ExitStack() as jobs:
         samplers = {who.name: jobs.enter_context(running(who, facts)) for who in everyone}
         for (name, size), taken in turns.items():
-            present, number = [who.name for who in everyone if who.has(name)], COLLECTIVES.index(name)
-            for _ in range(args.turns):
+            present = [who.name for who in everyone if who.has(name)]
+            for turn in range(PATIENCE * args.turns):
+                if turn >= args.turns and any(over_raben(taken, cores) for cores in CORES):
+                    break
                 random.shuffle(present)
-                taken.append({who: samplers[who](number, size) for who in present})
+                taken.append({who: samplers[who](COLLECTIVES.index(name), size) for who in present})
 
 
 def over_raben(turns: list[Turn], cores: str) -> dict[str, float] | None:
@@ -56,7 +61,7 @@ def over_raben(turns: list[Turn], cores: str) -> dict[str, float] | None:
     best: dict[str, float] = defaultdict(lambda: float("inf"))
     for who in turns[0]:
         pairs = [(turn[who], turn["raben"]) for turn in turns]
-        ratios = [peer.micros / own.micros for peer, own in pairs if peer.cores == own.cores == cores]
+        ratios = [it.micros / own.micros for it, own in pairs if it.cores == own.cores == cores]
         if len(ratios) < ENOUGH_PAIRS:
             return None
         library = who.split("/")[0]
@@ -70,7 +75,7 @@ def report(turns: Turns, peers: list[str]) -> None:
     ratios: dict[str, list[float]] = defaultdict(list)
     for (name, size), taken in turns.items():
         own = []
-        for cores in ("near", "far"):
+        for cores in CORES:
             if over := over_raben(taken, cores):
                 own.append(min(over.values()))
                 times = (turn["raben"].micros for turn in taken if turn["raben"].cores == cores)
