@@ -96,10 +96,9 @@ impl Machine {
         let Capacity { message, window, .. } = self.capacity;
         let longest = message.min(window / in_flight.next_power_of_two());
         let best = match (self.network.shares_memory && placement.runs() == 1, self.crowding) {
-            // System calls and context switches are dear, and worth spreading over more bytes.
+            // System calls are dear, and worth spreading over more bytes.
             (false, _) => self.cache / 2,
-            (true, 2..) if placement.ranks() < 16 => self.cache / 4,
-            // In a larger job a rank maps the slots of more senders.
+            // So are context switches.
             (true, 2..) => self.cache / 8,
             // A few rounds' messages should stay in the cache, beside the caller's data.
             (true, _) => self.cache / 8 / fan.min(8),
