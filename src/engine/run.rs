@@ -93,7 +93,8 @@ impl Run {
         workspace: &mut Workspace,
         passes: usize,
     ) -> Result<(), Stop> {
-        let chore = call.program.chore.filter(|_| data.is_apart());
+        // A result that is to be finished must be there when its segment leaves.
+        let chore = call.program.chore.filter(|_| data.is_apart() && call.finish.is_none());
         self.cursor.skips_chore = chore.is_some();
         self.cursor.streams = call.finish.is_none() && data.fresh_bytes() > workspace.cached;
         match (self.run_passes(call, data, lane, workspace, passes), chore) {

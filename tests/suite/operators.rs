@@ -90,6 +90,15 @@ fn a_mean_divides_by_the_ranks_that_it_takes_in() {
 }
 
 #[test]
+fn a_lone_rank_finishes_every_segment_of_its_block() {
+    on_both(1, |world| {
+        let (input, mut output) = (vec![7_i32; 1 << 20], vec![0; 1 << 20]);
+        world.reduce_scatter_block_into(&input, &mut output, op::And).unwrap();
+        assert!(output.iter().all(|&truth| truth == 1));
+    });
+}
+
+#[test]
 fn the_users_operator_is_used_in_teams_and_across_them() {
     on_both(3, |world| {
         // Teams of 1, 2 and 3 threads, whose digits run from 1 to 6.
