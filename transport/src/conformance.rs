@@ -13,11 +13,12 @@ const LENGTHS: [usize; 11] = [0, 1, 31, 32, 33, 480, 481, 4096, 4097, 100_000, M
 /// # Panics
 /// If they break the contract of [`Transport`] or [`Lane`].
 pub fn run(connect: impl Fn(usize) -> Vec<Box<dyn Transport>>) {
-    let cases: [(usize, fn(Rank)); 11] = [
+    let cases: [(usize, fn(Rank)); 12] = [
         (2, messages_arrive_whole_and_in_order),
         (4, one_message_reaches_many),
         (2, a_reply_is_made_from_what_arrived),
         (5, the_promised_room_is_there),
+        (3, a_slow_peer_leaves_room_for_others),
         (2, a_full_lane_holds_up_no_other),
         (3, senders_are_listed),
         (4, members_go_by_their_places),
@@ -89,6 +90,22 @@ fn the_promised_room_is_there(mut me: Rank) {
         me.until(|lane| Ok(lane.flush()?.then_some(())));
         me.together.wait();
     }
+}
+
+fn a_slow_peer_leaves_room_for_others(mut me: Rank) {
+    let (len, payload) = (1000, pattern(0, 1000));
+    if me.rank == 0 {
+        let offer = |_: &_| me.lane.send(&[1], header(0, len), &payload).expect("rank 1 is there");
+        let sent = (PER_PEER..WINDOW / len.next_power_of_two()).take_while(offer).count();
+        assert!(sent >= PER_PEER, "a lane took only {sent} messages");
+        (0..PER_PEER).for_each(|_| me.send(&[2], len));
+        me.until(|lane| lane.flush().and_then(|_| lane.receive(2, 0)));
+    } else if me.rank == 2 {
+        (0..PER_PEER).for_each(|_| me.take(0, len));
+        me.send(&[0], 0);
+        me.until(|lane| Ok(lane.flush()?.then_some(())));
+    }
+    me.together.wait();
 }
 
 fn a_full_lane_holds_up_no_other(mut me: Rank) {

@@ -66,7 +66,9 @@ impl Layout {
         let rings = take(ranks * all_cells * CELL, PAGE);
         let classes = std::array::from_fn(|class| {
             let size = CELL << class;
-            let lendable = (window / size).min(cells * (ranks - 1));
+            // Each peer can have all that it may be behind by. Payloads may fill only half a slot.
+            let per_peer = (2 * RUN_AHEAD / size).clamp(cells, all_cells);
+            let lendable = (window / size).min(per_peer * (ranks - 1));
             let count = 2 * lendable;
             let states = take(count * APART, APART);
             Class { lendable, count, states, slots: take(SKEW + count * size, PAGE) + SKEW }

@@ -1,6 +1,6 @@
 //! The shared-memory transport.
 //!
-//! Each pair of ranks has a small ring of *cells* each way, which carry headers and short
+//! Each pair of ranks has rings of *cells* each way, which carry headers and short
 //! payloads. Longer payloads go in *slots*, from a pool whose size does not grow with the job.
 
 mod lane;
@@ -74,8 +74,10 @@ mod tests {
             ends[1 - from].acknowledge(released);
             sent
         };
-        (0..96).for_each(|turn| cells.extend(burst(turn % 2, 100, 1)));
+        (0..100).for_each(|turn| cells.extend(burst(turn % 2, 100, 1)));
         assert_eq!(cells.len(), 2 * PER_PEER);
+        // The exchange ended in mid-lap, so it takes a lap to find out.
+        assert_eq!(burst(0, 100, 1000).len(), PER_PEER);
         let ahead = [100, 4096, 1 << 19].map(|len| burst(0, len, 1000).len());
         assert_eq!(ahead, [256, 32, PER_PEER]);
     }

@@ -46,6 +46,8 @@ pub(super) struct Pair {
     acknowledged: u32,
     /// How many may be unacknowledged in this lap.
     room: u32,
+    /// Whether it has run out of room in this lap, as a sender does that hears nothing back.
+    was_full: bool,
 }
 
 /// The messages in one direction: as sent at one end, and as released at the other.
@@ -86,7 +88,7 @@ impl Pair {
         };
         let (outgoing, incoming) = (way(me, peer), way(peer, me));
         let (cells, all_cells) = (layout.cells as u32, layout.all_cells as u32);
-        Self { cells, all_cells, outgoing, incoming, acknowledged: 0, room: cells }
+        Self { cells, all_cells, outgoing, incoming, acknowledged: 0, room: cells, was_full: false }
     }
 
     /// The cell for the next message, if there is room. `len` counts its turn and its envelope.
@@ -103,6 +105,7 @@ impl Pair {
                     && unacknowledged as usize * len >= RUN_AHEAD
         };
         if is_full(self) {
+            self.was_full = true;
             let is_far_ahead = len <= CELL && self.unacknowledged() >= self.all_cells;
             let ack = if is_far_ahead { self.outgoing.rough_ack } else { self.outgoing.ack };
             // Acquire: pairs with the releases in `release`, so the peer has finished reading.
@@ -115,8 +118,9 @@ impl Pair {
     pub fn publish(&mut self, region: &Region, mut cell: Cell) {
         let next = self.outgoing.by_ring.wrapping_add(1);
         if cell.kind == Kind::InRing && next & (self.cells - 1) == 0 {
-            let stays =
-                self.unacknowledged() + 1 < self.cells && !next.is_multiple_of(LONGEST_STAY);
+            let stays = !std::mem::take(&mut self.was_full)
+                && self.unacknowledged() + 1 < self.cells
+                && !next.is_multiple_of(LONGEST_STAY);
             (cell.kind, self.room) =
                 if stays { (Kind::InRing, self.cells) } else { (Kind::LastInRing, self.all_cells) };
         }

@@ -14,7 +14,7 @@ mod region;
 mod shm;
 
 use copy::copy;
-use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
+use lane::{Fill, Header, Inbox, Lane, MAX_MESSAGE};
 use raben_transport::Error;
 use shm::Rank;
 
@@ -24,10 +24,14 @@ const IN_SLOT: usize = 500;
 
 /// Runs `rank` on each of `size` threads. There are two rings of two cells, so that they fill.
 fn model(size: usize, preemptions: usize, rank: fn(&mut Rank)) {
+    model_rings_of(2, size, preemptions, rank);
+}
+
+fn model_rings_of(cells: usize, size: usize, preemptions: usize, rank: fn(&mut Rank)) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(preemptions);
     builder.check(move || {
-        let mut ranks = Rank::all(size);
+        let mut ranks = Rank::all(size, cells);
         let mut first = ranks.remove(0);
         let spawn = |mut other| loom::thread::spawn(move || rank(&mut other));
         let others: Vec<_> = ranks.into_iter().map(spawn).collect();
@@ -59,6 +63,16 @@ fn express_and_ring_messages_keep_their_order() {
 fn a_sender_with_full_rings_is_woken_and_reuses_their_cells() {
     model(2, 2, |me| {
         for number in 0..6 {
+            if me.rank == 0 { me.send(&[1], number, IN_CELL) } else { me.take(0, number, IN_CELL) }
+        }
+    });
+}
+
+/// Only every second release shows in the word that the sender then polls.
+#[test]
+fn a_sender_that_is_far_ahead_is_given_room() {
+    model_rings_of(4, 2, 1, |me| {
+        for number in 0..11 {
             if me.rank == 0 { me.send(&[1], number, IN_CELL) } else { me.take(0, number, IN_CELL) }
         }
     });
