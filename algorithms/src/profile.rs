@@ -171,8 +171,9 @@ fn busiest(samples: &[Sample], rounds: Range<usize>, len: usize, machine: &Machi
         sample.steps(&rounds).map(time).sum::<Time>()
     });
     // Neighbours share a core. Where there are too few samples to fill one, they stand for more.
-    let (times, share) = (Vec::from_iter(times), machine.crowding as f64 / samples.len() as f64);
-    let cores = times.chunks(machine.crowding).map(|mates| mates.iter().copied().sum::<Time>());
+    let (times, crowding) = (Vec::from_iter(times), machine.crowding.max(1));
+    let share = crowding as f64 / samples.len() as f64;
+    let cores = times.chunks(crowding).map(|mates| mates.iter().copied().sum::<Time>());
     let core = cores.fold(Time::default(), |most, time| most.join(time, f64::max));
 
     let load = |host: &[Sample]| {
