@@ -2,7 +2,9 @@
 
 use crate::common::{TRANSPORTS, errors, on, on_both};
 use raben::op::{self, Max, Sum};
-use raben::{Communicator, Departure, Error, Settings};
+use raben::{Buffer, Communicator, Departure, Error, Settings, call::Allreduce};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 #[test]
 fn bad_arguments_are_refused_and_nothing_is_lost() {
@@ -156,4 +158,24 @@ fn a_panic_in_an_operator_is_an_error_on_every_rank() {
         )
     });
     assert_eq!(found, ["rank 1 panicked"; 6]);
+}
+
+#[test]
+fn a_call_drops_a_buffer_that_panics() {
+    struct Faulty(Arc<[u8]>);
+    impl Buffer for Faulty {
+        type Element = u8;
+        fn element_count(&self) -> usize {
+            panic!("on purpose")
+        }
+        fn contiguous(&self) -> Option<&[u8]> {
+            Some(&self.0)
+        }
+    }
+    on_both(1, |world| {
+        let values = Arc::from([1]);
+        let call = Allreduce::new(Faulty(Arc::clone(&values)), [0], Sum);
+        assert!(catch_unwind(AssertUnwindSafe(|| world.run(call))).is_err());
+        assert_eq!(Arc::strong_count(&values), 1);
+    });
 }
