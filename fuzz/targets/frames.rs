@@ -12,7 +12,7 @@ mod link;
 #[allow(dead_code, unused_imports, reason = "a connection needs one flag")]
 mod system;
 
-use raben::transport::{Header, MAX_MESSAGE};
+use raben::transport::{Delivery, Header, MAX_MESSAGE};
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
@@ -27,6 +27,9 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<(bool, u16, &[u8])>| {
     });
     for (which, expected, bytes) in pieces {
         let _ = peers[usize::from(which)].write(bytes);
+        if expected % 2 == 1 {
+            let _ = link.deliver([0; 2], &mut vec![0; usize::from(expected / 2)]);
+        }
         while let Ok(Some(_)) = link.receive(expected.into()) {
             assert!(link.payload().len() <= MAX_MESSAGE);
             link.release();

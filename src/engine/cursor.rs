@@ -6,7 +6,10 @@ use super::segment::Segment;
 use super::step::{self, Combiner, Outgoing};
 use crate::Error;
 use raben_algorithms::Unit;
-use raben_transport::{Header, Lane, copy, stream};
+use raben_transport::{Delivery, Header, Lane, copy, stream};
+
+/// Fewer bytes are copied in less time than a system call that reads only their header takes.
+const WORTH_DELIVERING: usize = 32 << 10;
 
 /// A call's place among the steps.
 #[derive(Default)]
@@ -122,6 +125,12 @@ impl Cursor {
     ) -> Result<(), Stop> {
         let Some(header) = self.header_of(instruction, segment) else { return Ok(()) };
         let room = segment.write(instruction.measure);
+        if room.len() >= WORTH_DELIVERING {
+            match lane.deliver(from, header, room)? {
+                Delivery::Declined => {}
+                delivery => return or_wait(delivery == Delivery::Done),
+            }
+        }
         let payload = self.receive(from, header, room.len(), lane)?;
         if self.streams && instruction.is_final {
             stream(room, payload)

@@ -1,6 +1,7 @@
 //! One suite of tests for every implementation of [`Transport`].
 
-use crate::{Error, Fill, Header, Lane, LaneId, MAX_MESSAGE, PER_PEER, Transport, WINDOW, sleep};
+use crate::{Delivery, Error, Fill, Header, Lane, LaneId, Transport, sleep};
+use crate::{MAX_MESSAGE, PER_PEER, WINDOW};
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
@@ -13,10 +14,11 @@ const LENGTHS: [usize; 11] = [0, 1, 31, 32, 33, 480, 481, 4096, 4097, 100_000, M
 /// # Panics
 /// If they break the contract of [`Transport`] or [`Lane`].
 pub fn run(connect: impl Fn(usize) -> Vec<Box<dyn Transport>>) {
-    let cases: [(usize, fn(Rank)); 12] = [
+    let cases: [(usize, fn(Rank)); 13] = [
         (2, messages_arrive_whole_and_in_order),
         (4, one_message_reaches_many),
         (2, a_reply_is_made_from_what_arrived),
+        (2, only_the_wanted_message_is_delivered),
         (5, the_promised_room_is_there),
         (3, a_slow_peer_leaves_room_for_others),
         (2, a_full_lane_holds_up_no_other),
@@ -74,6 +76,26 @@ fn a_reply_is_made_from_what_arrived(mut me: Rank) {
                 me.until(|lane| lane.receive(peer, len));
                 let reverse: &mut Fill = &mut |_, payload| payload.reverse();
                 me.until(|lane| Ok(lane.reply(peer, header(0, len), reverse)?.then_some(())));
+            }
+        }
+    }
+    me.finish();
+}
+
+fn only_the_wanted_message_is_delivered(mut me: Rank) {
+    let peer = 1 - me.rank;
+    for (turn, len) in LENGTHS.into_iter().cycle().take(12 * LENGTHS.len()).enumerate() {
+        (0..2).for_each(|_| me.send(&[peer], len));
+        let (right, room) = (header(peer, len), &mut vec![0; len + 1]);
+        for (wanted, len) in [([0, 0], len), (right, len + 1)] {
+            assert_eq!(me.deliver(peer, wanted, &mut room[..len], None), Delivery::Declined);
+        }
+        assert!(room.iter().all(|&byte| byte == 0), "a room was written in vain");
+        for _ in 0..2 {
+            let (room, look) = (&mut vec![0; len], [None, Some(0), Some(MAX_MESSAGE)][turn % 3]);
+            match me.deliver(peer, right, room, look) {
+                Delivery::Done => assert!(*room == pattern(peer, len), "{len} bytes came damaged"),
+                _ => me.take(peer, len),
             }
         }
     }
@@ -253,6 +275,20 @@ impl Rank<'_> {
         assert_eq!(self.lane.receive(from, guess), Ok(Some(header(author, len))));
         assert!(self.lane.payload(from) == pattern(author, len), "{len} bytes came damaged");
         self.lane.release(from);
+    }
+
+    /// Before each try it may `look` for a message of that length, which must do no harm.
+    fn deliver(
+        &mut self,
+        from: usize,
+        header: Header,
+        room: &mut [u8],
+        look: Option<usize>,
+    ) -> Delivery {
+        self.until(|lane| {
+            look.map(|len| lane.receive(from, len)).transpose()?;
+            Ok(Some(lane.deliver(from, header, room)?).filter(|&so| so != Delivery::Pending))
+        })
     }
 
     fn until<T>(

@@ -18,6 +18,17 @@ pub type Header = [u64; 2];
 /// Writes an outgoing payload, and may read the messages that have arrived while it does.
 pub type Fill<'a> = dyn FnMut(&dyn Inbox, &mut [u8]) + 'a;
 
+/// What came of [`Lane::deliver`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// The payload is in place, and the message is released.
+    Done,
+    /// More has yet to come. Ask again with the same room, and leave that as it is until then.
+    Pending,
+    /// The message has to be [received](Lane::receive).
+    Declined,
+}
+
 /// The messages that have arrived.
 pub trait Inbox {
     /// The payload whose header [`Lane::receive`] returned, until its release. Otherwise empty.
@@ -55,6 +66,14 @@ pub trait Lane: Inbox + Send {
     /// The header of the oldest unreleased message from a peer, once all of it has arrived.
     /// `expected` is a guess at the payload's length, and affects only speed.
     fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error>;
+
+    /// Moves the oldest message's payload straight to `room`, if it has this header and that length.
+    ///
+    /// A transport that would first gather it in a buffer of its own saves a pass over memory.
+    fn deliver(&mut self, from: usize, header: Header, room: &mut [u8]) -> Result<Delivery, Error> {
+        let _ = (from, header, room);
+        Ok(Delivery::Declined)
+    }
 
     /// Drops the message that [`receive`](Self::receive) returned, if any, which makes room at its sender.
     fn release(&mut self, from: usize);

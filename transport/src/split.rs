@@ -1,7 +1,7 @@
 //! A lane that takes shared memory to the members on this host, and a network to the others.
 
 use crate::shm::ShmLane;
-use crate::{Error, Fill, Header, Inbox, Lane};
+use crate::{Delivery, Error, Fill, Header, Inbox, Lane};
 
 /// A lane that can say whether it has room before it is given a message.
 pub(crate) trait FarLane: Lane {
@@ -117,6 +117,13 @@ impl Lane for SplitLane {
                 self.near.receive(place, expected).map_err(|_| Error::Malformed { rank: from })
             }
             None => self.far.receive(from, expected),
+        }
+    }
+
+    fn deliver(&mut self, from: usize, header: Header, room: &mut [u8]) -> Result<Delivery, Error> {
+        match self.places[from] {
+            Some(_) => Ok(Delivery::Declined),
+            None => self.far.deliver(from, header, room),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Frames on one non-blocking socket.
 
-use crate::{Header, MAX_MESSAGE};
+use crate::{Delivery, Header, MAX_MESSAGE};
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer};
@@ -18,7 +18,7 @@ pub(super) struct Frame {
     pub len: u32,
     /// Some processors halve the kernel's copy when its two ends are a few bytes out of step
     /// within their pages. A whole cache line keeps them clear of that.
-    pub padding: [u8; 40],
+    padding: [u8; 40],
 }
 
 const FRAME: usize = size_of::<Frame>();
@@ -38,6 +38,8 @@ pub(super) struct Connection {
     /// The next frame and its payload, up to `read`. It grows to the longest message.
     incoming: Vec<u8>,
     read: usize,
+    /// The bytes of that payload that are with the caller instead. The frame stands for the rest.
+    delivered: u32,
     /// What goes out before the first frame. A peer that only sends is sent nothing, since bytes
     /// that it left unread would make its kernel drop those that it had yet to deliver.
     preface: Vec<u8>,
@@ -45,10 +47,17 @@ pub(super) struct Connection {
     awaited: Vec<u8>,
 }
 
+impl Frame {
+    pub fn new(header: Header, number: u32, len: usize) -> Self {
+        Self { header, number, len: len as u32, padding: [0; 40] }
+    }
+}
+
 impl Connection {
     pub fn new(socket: Socket, preface: &[u8], awaited: &[u8]) -> Self {
         let (backlog, preface, awaited) = (VecDeque::new(), preface.into(), awaited.into());
-        Self { socket, backlog, written: 0, incoming: Vec::new(), read: 0, preface, awaited }
+        let incoming = Vec::new();
+        Self { socket, backlog, written: 0, incoming, read: 0, delivered: 0, preface, awaited }
     }
 
     /// The length of each message that waits outside the kernel.
@@ -106,11 +115,36 @@ impl Connection {
             if self.read >= end {
                 return Ok(frame);
             }
-            if self.incoming.len() < end {
-                self.incoming.resize(end, 0);
-            }
             if !self.read_up_to(end)? {
                 return Ok(None);
+            }
+        }
+    }
+
+    /// Moves the next payload to `room` as it comes, if its frame is the `wanted` one. The peer
+    /// must have been heard from.
+    pub fn deliver(&mut self, wanted: &Frame, room: &mut [u8]) -> Result<Delivery, Broken> {
+        while self.read < FRAME {
+            if !self.read_up_to(FRAME)? {
+                return Ok(Delivery::Pending);
+            }
+        }
+        if self.incoming[..FRAME] != *bytemuck::bytes_of(wanted) {
+            return Ok(Delivery::Declined);
+        }
+        let rest = &mut room[self.delivered as usize..];
+        let mut moved = rest.len().min(self.read - FRAME);
+        rest[..moved].copy_from_slice(&self.incoming[FRAME..][..moved]);
+        self.incoming.copy_within(FRAME + moved..self.read, FRAME);
+        self.read -= moved;
+        loop {
+            self.delivered += moved as u32;
+            if self.delivered == wanted.len {
+                return Ok(Delivery::Done);
+            }
+            moved = read(&self.socket, &mut room[self.delivered as usize..])?;
+            if moved == 0 {
+                return Ok(Delivery::Pending);
             }
         }
     }
@@ -123,19 +157,29 @@ impl Connection {
     pub fn release(&mut self) {
         let end = FRAME + self.payload().len();
         self.incoming.copy_within(end..self.read, 0);
-        self.read -= end;
+        (self.read, self.delivered) = (self.read - end, 0);
+    }
+
+    /// Like `release`, but changes buffers with `spare`, where the payload then lies.
+    pub fn release_to<'a>(&mut self, spare: &'a mut Vec<u8>) -> &'a mut [u8] {
+        let end = FRAME + self.payload().len();
+        std::mem::swap(&mut self.incoming, spare);
+        let later = &spare[end..self.read];
+        self.make_room(later.len());
+        self.incoming[..later.len()].copy_from_slice(later);
+        (self.read, self.delivered) = (later.len(), 0);
+        &mut spare[FRAME..end]
     }
 
     /// Returns whether all of it has come. One wrong guess ends the connection.
     #[cold]
     fn check_proof(&mut self) -> Result<bool, Broken> {
-        self.incoming.resize(self.awaited.len(), 0);
         while self.read < self.awaited.len() {
             if !self.read_up_to(self.awaited.len())? {
                 return Ok(false);
             }
         }
-        if self.incoming != self.awaited {
+        if self.incoming[..self.read] != self.awaited {
             return Err(Broken::Malformed);
         }
         (self.awaited, self.read) = (Vec::new(), 0);
@@ -145,16 +189,19 @@ impl Connection {
     /// Returns whether anything came.
     #[inline]
     fn read_up_to(&mut self, end: usize) -> Result<bool, Broken> {
-        match net::recv(&self.socket, &mut self.incoming[self.read..end], RecvFlags::empty()) {
-            Err(Errno::AGAIN) => return Ok(false),
-            Ok((0, _)) | Err(_) => return Err(Broken::Closed),
-            Ok((read, _)) => self.read += read,
-        }
-        Ok(true)
+        self.make_room(end);
+        let read = read(&self.socket, &mut self.incoming[self.read..end])?;
+        self.read += read;
+        Ok(read > 0)
+    }
+
+    fn make_room(&mut self, end: usize) {
+        self.incoming.resize(end.max(self.incoming.len()), 0);
     }
 
     fn frame(&self) -> Option<Frame> {
-        self.incoming[..self.read].get(..FRAME).map(bytemuck::pod_read_unaligned)
+        let frame: Frame = bytemuck::pod_read_unaligned(self.incoming[..self.read].get(..FRAME)?);
+        Some(Frame { len: frame.len - self.delivered, ..frame })
     }
 
     fn send(&self, parts: &[IoSlice]) -> Result<usize, Broken> {
@@ -164,5 +211,15 @@ impl Connection {
             Err(Errno::AGAIN) => Ok(0),
             Err(_) => Err(Broken::Closed),
         }
+    }
+}
+
+/// Returns how many bytes came, which may be none. `room` must not be empty.
+#[inline]
+fn read(socket: &Socket, room: &mut [u8]) -> Result<usize, Broken> {
+    match net::recv(socket, room, RecvFlags::empty()) {
+        Err(Errno::AGAIN) => Ok(0),
+        Ok((0, _)) | Err(_) => Err(Broken::Closed),
+        Ok((read, _)) => Ok(read),
     }
 }

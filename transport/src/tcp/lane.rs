@@ -5,7 +5,7 @@ use super::connection::Broken;
 use super::link::Link;
 use crate::split::FarLane;
 use crate::transport::place;
-use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
+use crate::{Delivery, Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
 use std::sync::Arc;
 
 pub(crate) struct TcpLane {
@@ -105,6 +105,18 @@ impl Lane for TcpLane {
         Ok(self.has_room(to)? && self.write(to, header, payload).map(|()| true)?)
     }
 
+    fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
+        if !self.has_room(&[peer])? {
+            return Ok(false);
+        }
+        let mut outgoing = std::mem::take(&mut self.outgoing);
+        let payload = self.links[peer].release_to(&mut outgoing);
+        rewrite(self, payload);
+        let written = self.write(&[peer], header, payload);
+        self.outgoing = outgoing;
+        written.map(|()| true)
+    }
+
     fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error> {
         let mut received = self.links[from].receive(expected);
         // The peer may have sent on a connection of its own, even if it has since closed ours.
@@ -117,6 +129,10 @@ impl Lane for TcpLane {
             Err(Error::Lost { .. }) if !self.links[from].has_heard() => Ok(None),
             received => received,
         }
+    }
+
+    fn deliver(&mut self, from: usize, header: Header, room: &mut [u8]) -> Result<Delivery, Error> {
+        self.links[from].deliver(header, room).map_err(|broken| self.blame(from, broken))
     }
 
     fn release(&mut self, from: usize) {

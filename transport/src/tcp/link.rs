@@ -5,7 +5,7 @@
 //! data. Frames are numbered so that the move keeps their order.
 
 use super::connection::{Broken, Connection, Frame};
-use crate::Header;
+use crate::{Delivery, Header};
 
 const LOWER: usize = 0;
 const HIGHER: usize = 1;
@@ -44,8 +44,7 @@ impl Link {
     }
 
     pub fn write(&mut self, header: Header, payload: &[u8]) -> Result<(), Broken> {
-        let frame =
-            Frame { header, number: self.sent, len: payload.len() as u32, padding: [0; 40] };
+        let frame = Frame::new(header, self.sent, payload.len());
         self.sent = self.sent.wrapping_add(1);
         self.connections.iter_mut().flatten().next().ok_or(Broken::Closed)?.write(&frame, payload)
     }
@@ -74,15 +73,39 @@ impl Link {
         if closed && !open { Err(Broken::Closed) } else { Ok(None) }
     }
 
+    /// It declines until only one connection is left that the message can come on.
+    pub fn deliver(&mut self, header: Header, room: &mut [u8]) -> Result<Delivery, Broken> {
+        let (index, connection) = match &mut self.connections {
+            [Some(only), None] if self.heard => (LOWER, only),
+            [None, Some(only)] if self.heard => (HIGHER, only),
+            _ => return Ok(Delivery::Declined),
+        };
+        let delivery = connection.deliver(&Frame::new(header, self.released, room.len()), room)?;
+        if delivery == Delivery::Done {
+            self.arrived = Some(index);
+            self.release();
+        }
+        Ok(delivery)
+    }
+
     pub fn payload(&self) -> &[u8] {
         let holder = self.arrived.and_then(|index| self.connections[index].as_ref());
         holder.map_or(&[], Connection::payload)
     }
 
     pub fn release(&mut self) {
-        if let Some(holder) = self.arrived.take().and_then(|i| self.connections[i].as_mut()) {
-            holder.release();
-            self.released = self.released.wrapping_add(1);
-        }
+        self.let_go().into_iter().for_each(Connection::release);
+    }
+
+    /// Like `release`, but the payload lives on in `spare`.
+    pub fn release_to<'a>(&mut self, spare: &'a mut Vec<u8>) -> &'a mut [u8] {
+        self.let_go().map_or(&mut [], |holder| holder.release_to(spare))
+    }
+
+    /// Counts the message that has arrived as released, and returns the connection that holds it.
+    fn let_go(&mut self) -> Option<&mut Connection> {
+        let holder = self.connections[self.arrived.take()?].as_mut()?;
+        self.released = self.released.wrapping_add(1);
+        Some(holder)
     }
 }
