@@ -61,6 +61,8 @@ pub(crate) struct Reduction {
     operator: fn() -> String,
     commutes: bool,
     pub finishes: bool,
+    #[cfg(feature = "cuda")]
+    pub built_in: fn() -> Option<(crate::op::Type, crate::op::BuiltIn)>,
 }
 
 impl Signature {
@@ -172,6 +174,8 @@ impl ReductionId {
             operator: O::name,
             commutes: O::COMMUTES,
             finishes: O::FINISHES,
+            #[cfg(feature = "cuda")]
+            built_in: O::built_in,
         })
     }
 

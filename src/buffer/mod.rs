@@ -9,6 +9,8 @@ pub(crate) use layout::Layout;
 pub use strided::Strided;
 
 use crate::Error;
+#[cfg(feature = "cuda")]
+use crate::device::Site;
 use crate::element::{Element, normalised};
 use crate::kernel;
 use std::sync::Arc;
@@ -49,6 +51,13 @@ pub trait Buffer: Send {
     /// call's first copy, and after the last that writes.
     fn settle(&self) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// That of the [`Device`](crate::device::Device) that a buffer wraps, so that reductions can
+    /// stay on its GPU.
+    #[cfg(feature = "cuda")]
+    fn site(&self) -> Option<Site<'_>> {
+        None
     }
 }
 
@@ -122,6 +131,9 @@ pub trait Pack {
     fn waits(&self) -> bool;
 
     fn end_copies(&self) -> Result<(), Error>;
+
+    #[cfg(feature = "cuda")]
+    fn on_gpu(&self) -> Option<Site<'_>>;
 }
 
 pub trait Unpack: Pack {
@@ -159,6 +171,11 @@ impl<B: Buffer> Pack for B {
 
     fn end_copies(&self) -> Result<(), Error> {
         self.settle()
+    }
+
+    #[cfg(feature = "cuda")]
+    fn on_gpu(&self) -> Option<Site<'_>> {
+        self.site()
     }
 }
 
@@ -284,6 +301,11 @@ macro_rules! references {
 
             fn settle(&self) -> Result<(), Error> {
                 B::settle(self)
+            }
+
+            #[cfg(feature = "cuda")]
+            fn site(&self) -> Option<Site<'_>> {
+                B::site(self)
             }
         }
     )*};

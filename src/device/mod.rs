@@ -2,14 +2,14 @@
 //!
 //! A [`Device`] buffer goes into any call. Its elements pass through the host a segment at a time,
 //! so operators run there and give the same bits as ever, and ranks may mix it with other buffers.
-//! The `cuda` feature has the [`Memory`] for CUDA.
+//! The `cuda` feature has the [`Memory`] for CUDA, on which long reductions stay on the GPUs.
 
 #[cfg(feature = "cuda")]
-mod cuda;
+pub(crate) mod cuda;
 mod rows;
 
 #[cfg(feature = "cuda")]
-pub use cuda::Cuda;
+pub use cuda::{Cuda, Site};
 pub use rows::Rows;
 
 use crate::buffer::Layout;
@@ -49,6 +49,12 @@ pub trait Memory: Send {
 
     /// The stage's bytes, once its copies have ended.
     fn wait<'a>(&self, stage: &'a mut Self::Stage) -> Result<&'a mut [u8], Error>;
+
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    fn as_cuda(&self) -> Option<&Cuda> {
+        None
+    }
 }
 
 /// Elements of type `T` in some [`Memory`].
@@ -158,6 +164,12 @@ impl<T: Element, M: Memory> Buffer for Device<T, M> {
         downloads.clear();
         uploads.drain(..).try_for_each(|mut stage| self.memory.wait(&mut stage).map(drop))?;
         self.memory.check()
+    }
+
+    #[cfg(feature = "cuda")]
+    fn site(&self) -> Option<Site<'_>> {
+        let (memory, layout) = (self.memory.as_cuda()?, self.layout.as_ref().ok()?);
+        Some(Site { memory, layout, element_size: Self::SIZE })
     }
 }
 

@@ -59,7 +59,7 @@ impl Driver {
             control: Controller::new(world, lane, name, members, rank),
             run: Run::default(),
             refusal: None,
-            workspace: Workspace::new(world.cache_share()),
+            workspace: Workspace::new(world.cache_share(), place),
             spins: if world.machine.crowding == 1 && world.machine.network.shares_memory {
                 SPINS
             } else {

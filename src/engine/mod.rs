@@ -6,9 +6,12 @@
 mod channel;
 mod cursor;
 mod data;
+mod detour;
 mod driver;
 mod job;
 mod mail;
+#[cfg(feature = "cuda")]
+mod on_gpu;
 mod plans;
 mod program;
 mod run;

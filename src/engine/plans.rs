@@ -1,5 +1,6 @@
 //! The plans of recent calls, so that a repeated call builds and allocates nothing.
 
+use super::detour::Detour;
 use super::program::Program;
 use crate::Error;
 use crate::signature::{Description, Signature};
@@ -22,6 +23,8 @@ pub(crate) struct Prepared {
     pub finish: Option<usize>,
     /// The blocks of the output that it writes, where spans count blocks.
     pub written: Vec<usize>,
+    /// The allgather that ends each leg, if it may take the [`Detour`].
+    pub meeting: Option<Arc<Prepared>>,
 }
 
 struct Entry {
@@ -136,7 +139,7 @@ impl Plans {
         Ok(self.plans.len() - 1)
     }
 
-    fn prepare(&self, signature: Signature) -> Result<Prepared, Error> {
+    fn prepare(&mut self, signature: Signature) -> Result<Prepared, Error> {
         let collective = signature.collective;
         let graph = self.graphs.get(&signature.root).filter(|_| collective.has_neighbours());
         let plan =
@@ -152,7 +155,10 @@ impl Plans {
             _ => self.partners.len(),
         };
         let only_sends = plan.schedule(0).steps().all(|step| step.senders().next().is_none());
+        let meeting = Detour::meeting(&signature, self.planner.placement());
+        let meeting = meeting.map(|meeting| self.find(&meeting)).transpose()?;
         Ok(Prepared {
+            meeting: meeting.filter(|meeting| plan.segments > 1 && meeting.program.segments == 1),
             description: signature.into(),
             only_sends,
             program: Program::new(&plan),

@@ -1,11 +1,12 @@
 //! The interpreter: takes one call through its plan, as far as it can go without waiting.
 
-use super::Data;
 use super::cursor::{Cursor, Pending, Stop, or_wait};
+use super::detour::{Detour, Leg};
 use super::plans::Prepared;
 use super::program::Program;
 use super::segment::Bay;
 use super::step::{self, Combiner};
+use super::{Data, Place};
 use raben_algorithms::{MAX_DEPTH, Unit};
 use raben_transport::Lane;
 
@@ -15,6 +16,7 @@ pub(super) struct Workspace {
     cached: usize,
     combiner: Combiner,
     bays: [Bay; MAX_DEPTH],
+    detour: Detour,
 }
 
 /// A call's place in its plan.
@@ -28,15 +30,17 @@ pub(super) struct Run {
     stage: usize,
     /// The segments whose chore is done, where that is left for later.
     chores: usize,
+    leg: Leg,
     /// Whether it has met something that it cannot get past, and awaits control's verdict.
     pub halted: bool,
 }
 
 impl Workspace {
     /// A cache keeps much of what is only a little too long for it.
-    pub fn new(cache_share: usize) -> Self {
+    pub fn new(cache_share: usize, place: Place) -> Self {
         let cached = cache_share.saturating_add(cache_share / 4);
-        Self { cached, combiner: Combiner::default(), bays: Default::default() }
+        let detour = Detour::new(place.rank, place.size);
+        Self { cached, combiner: Combiner::default(), bays: Default::default(), detour }
     }
 }
 
@@ -76,7 +80,9 @@ impl Run {
 
     pub fn pending<'a>(&self, call: &'a Prepared) -> Option<Pending<'a>> {
         let mut instructions = &call.program.whole[..];
-        if self.segments > 1 {
+        if let Some(meeting) = self.meeting(call) {
+            instructions = &meeting.program.whole;
+        } else if self.segments > 1 {
             let stage = call.program.stages.get(self.stage)?;
             instructions = stage.instructions(self.segment(stage.lag)? + 1 == self.segments);
         }
@@ -93,6 +99,11 @@ impl Run {
         workspace: &mut Workspace,
         passes: usize,
     ) -> Result<(), Stop> {
+        if workspace.detour.is_closed {
+            self.leg = Leg::Planned;
+        } else if let Some(meeting) = self.meeting(call) {
+            return self.run_leg(call, meeting, data, lane, workspace);
+        }
         // A result that is to be finished must be there when its segment leaves.
         let chore = call.program.chore.filter(|_| data.is_apart() && call.finish.is_none());
         self.cursor.skips_chore = chore.is_some();
@@ -108,6 +119,36 @@ impl Run {
             }
             (outcome, _) => outcome,
         }
+    }
+
+    /// It stops after each, so that its card goes out before it waits for a GPU.
+    #[cold]
+    fn run_leg(
+        &mut self,
+        call: &Prepared,
+        meeting: &Prepared,
+        data: &Data,
+        lane: &mut dyn Lane,
+        Workspace { combiner, bays: [bay, ..], detour, .. }: &mut Workspace,
+    ) -> Result<(), Stop> {
+        if self.leg != Leg::Done {
+            if !self.pass_begun {
+                detour.work(self.leg, call, data)?;
+            }
+            let mut cards = detour.cards(data.kernel);
+            self.begin_pass(meeting, &cards, bay, true)?;
+            let segment = &mut bay.open(meeting, &mut cards, 0);
+            self.cursor.run(&meeting.program.whole, segment, combiner, lane)?;
+            self.cursor.rewind();
+            (self.leg, self.pass_begun) = (detour.after(self.leg), false);
+            self.cursor.moves += 1;
+        }
+        or_wait(self.leg == Leg::Done)
+    }
+
+    #[inline]
+    fn meeting<'a>(&self, call: &'a Prepared) -> Option<&'a Prepared> {
+        call.meeting.as_deref().filter(|_| self.leg != Leg::Planned)
     }
 
     fn run_passes(

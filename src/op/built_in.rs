@@ -1,7 +1,7 @@
 //! The built-in operators, and what each does to each kind of element.
 
-use super::Operator;
 use super::float::{Half, divide, maximum, minimum};
+use super::{BuiltIn, Operator, Type};
 use half::{bf16, f16};
 use num_complex::Complex;
 
@@ -45,6 +45,10 @@ macro_rules! define {
 
             fn name() -> String {
                 stringify!($name).into()
+            }
+
+            fn built_in() -> Option<(Type, BuiltIn)> {
+                Some((Type::of::<$element>()?, BuiltIn::$name))
             }
 
             #[inline(always)]

@@ -1,6 +1,6 @@
 //! Elements made of several values, and their operators. They are packed, so that no padding travels.
 
-use super::{Max, Min, Operator};
+use super::{BuiltIn, Max, Min, Operator, Type};
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 /// A value, and where it came from.
@@ -50,6 +50,11 @@ macro_rules! locate {
 
             fn name() -> String {
                 stringify!($name).into()
+            }
+
+            fn built_in() -> Option<(Type, BuiltIn)> {
+                let value = Type::of::<T>().filter(|value| value.can_be_located())?;
+                (Type::of::<I>()? == Type::I32).then_some((value, BuiltIn::$name))
             }
 
             #[inline(always)]

@@ -59,6 +59,12 @@ pub trait Operator<T: Element>: Send + Sync {
         let _ = ranks;
         total
     }
+
+    /// What a GPU can run in its place.
+    #[doc(hidden)]
+    fn built_in() -> Option<(Type, BuiltIn)> {
+        None
+    }
 }
 
 /// An operator on a type of your own, which folds one value into another.

@@ -4,6 +4,7 @@ use super::*;
 use crate::kernel::{Combines, Kernel, Level, Pass, Typed};
 use crate::signature::ReductionId;
 use crate::{Complex, Error, bf16, f16};
+use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
@@ -78,6 +79,19 @@ named! {
 /// A table with a row for each kind of type. It is inlined, so only its users compile the kernels.
 macro_rules! table {
     ($($($variant:ident $type:ty),* => $operators:tt $located:tt;)*) => {
+        impl Type {
+            pub(super) fn of<T: 'static>() -> Option<Self> {
+                let all = [$($((TypeId::of::<$type>(), Self::$variant),)*)*];
+                all.into_iter().find_map(|(id, one)| (id == TypeId::of::<T>()).then_some(one))
+            }
+
+            pub(super) fn can_be_located(self) -> bool {
+                match self {
+                    $($(Self::$variant)|* => table!(@ any $located),)*
+                }
+            }
+        }
+
         impl Reduction {
             /// A built-in operator, if it takes that type.
             #[inline(always)]
@@ -102,6 +116,8 @@ macro_rules! table {
             }
         }
     };
+    (@ any []) => { false };
+    (@ any $some:tt) => { true };
     (@ $chosen:ident, $type:ty, [$($operator:ident)*] [$($located:ident)*]) => {
         match $chosen {
             $(BuiltIn::$operator => Some(Kind::stateless::<$type, $operator>()),)*

@@ -3,7 +3,7 @@
 //! Unlike a `Strided` view, its strides may be negative or zero, and it owns nothing between them.
 
 use pyo3::prelude::*;
-use raben::device::{Cuda, Device};
+use raben::device::{Cuda, Device, Site};
 use raben::op::Type;
 use raben::{Buffer, BufferMut, Error};
 use std::ops::Range;
@@ -192,6 +192,10 @@ impl Buffer for Array {
 
     fn settle(&self) -> Result<(), Error> {
         self.device.as_ref().map_or(Ok(()), Buffer::settle)
+    }
+
+    fn site(&self) -> Option<Site<'_>> {
+        self.device.as_ref()?.site()
     }
 
     fn pack(&self, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
