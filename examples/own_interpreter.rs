@@ -58,7 +58,7 @@ fn results() -> Vec<Values> {
 
     let start = |(rank, (to, from)): (usize, (Vec<_>, Vec<_>))| {
         // A schedule is plain data, so it can be made in one place and run in another.
-        let bytes = postcard::to_stdvec(&rabenseifner.schedule(&shape, rank)).expect("it encodes");
+        let bytes = postcard::to_vec(&rabenseifner.schedule(&shape, rank)).expect("it encodes");
         std::thread::spawn(move || {
             let schedule = postcard::from_bytes(&bytes).expect("it decodes");
             interpret(&schedule, vec![rank.to_string(); LEN], &to, &from)

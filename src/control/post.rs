@@ -96,7 +96,7 @@ impl Post {
             // Notes must not use up the room that bad news may need, at a peer that never looks.
             let held_back = message.is_passing() && laggards.contains(&members[*to]);
             let send = |bytes: Vec<u8>| lane.send(&[members[*to]], [name.0, rank as u64], &bytes);
-            held_back || postcard::to_stdvec(message).map(send) == Ok(Ok(false))
+            held_back || postcard::to_vec(message).map(send) == Ok(Ok(false))
         });
         lane.flush() != Ok(false)
     }

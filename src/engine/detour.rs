@@ -99,11 +99,10 @@ impl Detour {
     /// Does this rank's part of a leg, and writes its card.
     pub fn work(&mut self, leg: Leg, call: &Prepared, data: &Data) -> Result<(), Error> {
         self.cards.resize(self.ranks, Card::NEVER);
-        #[cfg(feature = "cuda")]
-        let card = self.on_gpu.work(leg, call, data, self.rank, &self.cards)?;
-        #[cfg(not(feature = "cuda"))]
-        let (card, _) = (Card::NEVER, (leg, call, data));
-        self.cards[self.rank] = card;
+        self.cards[self.rank] = cfg_select! {
+            feature = "cuda" => self.on_gpu.work(leg, call, data, self.rank, &self.cards)?,
+            _ => (Card::NEVER, leg, call, data).0,
+        };
         Ok(())
     }
 

@@ -50,7 +50,7 @@ impl Launcher {
         if *is_reported {
             self.client.report(wait, self.patience);
         }
-        Some(due).filter(|_| !*is_reported)
+        (!*is_reported).then_some(due)
     }
 }
 

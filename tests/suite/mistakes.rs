@@ -3,6 +3,7 @@
 use crate::common::{TRANSPORTS, errors, on, on_both};
 use raben::op::{self, Max, Sum};
 use raben::{Buffer, Communicator, Departure, Error, Settings, call::Allreduce};
+use std::assert_matches;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -109,7 +110,7 @@ fn a_rank_that_leaves_early_is_named_by_all_the_others() {
             Ok(stays.then(|| [world.allreduce(&mut vec![1; 1 << 20], Sum), world.barrier()]))
         };
         for outcome in on(transport, 6, rank).unwrap().into_iter().flatten().flatten() {
-            assert!(matches!(outcome, Err(Error::RankLost { rank: 2, .. })), "{outcome:?}");
+            assert_matches!(outcome, Err(Error::RankLost { rank: 2, .. }));
         }
     }
 }
@@ -143,7 +144,7 @@ fn the_first_cause_is_what_threads_returns() {
             2 => world.force_algorithm("none"),
             _ => world.barrier(),
         };
-        assert!(matches!(on(transport, 4, fails), Err(Error::InvalidSetting { .. })));
+        assert_matches!(on(transport, 4, fails), Err(Error::InvalidSetting { .. }));
     }
 }
 

@@ -6,6 +6,7 @@ use raben::op::{
     self, BitOr, Fused2, Fused3, Located, Max, MaxLoc, Mean, MinLoc, Product, Reducer, Sum,
 };
 use raben::{Complex, Departure, Error};
+use std::assert_matches;
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -136,7 +137,7 @@ fn a_failure_in_one_team_reaches_every_thread_of_the_others() {
         });
         let [others, own] = &outcomes.unwrap()[..] else { panic!("there are two ranks") };
         let how = Departure::Failed { cause: own.clone().unwrap_err().to_string() };
-        assert!(matches!(own, Err(Error::InvalidSetting { .. })));
+        assert_matches!(own, Err(Error::InvalidSetting { .. }));
         assert_eq!(*others, Ok(vec![Some(Error::RankLost { rank: 1, how }); 3]));
     }
 }

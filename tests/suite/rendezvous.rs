@@ -148,7 +148,7 @@ fn a_job_that_does_not_add_up_fails_on_every_rank() {
 #[test]
 fn a_rank_of_another_version_is_named() {
     use raben::transport::rendezvous::allgather;
-    let older = postcard::to_stdvec("0.0.1").unwrap();
+    let older = postcard::to_vec("0.0.1").unwrap();
     let mut rendezvous = allgather(0, 2, |own| Ok::<_, String>(vec![own.into(), older.clone()]));
     let error = raben::Settings::default().join(&mut rendezvous).unwrap_err().to_string();
     assert!(

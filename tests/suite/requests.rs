@@ -4,6 +4,7 @@ use crate::common::{Deadline, Form, TRANSPORTS, Way, block_on, everywhere, on, o
 use raben::call::{Allreduce, Barrier, Reduce};
 use raben::op::{self, Sum};
 use raben::{Departure, Error, Settings, wait_all, wait_any};
+use std::assert_matches;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Barrier as Together;
 use std::time::Duration;
@@ -164,7 +165,7 @@ fn a_failed_request_gives_its_buffers_back() {
 
         let own = vec![5; 1 + world.rank()];
         let mut request = world.start(Allreduce::in_place(own.clone(), Sum));
-        assert!(matches!(block_on(&mut request), Err(Error::Disagreement { sequence: 3, .. })));
+        assert_matches!(block_on(&mut request), Err(Error::Disagreement { sequence: 3, .. }));
         assert_eq!(request.finish().unwrap_err().buffers, Some(own));
         Ok(())
     });
@@ -205,10 +206,7 @@ fn a_scope_drains_when_it_unwinds() {
 #[test]
 fn a_running_plan_refuses_a_start_and_loses_nothing() {
     everywhere(2, |mut world| {
-        assert!(matches!(
-            world.plan(Reduce::in_place([1], Sum, 2)),
-            Err(Error::InvalidRoot { .. })
-        ));
+        assert_matches!(world.plan(Reduce::in_place([1], Sum, 2)), Err(Error::InvalidRoot { .. }));
         let mut plan = world.plan(Allreduce::in_place(vec![1], Sum))?;
         plan.wait()?;
         plan.start()?;
@@ -280,7 +278,7 @@ fn a_loop_of_short_timeouts_learns_of_a_failure() {
     everywhere(2, |mut world| {
         let mut request = world.start(Reduce::in_place([1], Sum, world.rank()));
         while !request.wait_timeout(Duration::from_micros(100)) {}
-        assert!(matches!(request.wait(), Err(Error::Disagreement { .. })));
+        assert_matches!(request.wait(), Err(Error::Disagreement { .. }));
         Ok(())
     });
 }

@@ -4,6 +4,7 @@ use crate::common::{Form, everywhere};
 use raben::call::{Allreduce, Receive, Send, SendReceive};
 use raben::op::Sum;
 use raben::{Departure, Error, Strided, wait_all};
+use std::assert_matches;
 
 const LONG: usize = 3_000_001;
 
@@ -126,15 +127,12 @@ fn a_peer_that_leaves_is_named_after_its_last_message() {
             return world.barrier();
         }
         let lost = copy.receive(&mut [0], 0, 1);
-        assert!(matches!(
+        assert_matches!(
             lost,
             Err(Error::RankLost { rank: 0, how: Departure::Left { .. } | Departure::Vanished })
-        ));
+        );
         assert_eq!(copy.run(Receive::new([0], 0, 0))?.buffers, [7]);
-        assert!(matches!(
-            copy.send(&vec![0; 10 * LONG], 0, 0),
-            Err(Error::RankLost { rank: 0, .. })
-        ));
+        assert_matches!(copy.send(&vec![0; 10 * LONG], 0, 0), Err(Error::RankLost { rank: 0, .. }));
         world.barrier()
     });
 }
@@ -160,7 +158,7 @@ fn close_keeps_what_has_come_and_strands_no_send() {
             copy.send(&[7], 1, 0)?;
             let unwanted = copy.start(Send::new(vec![0_u8; 10 * LONG], 1, 1));
             copy.close()?;
-            assert!(matches!(unwanted.wait(), Ok(_) | Err(Error::RankLost { rank: 1, .. })));
+            assert_matches!(unwanted.wait(), Ok(_) | Err(Error::RankLost { rank: 1, .. }));
         } else {
             let wanted = copy.start(Receive::new([0], 0, 0));
             copy.close()?;
@@ -178,7 +176,7 @@ fn a_scope_that_fails_does_not_wait_for_an_answer_it_never_asked_for() {
             drop(scope.start(Receive::new(&mut answer, peer, 0)));
             scope.run(Send::new([1], 9, 0))
         });
-        assert!(matches!(outcome, Err(Error::InvalidArgument { .. })));
+        assert_matches!(outcome, Err(Error::InvalidArgument { .. }));
         world.barrier()
     });
 }
@@ -200,7 +198,7 @@ fn a_receive_from_any_rank_keeps_each_senders_order_and_outlasts_those_that_leav
         }
         assert_eq!(seen[1..], [lengths; 3]);
         let error = world.receive_any(&mut buffer, 7).unwrap_err();
-        assert!(matches!(error, Error::RankLost { how: Departure::Left { .. }, .. }), "{error}");
+        assert_matches!(error, Error::RankLost { how: Departure::Left { .. }, .. });
         Ok(())
     });
 }

@@ -2,6 +2,7 @@
 
 use crate::{Delivery, Error, Fill, Header, Lane, LaneId, Transport, sleep};
 use crate::{MAX_MESSAGE, PER_PEER, WINDOW};
+use std::assert_matches;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
@@ -224,7 +225,7 @@ fn last_words_outlive_their_sender(mut me: Rank) {
         let _ = me.lane.receive(1, 0);
         me.transport.is_gone(1).then_some(())
     });
-    assert!(matches!(me.lane.receive(1, 0), Ok(None) | Err(Error::Lost { rank: 1 })));
+    assert_matches!(me.lane.receive(1, 0), Ok(None) | Err(Error::Lost { rank: 1 }));
 }
 
 struct Rank<'a> {

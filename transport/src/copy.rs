@@ -26,10 +26,10 @@ pub(crate) fn copies_unread(len: usize) -> bool {
 
 /// Like [`copy`], past the caches where the processor can.
 pub fn stream(to: &mut [u8], from: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    x86::stream(to, from);
-    #[cfg(not(target_arch = "x86_64"))]
-    to.copy_from_slice(from);
+    cfg_select! {
+        target_arch = "x86_64" => x86::stream(to, from),
+        _ => to.copy_from_slice(from),
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -56,9 +56,9 @@ mod x86 {
         let (first, rest) = from.split_at(head.len());
         let (middle, last) = rest.split_at(size_of_val(body));
         head.copy_from_slice(first);
-        for (to, from) in body.iter_mut().zip(middle.chunks_exact(size_of::<__m128i>())) {
+        for (to, from) in body.iter_mut().zip(middle.as_chunks::<16>().0) {
             // SAFETY: it is a reference, and the fence comes before anything reads it.
-            unsafe { _mm_stream_si128(to, bytemuck::pod_read_unaligned(from)) }
+            unsafe { _mm_stream_si128(to, bytemuck::cast(*from)) }
         }
         // SAFETY: every x86-64 has it.
         unsafe { _mm_sfence() }

@@ -257,7 +257,7 @@ fn round<Kept, Told: Serialize + DeserializeOwned>(
 ) -> Result<(Kept, Vec<Told>), Error> {
     let outcome = work();
     let report = (VERSION, outcome.as_ref().map(|(_, told)| told));
-    let report = postcard::to_stdvec(&report).map_err(cannot("encode a report"))?;
+    let report = postcard::to_vec(&report).map_err(cannot("encode a report"))?;
     let reports = rendezvous.allgather(&report)?;
     if reports.len() != rendezvous.size() || reports.get(rendezvous.rank()) != Some(&report) {
         let cause = "the allgather must return one part for each rank, in rank order";

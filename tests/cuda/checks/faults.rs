@@ -5,6 +5,7 @@ use crate::layouts::{LONG, compare};
 use raben::device::{Cuda, Device};
 use raben::op::Sum;
 use raben::{Communicator, Error};
+use std::assert_matches;
 use std::time::Duration;
 
 pub fn check(mut world: Communicator, device: usize) -> Result<(), Error> {
@@ -28,9 +29,11 @@ fn bad_pointers(world: &mut Communicator, device: usize, bytes: usize) -> Result
             true => Cuda::allocate(device, 64 << 20)?.address(),
             false => on_host.as_ptr() as u64,
         };
-        // SAFETY: the driver does not know the address.
-        let memory =
-            if world.rank() == 1 { unsafe { Cuda::from_raw(bad, bytes, 0) } } else { good };
+        let memory = match world.rank() {
+            // SAFETY: the driver does not know the address.
+            1 => unsafe { Cuda::from_raw(bad, bytes, 0) },
+            _ => good,
+        };
         let error = copy.allreduce(&mut Device::<f32, _>::new(memory), Sum).unwrap_err();
         assert!(error.to_string().ends_with("is not CUDA memory, or has been freed"), "{error}");
     }
@@ -41,7 +44,7 @@ fn bad_pointers(world: &mut Communicator, device: usize, bytes: usize) -> Result
 fn disagreement(world: &mut Communicator, device: usize, len: usize) -> Result<(), Error> {
     let memory = Cuda::allocate(device, 4 * if world.rank() == 1 { 2 * LONG } else { len })?;
     let error = world.duplicate()?.allreduce(&mut Device::<f32, _>::new(memory), Sum).unwrap_err();
-    assert!(matches!(error, Error::Disagreement { .. }), "{error}");
+    assert_matches!(error, Error::Disagreement { .. });
     Ok(())
 }
 
@@ -56,7 +59,7 @@ fn death(mut world: Communicator, device: usize) -> Result<(), Error> {
         });
     }
     let error = std::iter::repeat_with(|| world.allreduce(&mut values, Sum)).find_map(Result::err);
-    assert!(matches!(error, Some(Error::RankLost { rank: 1, .. })), "{error:?}");
+    assert_matches!(error, Some(Error::RankLost { rank: 1, .. }));
     // The survivors' contexts must not have gone with it.
     compare(&mut world.shrink()?, LONG, CONTIGUOUS, Some(device), true)
 }

@@ -13,7 +13,7 @@ pub fn check(world: &mut Communicator, device: usize) -> Result<(), Error> {
     for len in [0, 5, 1000, LONG] {
         for layout in [CONTIGUOUS, (1, 3), (5, 8)] {
             compare(world, len, layout, Some(device), len < LONG)?;
-            compare(world, len, layout, Some(device).filter(|_| world.rank() % 2 == 1), true)?;
+            compare(world, len, layout, (world.rank() % 2 == 1).then_some(device), true)?;
         }
     }
     compare(world, SEVERAL_WINDOWS, CONTIGUOUS, Some(device), false)?;

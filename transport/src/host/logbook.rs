@@ -105,8 +105,8 @@ impl Label {
 impl Record {
     /// The pages in use, from the [`LEN`] bytes that a rank has.
     pub fn all(bytes: &[u8]) -> impl Iterator<Item = Self> {
-        let pages = bytes.chunks_exact(size_of::<Layout>()).map(bytemuck::pod_read_unaligned);
-        pages.map_while(|page| Self::of(&page))
+        let (pages, _) = bytes.as_chunks::<{ size_of::<Layout>() }>();
+        pages.iter().map_while(|page| Self::of(&bytemuck::cast(*page)))
     }
 
     /// `None` for a call that is yet to come, or forgotten.

@@ -76,7 +76,7 @@ pub type Reply = Result<Vec<Vec<u8>>, Error>;
 
 /// A message with its length in front.
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let body = postcard::to_vec(message).map_err(io::Error::other)?;
     Ok([&(body.len() as u32).to_be_bytes()[..], &body].concat())
 }
 
