@@ -77,9 +77,10 @@ def trained(wrap: Callable[[torch.nn.Module], torch.nn.Module], parts: range) ->
     return model(batch).detach()
 
 
+calls = all_reduce, columns, reduce, reduce_scatter, all_gather, all_to_all, broadcast
 for dtype in (torch.float32, torch.bfloat16):
     for length in (8 * size, 800_000 * size):
-        for call in (all_reduce, columns, reduce, reduce_scatter, all_gather, all_to_all, broadcast):
+        for call in calls:
             compare(call, torch.randn(length).to(dtype))
 
 alone, mesh = trained(lambda model: model, range(size)), init_device_mesh("cuda", (size,))
