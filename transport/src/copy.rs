@@ -13,7 +13,7 @@
 pub fn copy(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if copies_unread(to.len()) {
-        return x86::string_move(to, from);
+        return x86::copy_long(to, from);
     }
     to.copy_from_slice(from);
 }
@@ -36,9 +36,16 @@ pub fn stream(to: &mut [u8], from: &[u8]) {
 mod x86 {
     use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
 
+    /// Too short for `memcpy` to choose a string move.
+    const PIECE: usize = 1024;
+
     #[inline]
-    pub fn string_move(to: &mut [u8], from: &[u8]) {
+    pub fn copy_long(to: &mut [u8], from: &[u8]) {
         assert_eq!(to.len(), from.len());
+        // Zen 3 takes such ends to overlap, and then moves a byte at a time: 20 times as slowly.
+        if (1..32).contains(&(to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096)) {
+            return copy_in_pieces(to, from);
+        }
         // SAFETY: both have so many bytes and are apart, and Rust keeps the direction flag clear.
         unsafe {
             std::arch::asm!(
@@ -48,6 +55,13 @@ mod x86 {
                 inout("rcx") to.len() => _,
                 options(nostack, preserves_flags),
             );
+        }
+    }
+
+    #[cold]
+    fn copy_in_pieces(to: &mut [u8], from: &[u8]) {
+        for (to, from) in to.chunks_mut(PIECE).zip(from.chunks(PIECE)) {
+            to.copy_from_slice(from);
         }
     }
 
@@ -70,15 +84,17 @@ mod x86 {
 mod tests {
     #[test]
     fn every_byte_is_copied_at_any_alignment() {
-        let payload: Vec<u8> = (0..3000).map(|at| (at % 251 + 1) as u8).collect();
         let cases =
             (0..40).flat_map(|offset| [0, 1, 15, 16, 17, 2048, 2999].map(|len| (offset, len)));
         let ways = [super::copy, super::stream];
         for ((offset, len), way) in cases.flat_map(|case| ways.map(|way| (case, way))) {
-            let (mut room, mut expected) = ([0; 3100], [0; 3100]);
+            // The ends are a page and the offset apart.
+            let mut memory: Vec<u8> = (0..8192).map(|at| (at % 251) as u8).collect();
+            let mut expected = memory.clone();
+            expected.copy_within(..len, 4096 + offset);
+            let (payload, room) = memory.split_at_mut(4096);
             way(&mut room[offset..offset + len], &payload[..len]);
-            expected[offset..offset + len].copy_from_slice(&payload[..len]);
-            assert_eq!(room, expected);
+            assert_eq!(memory, expected);
         }
     }
 }
