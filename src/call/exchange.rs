@@ -188,10 +188,8 @@ fn check_own(
     blocks: [Blocks; 2],
     (from, to): (usize, usize),
 ) -> Result<(), Error> {
-    let len = |side: usize, block| {
-        blocks[side].get(if sides[side] == Side::Own { 0 } else { block }).len()
-    };
-    match (len(0, from), len(1, to)) {
+    let place = |side: usize, block| if sides[side] == Side::Own { 0 } else { block };
+    match (blocks[0].get(place(0, from)).len(), blocks[1].get(place(1, to)).len()) {
         (sent, taken) if sent == taken => Ok(()),
         (sent, taken) => Err(Error::argument(format_args!(
             "this rank's own block has {sent} elements in the input and {taken} in the output"
