@@ -1,6 +1,6 @@
 //! Real processes that disagree, die, stop or run short.
 
-#![allow(unsafe_code, reason = "one rank forks, and one stops itself")]
+#![allow(unsafe_code, reason = "ranks fork, stop themselves and filter their system calls")]
 
 use crate::common::Deadline;
 use crate::common::job::{Ended, as_rank, finish, job, signal, this_test};
@@ -43,6 +43,22 @@ fn by_hand(size: usize, transport: &str, scene: &str) -> Vec<Child> {
 fn die() -> ! {
     kill_process(getpid(), Signal::KILL).unwrap();
     unreachable!()
+}
+
+/// Makes a system call fail in this thread, as it would on a kernel without it.
+fn take_away(call: libc::c_long) {
+    use libc::*;
+    let step = |code, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, call as u32, 1),
+        step(BPF_RET, SECCOMP_RET_ERRNO | ENOSYS as u32, 0),
+        step(BPF_RET, SECCOMP_RET_ALLOW, 0),
+    ];
+    let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the kernel only reads the filter.
+    assert_eq!(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER as c_ulong, &filter) }, 0);
 }
 
 /// Until the test closes the pipe.
@@ -105,6 +121,9 @@ fn a_sender_that_is_busy_elsewhere_is_shown_with_its_call() {
 
 #[test]
 fn with_no_launcher_every_survivor_names_the_killed_rank() {
+    if std::env::var("SCENE").is_ok_and(|scene| scene == "no pidfd") {
+        take_away(libc::SYS_pidfd_open);
+    }
     as_rank(|world| {
         let mut values = vec![0_u32; 1 << 22];
         world.allreduce(&mut values, Max)?;
@@ -124,7 +143,8 @@ fn with_no_launcher_every_survivor_names_the_killed_rank() {
             world.allreduce(&mut values, Max)?;
         }
     });
-    for (transport, scene) in TRANSPORTS.into_iter().flat_map(|one| [(one, ""), (one, "forks")]) {
+    let scenes = |transport| ["", "forks", "no pidfd"].map(|scene| (transport, scene));
+    for (transport, scene) in TRANSPORTS.into_iter().flat_map(scenes) {
         let mut ranks = by_hand(4, transport, scene);
         let victim = ranks.remove(2);
         for survivor in ranks.into_iter().map(Ended::of) {

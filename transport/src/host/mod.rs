@@ -6,6 +6,7 @@ pub(crate) mod hardware;
 pub(crate) mod identity;
 pub mod logbook;
 mod spread;
+mod vigil;
 
 use crate::error::{Error, cannot};
 use crate::region::{PAGE, Region, Users};
@@ -20,8 +21,9 @@ use spread::Spreader;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+use vigil::Vigil;
 
-/// Marks events that only need to end a sleep. Any other token is a rank whose process has ended.
+/// Marks events that only need to end a sleep. Any other token is the [`Vigil`]'s.
 const ACTIVITY: Token = Token(usize::MAX - 1);
 
 /// One rank's view of its host, where ranks go by their numbers among the host's.
@@ -32,8 +34,7 @@ pub(crate) struct Host {
     pub logbook: Arc<Logbook>,
     file: Arc<OwnedFd>,
     process: Pid,
-    /// Kept open so that `poll` goes on watching the peers' processes.
-    _processes: Vec<OwnedFd>,
+    vigil: Vigil,
     poll: Mutex<(Poll, Events)>,
     registry: Registry,
     spreader: Spreader,
@@ -49,39 +50,16 @@ impl Host {
     ) -> Result<Self, Error> {
         let poll = Poll::new().map_err(cannot("create an event queue"))?;
         let registry = poll.registry().try_clone().map_err(cannot("create an event queue"))?;
-        let watch = |descriptor: BorrowedFd, token| {
-            let source = &mut SourceFd(&descriptor.as_raw_fd());
-            registry.register(source, token, Interest::READABLE).map_err(cannot("watch a peer"))
-        };
-        watch(doorbells.as_fd(), ACTIVITY)?;
-
-        let (process, mut watched) = (getpid(), Vec::new());
-        for (peer, &pid) in processes.iter().enumerate().filter(|(_, pid)| **pid != process) {
-            let ending = crate::system::watch_process(pid).map_err(|cause| match cause {
-                rustix::io::Errno::SRCH => Error::Lost { rank: peer },
-                cause => cannot("watch a peer")(cause),
-            })?;
-            watch(ending.as_fd(), Token(peer))?;
-            watched.push(ending);
-        }
+        let bell = &mut SourceFd(&doorbells.as_fd().as_raw_fd());
+        registry.register(bell, ACTIVITY, Interest::READABLE).map_err(cannot("watch a peer"))?;
+        let (process, vigil) = (getpid(), Vigil::new(processes, &registry)?);
 
         let size = processes.len();
         let board = Board::new(Region::map(&file, 0, Board::len(size))?, size, doorbells);
         let logbook = Arc::new(Logbook::map(&file, logbook_at(size, 0), rank, size)?);
         let spreader = Spreader::new(&board, rank, home);
         let (file, poll) = (Arc::new(file), Mutex::new((poll, Events::with_capacity(64))));
-        Ok(Self {
-            rank,
-            size,
-            board,
-            logbook,
-            file,
-            process,
-            _processes: watched,
-            poll,
-            registry,
-            spreader,
-        })
+        Ok(Self { rank, size, board, logbook, file, process, vigil, poll, registry, spreader })
     }
 
     /// Maps `len` bytes for `members`, in the `index`th of the plots that follow the logbook.
@@ -126,8 +104,8 @@ impl Host {
         let (poll, events) = &mut *self.poll.lock().unwrap_or_else(PoisonError::into_inner);
         // Events that this leaves behind keep the descriptor readable, so none is lost.
         if poll.poll(events, Some(Duration::ZERO)).is_ok() {
-            for ended in events.iter().filter(|event| event.token() != ACTIVITY) {
-                self.board.mark_gone(ended.token().0);
+            for event in events.iter().filter(|event| event.token() != ACTIVITY) {
+                self.vigil.report(event.token(), |rank| self.board.mark_gone(rank));
             }
         }
     }

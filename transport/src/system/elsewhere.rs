@@ -17,6 +17,14 @@ pub(crate) fn memory_file() -> Result<OwnedFd> {
 
 pub(crate) fn give_memory_back(_: impl AsFd, _: u64, _: u64) {}
 
+pub(crate) fn has_ended(_: Pid) -> bool {
+    false
+}
+
+pub(crate) fn ticker(_: Duration) -> Result<OwnedFd> {
+    Err(Errno::NOTSUP)
+}
+
 pub(crate) fn watch_process(_: Pid) -> Result<OwnedFd> {
     Err(Errno::NOTSUP)
 }

@@ -1,12 +1,12 @@
 //! Linux's own calls.
 
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendFlags, SocketAddrUnix};
 use rustix::process::{Pid, PidfdFlags, Uid};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use rustix::time::ClockId;
+use rustix::time::{ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use socket2::Socket;
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
@@ -32,6 +32,24 @@ pub(crate) fn give_memory_back(file: impl AsFd, offset: u64, len: u64) {
 /// It turns readable at the end of the process itself, whoever has inherited its sockets.
 pub(crate) fn watch_process(process: Pid) -> Result<OwnedFd> {
     rustix::process::pidfd_open(process, PidfdFlags::empty())
+}
+
+/// One that its parent has yet to wait for has ended too.
+pub(crate) fn has_ended(process: Pid) -> bool {
+    let is_zombie =
+        |status: &str| status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n");
+    rustix::process::test_kill_process(process) == Err(Errno::SRCH)
+        || std::fs::read_to_string(format!("/proc/{process}/status"))
+            .is_ok_and(|all| is_zombie(&all))
+}
+
+/// It turns readable once in each period.
+pub(crate) fn ticker(period: Duration) -> Result<OwnedFd> {
+    let (flags, period) = (TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK, period.try_into());
+    let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
+    let period = period.map_err(|_| Errno::INVAL)?;
+    let times = Itimerspec { it_interval: period, it_value: period };
+    rustix::time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &times).map(|_| timer)
 }
 
 /// It leaves no file behind.
