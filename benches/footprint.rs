@@ -22,7 +22,7 @@ fn report() {
     for transport in ["shm", "tcp"] {
         println!("{transport}");
         let start = |ranks, probe, amount| start(transport, ranks, probe, amount);
-        for ranks in [2, 8, 32] {
+        for ranks in [2, 8, 32, 128] {
             let time = |_| {
                 let begun = Instant::now();
                 result(start(ranks, "nothing", 0));
