@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+use super::copier::Copier;
 use super::layout::{CELL, Layout, Slot, class_of};
 use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
@@ -35,6 +36,11 @@ struct Envelope {
     header: Header,
 }
 
+enum Payload<'a, 'fill> {
+    Ready(&'a [u8]),
+    Computed(usize, &'a mut Fill<'fill>),
+}
+
 pub(crate) struct ShmLane {
     host: Arc<Host>,
     /// This rank's place among the members.
@@ -43,7 +49,9 @@ pub(crate) struct ShmLane {
     layout: Layout,
     peers: Vec<Peer>,
     pool: Pool,
-    /// Where a payload is made, if its slot's lines are in another core's cache.
+    /// For slots that several peers read.
+    copier: Copier,
+    /// Where a payload is computed, if it is then to be copied.
     draft: Vec<u8>,
     /// The peers that have been sent a message, or given room, since the last flush.
     to_wake: Vec<usize>,
@@ -54,6 +62,7 @@ struct Peer {
     pair: Pair,
     arrived: Option<Arrived>,
     kept: Kept,
+    copier: Copier,
     introduced: bool,
     to_wake: bool,
 }
@@ -79,6 +88,7 @@ impl ShmLane {
             pair: Pair::new(&layout, me, peer),
             arrived: None,
             kept: Kept::default(),
+            copier: Copier::NEW,
             introduced: false,
             to_wake: false,
         };
@@ -86,6 +96,7 @@ impl ShmLane {
             (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
         Self {
             to_wake: Vec::with_capacity(members.len()),
+            copier: Copier::NEW,
             draft: Vec::new(),
             host,
             me,
@@ -96,83 +107,70 @@ impl ShmLane {
         }
     }
 
-    /// `computes` says whether `fill` does more than [`copy`].
     #[inline(always)]
-    fn post(
-        &mut self,
-        to: &[usize],
-        header: Header,
-        len: usize,
-        computes: bool,
-        mut fill: impl FnMut(&Self, &mut [u8]),
-    ) -> Option<()> {
+    fn post(&mut self, to: &[usize], header: Header, payload: Payload) -> Option<()> {
         match *to {
             [] => Some(()),
-            _ if len > INLINE => self.post_in_slot(to, header, len, computes, fill),
-            [peer] => self.post_in_cell(peer, header, len, fill),
-            _ => self.post_in_cells(to, header, len, &mut fill),
+            _ if payload.len() > INLINE => self.post_in_slot(to, header, payload),
+            [peer] => self.post_in_cell(peer, header, payload),
+            _ => self.post_in_cells(to, header, payload),
         }
     }
 
     #[inline(always)]
-    fn post_in_cell(
-        &mut self,
-        peer: usize,
-        header: Header,
-        len: usize,
-        fill: impl FnOnce(&Self, &mut [u8]),
-    ) -> Option<()> {
+    fn post_in_cell(&mut self, peer: usize, header: Header, payload: Payload) -> Option<()> {
+        let len = payload.len();
         let cell = self.vacant(peer, len)?;
         // SAFETY: the cell is vacant, so this rank alone may use it, and it holds `len`.
-        fill(self, unsafe { self.region.bytes_mut(cell.at + INLINE_AT, len) });
+        payload.write(self, unsafe { self.region.bytes_mut(cell.at + INLINE_AT, len) });
         self.publish(peer, cell, header, len, Slot::default());
         Some(())
     }
 
     #[inline(never)]
-    fn post_in_cells(
-        &mut self,
-        to: &[usize],
-        header: Header,
-        len: usize,
-        fill: &mut dyn FnMut(&Self, &mut [u8]),
-    ) -> Option<()> {
-        to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
-        let payload = &mut [0; INLINE][..len];
-        fill(self, payload);
-        to.iter().try_for_each(|&peer| {
-            self.post_in_cell(peer, header, len, |_, room| room.copy_from_slice(payload))
+    fn post_in_cells(&mut self, to: &[usize], header: Header, payload: Payload) -> Option<()> {
+        to.iter().try_for_each(|&peer| self.vacant(peer, payload.len()).map(drop))?;
+        self.with_bytes(payload, |lane, bytes| {
+            to.iter().try_for_each(|&peer| lane.post_in_cell(peer, header, Payload::Ready(bytes)))
         })
     }
 
     #[inline(never)]
-    fn post_in_slot(
-        &mut self,
-        to: &[usize],
-        header: Header,
-        len: usize,
-        computes: bool,
-        mut fill: impl FnMut(&Self, &mut [u8]),
-    ) -> Option<()> {
+    fn post_in_slot(&mut self, to: &[usize], header: Header, payload: Payload) -> Option<()> {
+        let (len, only) = (payload.len(), if let &[peer] = to { Some(peer) } else { None });
         to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
-        let kept = if let &[peer] = to { self.peers[peer].kept.take(class_of(len)) } else { None };
+        let kept = only.and_then(|peer| self.peers[peer].kept.take(class_of(len)));
         let slot = kept.or_else(|| self.pool.claim(&self.region, &self.layout, len, to.len()))?;
-        // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.
-        let room = unsafe { self.region.bytes_mut(self.layout.payload(slot), len) };
-        if computes && kept.is_none() && copies_unread(len) {
-            let mut draft = std::mem::take(&mut self.draft);
-            draft.resize(draft.len().max(len), 0);
-            fill(self, &mut draft[..len]);
-            copy(room, &draft[..len]);
-            self.draft = draft;
+        let at = self.layout.payload(slot);
+        if kept.is_some() || !copies_unread(len) {
+            // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.
+            payload.write(self, unsafe { self.region.bytes_mut(at, len) });
         } else {
-            fill(self, room);
+            self.with_bytes(payload, |lane, bytes| {
+                let copier = only.map_or(&mut lane.copier, |peer| &mut lane.peers[peer].copier);
+                // SAFETY: as above.
+                copier.copy(unsafe { lane.region.bytes_mut(at, len) }, bytes);
+            });
         }
         for &peer in to {
             let cell = self.vacant(peer, len)?;
             self.publish(peer, cell, header, len, slot);
         }
         Some(())
+    }
+
+    #[inline(always)]
+    fn with_bytes<T>(&mut self, payload: Payload, then: impl FnOnce(&mut Self, &[u8]) -> T) -> T {
+        let len = match payload {
+            Payload::Ready(bytes) => return then(self, bytes),
+            Payload::Computed(len, _) => len,
+        };
+        let mut draft = std::mem::take(&mut self.draft);
+        draft.resize(draft.len().max(len), 0);
+        payload.write(self, &mut draft[..len]);
+        let outcome = then(self, &draft[..len]);
+        self.draft = draft;
+        outcome
     }
 
     #[inline(always)]
@@ -252,6 +250,24 @@ impl ShmLane {
     }
 }
 
+impl Payload<'_, '_> {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        match *self {
+            Self::Ready(bytes) => bytes.len(),
+            Self::Computed(len, _) => len,
+        }
+    }
+
+    #[inline(always)]
+    fn write(self, inbox: &dyn Inbox, room: &mut [u8]) {
+        match self {
+            Self::Ready(bytes) => copy(room, bytes),
+            Self::Computed(_, fill) => fill(inbox, room),
+        }
+    }
+}
+
 impl Peer {
     #[inline(always)]
     fn will_wake(&mut self, rank: usize, to_wake: &mut Vec<usize>) {
@@ -278,12 +294,11 @@ impl Lane for ShmLane {
         len: usize,
         fill: &mut Fill,
     ) -> Result<bool, Error> {
-        Ok(self.post(to, header, len, true, |inbox, room| fill(inbox, room)).is_some())
+        Ok(self.post(to, header, Payload::Computed(len, fill)).is_some())
     }
 
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        let fill = |_: &Self, room: &mut [u8]| copy(room, payload);
-        Ok(self.post(to, header, payload.len(), false, fill).is_some())
+        Ok(self.post(to, header, Payload::Ready(payload)).is_some())
     }
 
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {

@@ -3,6 +3,7 @@
 //! Each pair of ranks has rings of *cells* each way, which carry headers and short
 //! payloads. Longer payloads go in *slots*, from a pool whose size does not grow with the job.
 
+mod copier;
 mod lane;
 mod layout;
 mod pair;

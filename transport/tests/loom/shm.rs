@@ -1,5 +1,7 @@
 //! The real lane, and a rank that sleeps on it as the engine does.
 
+#[path = "../../src/shm/copier.rs"]
+mod copier;
 #[path = "../../src/shm/lane.rs"]
 mod lane;
 #[path = "../../src/shm/layout.rs"]

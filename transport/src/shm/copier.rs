@@ -1,0 +1,101 @@
+//! Copies a payload into a slot whose lines another core has.
+//!
+//! Where that core has another L3 cache, some processors win the lines back several times more
+//! slowly than they write to memory. Elsewhere the cache is the faster way. A virtual machine hides
+//! which is the case and changes it at will, so the copies are timed.
+
+use crate::copy::{copy, stream};
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::time::Instant;
+
+/// While the cache is quick, one in so many copies is timed.
+const TIME_EVERY: u32 = 16;
+/// Fewer slow copies in a row may be down to page faults or the scheduler.
+const CONVINCING: u32 = 3;
+/// The most copies that go through memory between two tries of the cache.
+const LONGEST_SPELL: u32 = 128;
+/// The last so many of a spell are timed.
+const TIMED: u32 = 4;
+/// A copy that takes fewer nanoseconds a byte than this is not waiting for a distant core.
+const SLOW: f32 = 0.125;
+/// The nanoseconds that the clock and the fence add to a copy.
+const OVERHEAD: f32 = 100.0;
+
+/// How to copy for one set of readers.
+pub(super) struct Copier {
+    /// The copies before the next try of the cache.
+    left: u32,
+    /// The tries in a row that were slow.
+    slow_tries: u32,
+    /// Nanoseconds a byte through memory, at best in the last spell.
+    streamed: f32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Cache,
+    Memory,
+}
+
+impl Copier {
+    pub const NEW: Self = Self { left: TIME_EVERY, slow_tries: 0, streamed: 0.0 };
+
+    pub fn copy(&mut self, room: &mut [u8], payload: &[u8]) {
+        self.choose(|route, is_timed| {
+            let start = is_timed.then(Instant::now);
+            if route == Route::Memory {
+                stream(room, payload)
+            } else {
+                copy(room, payload)
+            }
+            start.map(|start| {
+                // Stores that are still waiting for their lines would go uncounted.
+                fence(SeqCst);
+                (start.elapsed().as_nanos() as f32 - OVERHEAD) / payload.len() as f32
+            })
+        });
+    }
+
+    /// `copy` gives its nanoseconds a byte, if it is asked to.
+    fn choose(&mut self, copy: impl FnOnce(Route, bool) -> Option<f32>) {
+        if self.left == 0 {
+            // The reader pays more for bytes from memory, so a small gain here is none.
+            let is_slow = copy(Route::Cache, true) > Some(SLOW.max(1.5 * self.streamed));
+            self.slow_tries = if is_slow { (self.slow_tries + 1).min(u16::BITS) } else { 0 };
+            self.left = match self.slow_tries {
+                0 => TIME_EVERY,
+                ..CONVINCING => 0,
+                tries => LONGEST_SPELL.min(1 << tries),
+            };
+            return;
+        }
+        self.left -= 1;
+        if self.slow_tries < CONVINCING {
+            copy(Route::Cache, false);
+        } else if let Some(cost) = copy(Route::Memory, self.left < TIMED) {
+            self.streamed = if self.left + 1 == TIMED { cost } else { self.streamed.min(cost) };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Copier, Route};
+
+    #[test]
+    fn it_goes_through_memory_only_while_the_cache_is_slow() {
+        let mut copier = Copier::NEW;
+        let costs = [(0.03, 0.05), (0.2, 0.05), (0.08, 0.05), (0.25, 0.2)];
+        let percent_streamed = costs.map(|(cached, streamed)| {
+            let mut count = 0;
+            for _ in 0..100_000 {
+                copier.choose(|route, is_timed| {
+                    count += u32::from(route == Route::Memory);
+                    is_timed.then_some(if route == Route::Memory { streamed } else { cached })
+                });
+            }
+            count / 1000
+        });
+        assert_eq!(percent_streamed, [0, 99, 0, 0]);
+    }
+}
