@@ -132,6 +132,18 @@ impl Region {
         let _ = (at, len);
     }
 
+    /// Like `prefetch`, and takes the lines from the cores that have them.
+    #[inline]
+    pub fn prefetch_to_write(&self, at: usize, len: usize) {
+        #[cfg(target_arch = "x86_64")]
+        for line in 0..len.div_ceil(64) {
+            let line = self.base.as_ptr().wrapping_add(at + line * 64);
+            // SAFETY: it cannot fault, and processors that lack it do nothing.
+            unsafe { std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly)) }
+        }
+        let _ = (at, len);
+    }
+
     /// Returns whether nobody needs the region any more.
     fn give_up_share(&self, users: &Users) -> bool {
         let has_dropped = |user: usize| self.word(self.len - 4 - 4 * user);

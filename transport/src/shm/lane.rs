@@ -156,7 +156,18 @@ impl ShmLane {
             let cell = self.vacant(peer, len)?;
             self.publish(peer, cell, header, len, slot);
         }
+        if kept.is_none() {
+            self.prefetch(self.pool.after(slot, &self.layout), len);
+        }
         Some(())
+    }
+
+    /// Wins back what another such message would need, while this one is on its way.
+    fn prefetch(&self, slot: Slot, len: usize) {
+        self.region.prefetch_to_write(self.layout.state(slot), 1);
+        if !copies_unread(len) {
+            self.region.prefetch_to_write(self.layout.payload(slot), len);
+        }
     }
 
     #[inline(always)]

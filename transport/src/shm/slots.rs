@@ -4,13 +4,16 @@
 //! read are in the reader's cache, so the reader keeps the slot and writes its next message to
 //! that peer there. Each line then carries data on both of its trips.
 
-use super::layout::{CLASSES, Layout, Slot, class_of};
+use super::layout::{CLASSES, Class, Layout, Slot, class_of};
 use crate::region::Region;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The slots that a rank keeps for one peer: as many as a pipeline sends before it takes any.
 const KEPT: usize = 4;
+/// Slots of up to so many bytes take turns in greater number than a peer keeps, so that the next is
+/// free in time to be prefetched.
+const SHORT: usize = 8 << 10;
 
 /// The slots that came from one peer and are this rank's to write, the latest last.
 #[derive(Default)]
@@ -56,12 +59,10 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(home: usize, layout: &Layout) -> Self {
-        let shelves = layout.classes.map(|class| {
-            [0..class.lendable, class.lendable..class.count].map(|slots| Shelf {
-                slots,
-                used: 0,
-                next: 0,
-            })
+        let shelves = std::array::from_fn(|index| {
+            let Class { lendable, count, .. } = layout.classes[index];
+            let used = if index <= class_of(SHORT).into() { lendable.min(2 * KEPT) } else { 0 };
+            [0..lendable, lendable..count].map(|slots| Shelf { slots, used, next: 0 })
         });
         Self { home: home as u32, shelves }
     }
@@ -79,6 +80,13 @@ impl Pool {
         let slot = self.find(class_of(len), readers, is_free)?;
         region.word(layout.state(slot)).store(readers as u32, Relaxed);
         Some(slot)
+    }
+
+    /// The slot that `claim` will try first, the next time that it comes to the shelf of this one.
+    pub fn after(&self, slot: Slot, layout: &Layout) -> Slot {
+        let shelf = &self.shelves[usize::from(slot.class)][usize::from(!layout.is_lendable(slot))];
+        let next = if shelf.next < shelf.used { shelf.next } else { 0 };
+        Slot { index: (shelf.slots.start + next) as u16, ..slot }
     }
 
     fn find(&mut self, class: u8, readers: usize, is_free: impl Fn(&Slot) -> bool) -> Option<Slot> {

@@ -50,6 +50,8 @@ impl Region {
 
     pub fn prefetch(&self, _: usize, _: usize) {}
 
+    pub fn prefetch_to_write(&self, _: usize, _: usize) {}
+
     fn blocks(&self, at: usize, len: usize) -> &[UnsafeCell<()>] {
         &self.0.accesses[at / BLOCK..(at + len).div_ceil(BLOCK)]
     }
