@@ -103,7 +103,7 @@ impl<B: Buffers<Element = u8>> Call for Dynamic<B> {
 
     #[inline(always)]
     fn into_buffers(self) -> B {
-        self.0.parts.buffers.0
+        self.0.into_buffers().0
     }
 }
 

@@ -46,6 +46,15 @@ impl<B: Buffers, K: Combines> Exchange<B, K> {
         self
     }
 
+    /// Dropping it as a whole would take a call, and keep all of it out of registers.
+    #[inline(always)]
+    pub fn into_buffers(self) -> B {
+        let Self { parts, arrangement: Arrangement { counts: [_input, _output], graph: _graph } } =
+            self;
+        let Parts { buffers, kernel: _kernel, .. } = parts;
+        buffers
+    }
+
     pub fn has_graph(&self) -> bool {
         self.arrangement.graph.is_some()
     }

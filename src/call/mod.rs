@@ -107,8 +107,9 @@ macro_rules! collectives {
                 &mut self.0.parts.buffers
             }
 
+            #[inline(always)]
             fn into_buffers(self) -> B {
-                self.0.parts.buffers
+                self.0.into_buffers()
             }
         }
     )*};

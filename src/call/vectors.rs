@@ -43,6 +43,11 @@ impl<B: Buffers, K: Combines> Vectors<B, K> {
     }
 
     #[inline(always)]
+    fn into_buffers(self) -> B {
+        self.parts.buffers
+    }
+
+    #[inline(always)]
     fn signature(&self, place: Place) -> Result<Signature, Error> {
         self.parts.signature_of_vectors(place)
     }

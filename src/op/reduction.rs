@@ -24,8 +24,8 @@ pub struct Reduction {
 /// Held by reference, so that a call which has a [`Reduction`] is quick to make and to move.
 struct Kind {
     id: ReductionId,
-    /// The bytes in an element, if `id` tells.
-    size: Option<usize>,
+    /// The bytes in an element, or zero if `id` does not tell.
+    size: usize,
     kernel: &'static (dyn Kernel + Sync),
 }
 
@@ -145,11 +145,7 @@ impl Reduction {
     /// For the calls that only move elements, of any type of this size.
     #[inline]
     pub fn opaque(size: usize) -> Self {
-        Self {
-            kind: &const { Kind { size: None, ..Kind::of::<u8, Keep>(&Idle) } },
-            size,
-            own: None,
-        }
+        Self { kind: &const { Kind { size: 0, ..Kind::of::<u8, Keep>(&Idle) } }, size, own: None }
     }
 
     /// An operator on elements of `size` bytes. `combine` gets a run of them from the lower ranks
@@ -158,8 +154,7 @@ impl Reduction {
         size: usize,
         combine: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
-        let kind =
-            &const { Kind { size: None, ..Kind::of::<u8, FromFn<fn(u8, u8) -> u8>>(&Idle) } };
+        let kind = &const { Kind { size: 0, ..Kind::of::<u8, FromFn<fn(u8, u8) -> u8>>(&Idle) } };
         Self { kind, size, own: Some(Arc::new(Foreign(Box::new(combine)))) }
     }
 
@@ -185,13 +180,13 @@ impl Reduction {
 
     #[inline]
     fn with(kind: &'static Kind) -> Self {
-        Self { kind, size: kind.size.unwrap_or(0), own: None }
+        Self { kind, size: kind.size, own: None }
     }
 }
 
 impl Kind {
     const fn of<T: Element, O: Operator<T>>(kernel: &'static (dyn Kernel + Sync)) -> Self {
-        Self { id: ReductionId::of::<T, O>(), size: Some(size_of::<T>()), kernel }
+        Self { id: ReductionId::of::<T, O>(), size: size_of::<T>(), kernel }
     }
 
     fn stateless<T: Element, O: Operator<T> + Default + 'static>() -> &'static Self {
@@ -202,7 +197,7 @@ impl Kind {
 impl Combines for Reduction {
     #[inline]
     fn id(&self) -> (ReductionId, u32) {
-        (self.kind.id, self.kind.size.map_or(self.size.try_into().unwrap_or(u32::MAX), |_| 0))
+        (self.kind.id, (self.size - self.kind.size).try_into().unwrap_or(u32::MAX))
     }
 
     #[inline]

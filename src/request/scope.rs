@@ -8,6 +8,7 @@ use crate::call::Call;
 use crate::engine::{Channel, Job, Place};
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
@@ -92,14 +93,32 @@ impl<'env> Scope<'_, 'env> {
 pub(crate) fn run<C: Call>(
     channel: &Arc<Channel>,
     place: Place,
-    mut call: C,
+    call: C,
 ) -> Result<C::Buffers, Error> {
-    match call.signature(place) {
-        Some(Ok(signature)) => channel.run(&signature, &mut call.data(place))?,
+    let mut held = Held(ManuallyDrop::new(None));
+    let call = held.0.insert(call);
+    let is_transfer = match call.signature(place) {
+        Some(Ok(signature)) => channel.run(&signature, &mut call.data(place)).map(|()| false)?,
         Some(Err(refusal)) => return Err(channel.refuse(refusal)),
-        None => return run_transfer(channel, place, call),
+        None => true,
+    };
+    let call = held.0.take().expect("the call is still held");
+    if is_transfer { run_transfer(channel, place, call) } else { Ok(call.into_buffers()) }
+}
+
+/// Drops a call by value. Dropping it where it lies takes its address, if only while unwinding, and
+/// then the compiler forgets all that it knows of the call: about 100 instructions' worth.
+struct Held<C>(ManuallyDrop<Option<C>>);
+
+impl<C> Drop for Held<C> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn dispose<C>(_: C) {}
+        if let Some(call) = self.0.take() {
+            dispose(call);
+        }
     }
-    Ok(call.into_buffers())
 }
 
 /// A transfer has to queue with those that were started.
