@@ -1,10 +1,11 @@
 //! Checks a C caller's pointers and counts, and makes the call that they stand for.
 
 use crate::communicator::{Comm, Neighbours};
+use crate::listing::{Listing, array};
 use crate::memory::Memory;
 use crate::reduction::{OpCode, TypeCode, reduction};
 use crate::request::{self, Request};
-use crate::status::{Status, argument, given, guard, natural};
+use crate::status::{Problem, Status, argument, given, guard, natural};
 use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
 use raben::op::Reduction;
@@ -48,14 +49,15 @@ pub unsafe fn make<'a>(
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
         let comm = given(comm, "comm")?;
-        let (Comm(world, None), None) = (&mut *comm, &request) else {
+        let (Comm(world, None, listings), None) = (&mut *comm, &request) else {
             return unsafe { call().make_otherwise(comm, request) };
         };
         let call = call();
-        let Checked { input, output, reduction, counts } = match unsafe { call.check(world) } {
-            Ok(checked) => checked,
-            Err(problem) => return Err(world.refuse(problem)),
-        };
+        let Checked { input, output, reduction, counts } =
+            match unsafe { call.check(world, listings) } {
+                Ok(checked) => checked,
+                Err(problem) => return Err(world.refuse(problem.0)),
+            };
         let output = unsafe { output.bytes_mut() };
         match input.map(|input| unsafe { input.bytes() }) {
             Some(input) => world.run(call.dynamic((input, output), reduction, counts)).map(drop),
@@ -77,10 +79,14 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    unsafe fn check(&self, world: &Communicator) -> Result<Checked, Error> {
+    unsafe fn check(
+        &self,
+        world: &Communicator,
+        listings: &mut [Listing; 2],
+    ) -> Result<Checked, Problem> {
         let (reduction, mut counts) = (reduction(self.element, self.op)?, [None, None]);
         let (input, output) =
-            unsafe { self.buffers(world, reduction.element_size(), &mut counts) }?;
+            unsafe { self.buffers(world, listings, reduction.element_size(), &mut counts) }?;
         Ok(Checked { input, output, reduction, counts })
     }
 
@@ -88,11 +94,11 @@ impl Call<'_> {
     #[inline(never)]
     unsafe fn make_otherwise(
         &self,
-        Comm(world, cuda): &mut Comm,
+        Comm(world, cuda, listings): &mut Comm,
         request: Option<&mut *mut Request>,
     ) -> Result<(), Error> {
         let Checked { input, output, reduction, counts } =
-            unsafe { self.check(world) }.map_err(|problem| world.refuse(problem))?;
+            unsafe { self.check(world, listings) }.map_err(|problem| world.refuse(problem.0))?;
         let output = unsafe { output.output(*cuda) };
         match input.map(|input| unsafe { input.input(*cuda) }) {
             Some(input) => {
@@ -124,12 +130,13 @@ impl Call<'_> {
     unsafe fn buffers(
         &self,
         world: &Communicator,
+        listings: &mut [Listing; 2],
         size: usize,
         counts: &mut [Option<Counts>; 2],
-    ) -> Result<(Option<Memory>, Memory), Error> {
+    ) -> Result<(Option<Memory>, Memory), Problem> {
         let (rank, ranks, root) = (world.rank(), world.size(), natural(self.root, "root")?);
         let blocks = match (self.collective, self.graph) {
-            _ if root >= ranks => return Err(Error::InvalidRoot { root, size: ranks }),
+            _ if root >= ranks => return Err(Error::InvalidRoot { root, size: ranks }.into()),
             (NeighborAllgather, Some(graph)) => [1, graph.0.sources().len()],
             (_, Some(graph)) => [graph.0.destinations().len(), graph.0.sources().len()],
             (collective, None) => collective.blocks(rank, ranks, root),
@@ -143,23 +150,13 @@ impl Call<'_> {
                     if (self.collective, side) == (Allgatherv, 0)
                         || (self.collective, side) == (ReduceScatter, 1) =>
                 {
-                    unsafe { list(each, ranks, "count") }?[rank]
+                    natural(unsafe { array(each, ranks, "count") }?[rank], "count")?
                 }
                 Side::Listed(each, starts) => {
-                    let each = unsafe { list(each, blocks[side], "count") }?;
-                    let listed = match starts.is_null() {
-                        true => Counts::new(&each),
-                        false => Counts::with_displacements(&each, &unsafe {
-                            list(starts, blocks[side], "displacement")
-                        }?),
-                    };
-                    counts[side]
-                        .insert(listed)
-                        .blocks()
-                        .iter()
-                        .map(|block| block.end)
-                        .max()
-                        .unwrap_or(0)
+                    let (listed, end) =
+                        unsafe { listings[side].counts([each, starts], blocks[side]) }?;
+                    counts[side] = Some(listed);
+                    end
                 }
             };
             lengths[side] = elements.saturating_mul(size);
@@ -176,13 +173,4 @@ impl Call<'_> {
             Memory::new(self.output, written, "output")?,
         ))
     }
-}
-
-pub unsafe fn list<T: TryInto<usize> + Copy + std::fmt::Display>(
-    numbers: *const T,
-    len: usize,
-    name: &str,
-) -> Result<Vec<usize>, Error> {
-    Memory::new(numbers.cast(), len, name)?;
-    (0..len).map(|at| natural(unsafe { *numbers.add(at) }, name)).collect()
 }

@@ -1,6 +1,6 @@
 //! Making communicators, and ending them.
 
-use crate::call::list;
+use crate::listing::{Listing, array, naturals};
 use crate::status::{Status, argument, given, guard, natural};
 use raben::transport::rendezvous;
 use raben::{Communicator, Error, Graph, Settings};
@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::time::Duration;
 
 /// One rank's handle on a group of ranks.
-pub struct Comm(pub Communicator, pub Option<OnCuda>);
+pub struct Comm(pub Communicator, pub Option<OnCuda>, pub [Listing; 2]);
 
 /// Which of a call's buffers are on a device, and their stream.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub struct OnCuda {
 
 impl From<Communicator> for Comm {
     fn from(world: Communicator) -> Self {
-        Self(world, None)
+        Self(world, None, Default::default())
     }
 }
 
@@ -120,7 +120,10 @@ pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bo
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_char) -> Status {
     let reason = if reason.is_null() { c"" } else { unsafe { CStr::from_ptr(reason) } };
-    guard(|| given(comm, "comm").map(|comm| comm.0.abort(&reason.to_string_lossy())))
+    guard(|| {
+        given(comm, "comm")?.0.abort(&reason.to_string_lossy());
+        Ok(())
+    })
 }
 
 /// Makes a call fail if it gets nowhere for so long. With 0 there is no limit, as at first.
@@ -128,8 +131,8 @@ pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_
 pub extern "C" fn raben_comm_set_timeout(comm: Option<&mut Comm>, seconds: f64) -> Status {
     guard(|| {
         let timeout = Some(Duration::try_from_secs_f64(seconds).map_err(argument)?);
-        given(comm, "comm")
-            .map(|comm| comm.0.set_timeout(timeout.filter(|timeout| !timeout.is_zero())))
+        given(comm, "comm")?.0.set_timeout(timeout.filter(|timeout| !timeout.is_zero()));
+        Ok(())
     })
 }
 
@@ -144,7 +147,10 @@ pub extern "C" fn raben_comm_set_cuda(
     stream: *mut c_void,
 ) -> Status {
     let on_cuda = OnCuda { sides: [input, output], stream: stream.expose_provenance() };
-    guard(|| given(comm, "comm").map(|comm| comm.1 = (input || output).then_some(on_cuda)))
+    guard(|| {
+        given(comm, "comm")?.1 = (input || output).then_some(on_cuda);
+        Ok(())
+    })
 }
 
 /// Frees it on all ranks together, and reports any disagreement that no call has.
@@ -174,11 +180,12 @@ pub unsafe extern "C" fn raben_graph_create(
 ) -> Status {
     create(graph, || {
         let world = &mut given(comm, "comm")?.0;
-        let ranks =
-            |ranks, count: c_int| unsafe { list(ranks, natural(count, "count")?, "neighbour") };
+        let ranks = |ranks, count: c_int| {
+            naturals(unsafe { array(ranks, natural(count, "count")?, "neighbour") }?, "neighbour")
+        };
         let edges = ranks(sources, source_count)
             .and_then(|sources| Ok((sources, ranks(destinations, destination_count)?)));
-        let (sources, destinations) = edges.map_err(|problem| world.refuse(problem))?;
+        let (sources, destinations) = edges.map_err(|problem| world.refuse(problem.0))?;
         world.graph(&sources, &destinations).map(Neighbours)
     })
 }
@@ -190,7 +197,7 @@ pub extern "C" fn raben_graph_free(graph: Option<Box<Neighbours>>) {
 
 fn create<T>(place: Option<&mut *mut T>, make: impl FnOnce() -> Result<T, Error>) -> Status {
     guard(|| {
-        let place = given(place, "the place for the result")?;
+        let place = given(place, "result")?;
         *place = std::ptr::null_mut();
         make().map(|made| *place = Box::into_raw(Box::new(made)))
     })

@@ -8,6 +8,7 @@
 mod call;
 mod collectives;
 mod communicator;
+mod listing;
 mod memory;
 mod reduction;
 mod request;

@@ -1,9 +1,9 @@
 //! A C caller's pointer and length, as a buffer.
 
 use crate::communicator::OnCuda;
-use crate::status::argument;
+use crate::status::{Problem, faulty};
 use raben::device::{Cuda, Device};
-use raben::{Buffer, BufferMut, Error};
+use raben::{Buffer, BufferMut};
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
@@ -15,12 +15,10 @@ pub struct Memory {
 
 impl Memory {
     #[inline(always)]
-    pub fn new(start: *const c_void, len: usize, name: &str) -> Result<Self, Error> {
+    pub fn new(start: *const c_void, len: usize, name: &str) -> Result<Self, Problem> {
         match (NonNull::new(start.cast_mut().cast()), len) {
-            (None, 1..) => Err(argument(format_args!("the {name} pointer is null"))),
-            _ if len > isize::MAX as usize => {
-                Err(argument(format_args!("the {name} has a size that overflows")))
-            }
+            (None, 1..) => Err(faulty(name, "pointer is null")),
+            _ if len > isize::MAX as usize => Err(faulty(name, "has a size that overflows")),
             (start, len) => Ok(Self { start: start.unwrap_or(NonNull::dangling()), len }),
         }
     }

@@ -1,7 +1,6 @@
 //! Types and operators as numbers.
 
-use crate::status::{Status, argument, given, guard};
-use raben::Error;
+use crate::status::{Problem, Status, argument, given, guard};
 use raben::op::{BuiltIn, Reduction, Type};
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
@@ -87,7 +86,7 @@ pub extern "C" fn raben_op_free(op: OpCode) {
 
 /// With no operator, for a call that only moves elements.
 #[inline(always)]
-pub fn reduction(element: TypeCode, op: Option<OpCode>) -> Result<Reduction, Error> {
+pub fn reduction(element: TypeCode, op: Option<OpCode>) -> Result<Reduction, Problem> {
     let known = match element {
         RABEN_U8 => Type::U8,
         RABEN_U16 => Type::U16,
@@ -106,7 +105,7 @@ pub fn reduction(element: TypeCode, op: Option<OpCode>) -> Result<Reduction, Err
         RABEN_BOOL => Type::Bool,
 
         code if code < 0 => return own(element.unsigned_abs() as usize, op),
-        _ => return Err(argument(format_args!("{element} is not a type"))),
+        _ => return Err(argument(format!("{} is not a type", { element }))),
     };
     let operator = match op {
         None => return Ok(Reduction::moving(known)),
@@ -126,10 +125,11 @@ pub fn reduction(element: TypeCode, op: Option<OpCode>) -> Result<Reduction, Err
 
         op => return own(Reduction::moving(known).element_size(), op),
     };
-    Reduction::new(known, operator)
+    Ok(Reduction::new(known, operator)?)
 }
 
-fn own(size: usize, op: Option<OpCode>) -> Result<Reduction, Error> {
+#[inline(never)]
+fn own(size: usize, op: Option<OpCode>) -> Result<Reduction, Problem> {
     let Some(op) = op else { return Ok(Reduction::opaque(size)) };
     let Some(&(Some(combine), context)) =
         OWN.read().unwrap_or_else(PoisonError::into_inner).get(&op)

@@ -51,7 +51,11 @@ fn make_and_then<C: Call + 'static>(
 /// Advances the call a little, and says whether raben_wait would return at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_test(request: Option<&mut Request>, done: Option<&mut bool>) -> Status {
-    guard(|| given(done, "done").map(|done| *done = request.is_none_or(|request| request.0.test())))
+    guard(|| {
+        let done = given(done, "done")?;
+        *done = request.is_none_or(|request| request.0.test());
+        Ok(())
+    })
 }
 
 /// Waits for the call, and frees the request, even on failure. A null request is done already.
@@ -72,7 +76,7 @@ pub unsafe extern "C" fn raben_send(
 ) -> Status {
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
-        let Comm(world, on_cuda) = given(comm, "comm")?;
+        let Comm(world, on_cuda, _) = given(comm, "comm")?;
         let input =
             unsafe { Memory::new(input, natural(len, "length")?, "input")?.input(*on_cuda) };
         make(world, Send::new(input, natural(to, "peer")?, tag), request)
@@ -93,7 +97,7 @@ pub unsafe extern "C" fn raben_receive(
 ) -> Status {
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
-        let Comm(world, on_cuda) = given(comm, "comm")?;
+        let Comm(world, on_cuda, _) = given(comm, "comm")?;
         let output = Memory::new(output, natural(room, "length")?, "output")?;
         let call = Receive::new(unsafe { output.output(*on_cuda) }, natural(from, "peer")?, tag);
         make_and_then(world, call, request, move |received| {

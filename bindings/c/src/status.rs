@@ -23,6 +23,23 @@ pub const RABEN_ERR_OTHER: Status = 8;
 /// A buffer on a device could not be reached.
 pub const RABEN_ERR_DEVICE: Status = 9;
 
+/// What is wrong with an argument. It has one word, so that checks which pass stay in registers.
+pub struct Problem(pub Box<Error>);
+
+impl From<Error> for Problem {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Self(Box::new(error))
+    }
+}
+
+impl From<Problem> for Error {
+    #[cold]
+    fn from(problem: Problem) -> Self {
+        *problem.0
+    }
+}
+
 thread_local! {
     static LATEST: RefCell<(CString, Option<usize>)> = RefCell::default();
 }
@@ -42,37 +59,42 @@ pub extern "C" fn raben_error_rank() -> c_int {
 /// Keeps errors and panics from crossing into C.
 #[inline(always)]
 pub fn guard(body: impl FnOnce() -> Result<(), Error>) -> Status {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => RABEN_OK,
-        Ok(Err(error)) => record(&error),
-        Err(_) => {
-            record(&Error::Unsupported { reason: "raben has panicked".into() }).max(RABEN_ERR_OTHER)
-        }
+    let status = AssertUnwindSafe(
+        #[inline(always)]
+        || body().map_or_else(record, |()| RABEN_OK),
+    );
+    catch_unwind(status).unwrap_or_else(|_| {
+        record(Error::Unsupported { reason: "raben has panicked".into() }).max(RABEN_ERR_OTHER)
+    })
+}
+
+#[cold]
+pub fn argument(problem: impl ToString) -> Problem {
+    Error::InvalidArgument { problem: problem.to_string() }.into()
+}
+
+#[inline]
+pub fn given<T>(pointer: Option<T>, name: &str) -> Result<T, Problem> {
+    pointer.ok_or_else(|| faulty(name, "pointer is null"))
+}
+
+#[inline]
+pub fn natural(number: impl Into<i64>, name: &str) -> Result<usize, Problem> {
+    #[cold]
+    fn negative(number: i64, name: &str) -> Problem {
+        argument(format_args!("the {name} is {number}, and may not be negative"))
     }
+    let number = number.into();
+    number.try_into().map_err(|_| negative(number, name))
 }
 
 #[cold]
-pub fn argument(problem: impl ToString) -> Error {
-    Error::InvalidArgument { problem: problem.to_string() }
-}
-
-#[inline]
-pub fn given<T>(pointer: Option<T>, name: &str) -> Result<T, Error> {
-    pointer.ok_or_else(|| argument(format_args!("`{name}` is null")))
-}
-
-#[inline]
-pub fn natural(
-    number: impl TryInto<usize> + Copy + std::fmt::Display,
-    name: &str,
-) -> Result<usize, Error> {
-    number
-        .try_into()
-        .map_err(|_| argument(format_args!("the {name} is {number}, and may not be negative")))
+pub fn faulty(name: &str, fault: &str) -> Problem {
+    argument(format_args!("the {name} {fault}"))
 }
 
 #[cold]
-fn record(error: &Error) -> Status {
+fn record(error: Error) -> Status {
     let message = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
     let _ = LATEST.try_with(|latest| latest.replace((message, error.culprit())));
     match error {

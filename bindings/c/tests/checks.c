@@ -88,7 +88,7 @@ int main(void) {
     REFUSED(raben_allreduce(world, values, values + 1, 2, RABEN_I32, RABEN_SUM, NULL), "overlap");
     REFUSED(raben_allreduce(world, values, values, 1, RABEN_F32, RABEN_BIT_OR, NULL), "not an operator on f32");
     REFUSED(raben_allreduce(world, values, values, 1, RABEN_SUM, RABEN_F32, NULL), "not a type");
-    REFUSED(raben_barrier(NULL, NULL), "`comm` is null");
+    REFUSED(raben_barrier(NULL, NULL), "comm pointer is null");
 
     // One rank's mistake is an error on the others too, and they can all go on.
     raben_status status = raben_allreduce(world, values, values, me == 1 ? -1 : 1, RABEN_I32, RABEN_SUM, NULL);
