@@ -95,8 +95,8 @@ pub(crate) fn run<C: Call>(
     place: Place,
     call: C,
 ) -> Result<C::Buffers, Error> {
-    let mut held = Held(ManuallyDrop::new(None));
-    let call = held.0.insert(call);
+    let mut held = Held(ManuallyDrop::new(Some(call)));
+    let call = held.0.as_mut().expect("the call is held");
     let is_transfer = match call.signature(place) {
         Some(Ok(signature)) => channel.run(&signature, &mut call.data(place)).map(|()| false)?,
         Some(Err(refusal)) => return Err(channel.refuse(refusal)),

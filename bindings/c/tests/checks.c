@@ -60,6 +60,13 @@ static void for_real(raben_request **request) {
     MAKE(raben_alltoallv(world, in, all, ones, NULL, ones, backwards, t, request)); HOLDS(all, 3 + 10 * me);
     MAKE(raben_reduce_scatter_block(world, in, out, 1, t, RABEN_SUM, request)); HOLDS(out, 6 + 30 * me);
     MAKE(raben_reduce_scatter(world, in, out, (int64_t[]){0, 3, 0}, NULL, t, RABEN_MIN, request)); if (me == 1) HOLDS(out, 1, 11, 21);
+    // The same arrays, with other numbers in them.
+    MAKE(raben_allgatherv(world, in, all, ones, backwards, t, request)); HOLDS(all, 3, 2);
+    backwards[2] = 2, backwards[1] = 0;
+    MAKE(raben_allgatherv(world, in, all, ones, backwards, t, request)); HOLDS(all, 2, 2, 3, 1);
+    ones[1] = 2;
+    MAKE(raben_allgatherv(world, in, all, ones, backwards, t, request)); HOLDS(all, 2, 12, 3, 1);
+    MAKE(raben_allgatherv(world, in, all, ones, NULL, t, request)); HOLDS(all, 1, 2, 12, 3);
     MAKE(raben_neighbor_allgather(world, in, out, 2, t, ring, request)); HOLDS(out, previous + 1, previous + 11);
     MAKE(raben_neighbor_alltoall(world, in + 2, out, 1, t, ring, request)); HOLDS(out, previous + 21);
     MAKE(raben_allreduce(world, (int[]){me % 2, me}, out, 1, t, RABEN_MIN_LOC, request)); HOLDS(out, 0, 0);

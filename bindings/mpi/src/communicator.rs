@@ -1,14 +1,13 @@
 //! What is kept for each of the program's communicators, in an attribute of it.
 
 use crate::abi::Handle;
-use crate::datatype::Datatype;
 use crate::host::Host;
 use crate::loaded;
+use crate::meanings::Meanings;
 use crate::report::{Reason, say};
 use crate::wire::MpiWire;
-use raben::op::Reduction;
 use raben::transport::rendezvous::equal_allgather;
-use raben::{Communicator, Settings, TransportChoice};
+use raben::{Communicator, Counts, Settings, TransportChoice};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 use std::cell::Cell;
@@ -28,20 +27,35 @@ pub struct Twin {
     pub world: Communicator,
     /// A communicator of the same ranks that the program never sees.
     pub private: Handle,
-    /// The latest call's predefined datatype and operator, and what they stand for.
-    pub latest: Option<([Handle; 2], Datatype, Reduction)>,
+    pub meanings: Meanings,
+    /// Those of the latest call that had a count for each rank.
+    pub counts: Option<Counts>,
     /// For buffers that the host library has to pack.
     pub staging: [Vec<u8>; 2],
+    pub gpu: GpuWatch,
     wire: MpiWire,
     descriptors: usize,
-    gpu: GpuWatch,
 }
 
 /// A GPU runtime may be loaded after the ranks have agreed that there is none.
-struct GpuWatch {
+pub struct GpuWatch {
     tick: i64,
     loads: u64,
     is_loaded: bool,
+}
+
+impl GpuWatch {
+    /// Whether buffers may be on a device. No runtime gets that far within one tick of the clock.
+    #[inline(always)]
+    pub fn may_see_one(&mut self) -> bool {
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        let tick = now.tv_sec << 32 | now.tv_nsec;
+        if std::mem::replace(&mut self.tick, tick) != tick && self.loads != loaded::loads() {
+            self.loads = loaded::loads();
+            self.is_loaded |= loaded::has_gpu_runtime();
+        }
+        self.is_loaded
+    }
 }
 
 impl Twin {
@@ -57,18 +71,6 @@ impl Twin {
             LATEST.set((comm, now, attribute));
         }
         unsafe { &mut *attribute }.as_mut().map_err(|reason| *reason)
-    }
-
-    /// Whether buffers may be on a device. No runtime gets that far within one tick of the clock.
-    #[inline]
-    pub fn may_see_gpu(&mut self) -> bool {
-        let (gpu, now) = (&mut self.gpu, clock_gettime(ClockId::MonotonicCoarse));
-        let tick = now.tv_sec << 32 | now.tv_nsec;
-        if std::mem::replace(&mut gpu.tick, tick) != tick && gpu.loads != loaded::loads() {
-            gpu.loads = loaded::loads();
-            gpu.is_loaded |= loaded::has_gpu_runtime();
-        }
-        gpu.is_loaded
     }
 
     fn form(host: &'static Host, comm: Handle) -> Attribute {
@@ -135,7 +137,8 @@ impl Twin {
         Ok(Self {
             world,
             private,
-            latest: None,
+            meanings: Meanings::default(),
+            counts: None,
             staging: Default::default(),
             wire,
             descriptors,

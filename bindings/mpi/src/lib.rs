@@ -13,6 +13,8 @@ mod communicator;
 mod datatype;
 mod host;
 mod loaded;
+mod making;
+mod meanings;
 mod narrow;
 mod report;
 mod wire;

@@ -18,12 +18,14 @@ pub fn count(collective: Collective, passed: Option<Reason>) {
             && unsafe { libc::atexit(print) } == 0
     });
     if *IS_WANTED {
-        *COUNTS
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry((collective.to_string(), passed))
-            .or_default() += 1;
+        add(collective, passed);
     }
+}
+
+#[cold]
+fn add(collective: Collective, passed: Option<Reason>) {
+    let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+    *counts.entry((collective.to_string(), passed)).or_default() += 1;
 }
 
 pub fn say(message: impl std::fmt::Display) {

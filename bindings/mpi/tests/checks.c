@@ -62,6 +62,23 @@ static void pairs(void) {
     EXPECT(fortran[1] == (ranks - 1) / 2 * 2 + 1);
 }
 
+// What was worked out for one call must not serve another that only looks like it.
+static void calls_that_take_turns(void) {
+    int *counts = calloc(ranks, sizeof(int)), own[2] = {me + 1, 1}, result[2];
+    for (int turn = 0; turn < 4; turn++) {
+        int taker = turn % 2;
+        counts[taker] = 2, counts[!taker] = 0, result[0] = -1;
+        MPI_Reduce_scatter(own, result, counts, MPI_INT, turn < 2 ? MPI_MAX : MPI_MIN, WORLD);
+        EXPECT(result[0] == (me != taker ? -1 : turn < 2 ? ranks : 1));
+        MPI_Datatype type;
+        MPI_Type_contiguous(1 + taker, MPI_INT, &type), MPI_Type_commit(&type);
+        result[1] = me;
+        MPI_Bcast(result, 1, type, 0, WORLD), MPI_Type_free(&type);
+        EXPECT(result[1] == (taker ? 0 : me));
+    }
+    free(counts);
+}
+
 // Rank 1 cannot come to the collective until rank 0's library has sent it the rest of a message.
 static void the_library_makes_progress(void) {
     enum { COUNT = 1 << 20 };
@@ -127,6 +144,6 @@ int main(int count, char **arguments) {
     MPI_Comm_rank(WORLD, &me), MPI_Comm_size(WORLD, &ranks);
     EXPECT(level == MPI_THREAD_MULTIPLE);
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
-    threads(), mistakes(), a_gpu_runtime(arguments[1]);
+    calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
     MPI_Finalize();
 }

@@ -64,7 +64,7 @@ impl Copier {
             self.slow_tries = if is_slow { (self.slow_tries + 1).min(u16::BITS) } else { 0 };
             self.left = match self.slow_tries {
                 0 => TIME_EVERY,
-                ..CONVINCING => 0,
+                1..CONVINCING => 0,
                 tries => LONGEST_SPELL.min(1 << tries),
             };
             return;

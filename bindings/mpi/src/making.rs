@@ -1,0 +1,189 @@
+//! Makes a call that has been taken: on the program's buffers where it can, and else on copies.
+
+use crate::abi::{Fault, Handle};
+use crate::datatype::Datatype;
+use crate::host::Host;
+use crate::report::Reason;
+use raben::algorithms::Collective::{self, *};
+use raben::call::Dynamic;
+use raben::device::{Cuda, Device};
+use raben::op::Reduction;
+use raben::{BufferMut, Buffers, Communicator, Counts, Error};
+use std::slice;
+
+/// Why a call ends other than well.
+pub enum Stop {
+    Pass(Reason),
+    Refuse(Fault, &'static str),
+    Fail(Box<Error>),
+}
+
+/// One side of a call, with the bytes that it has when packed.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub start: *mut u8,
+    pub datatype: &'a Datatype,
+    pub bytes: usize,
+}
+
+impl Side<'_> {
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.bytes == 0 || self.datatype.is_packed() && !self.start.is_null()
+    }
+
+    #[inline]
+    pub fn is_on_cuda(self) -> bool {
+        self.bytes > 0 && Cuda::holds(self.start.addr() as u64)
+    }
+
+    /// MPI knows no streams, so the program has finished its own work on the buffer.
+    unsafe fn device(self) -> Device<u8, Cuda> {
+        Device::new(unsafe { Cuda::from_raw(self.start.addr() as u64, self.bytes, 0) })
+    }
+
+    unsafe fn output(self) -> Box<dyn BufferMut<Element = u8>> {
+        match self.is_on_cuda() {
+            true => Box::new(unsafe { self.device() }),
+            false => Box::new(unsafe { bytes_mut(self.start, self.bytes) }),
+        }
+    }
+}
+
+pub struct Making<'a> {
+    pub world: &'a mut Communicator,
+    pub collective: Collective,
+    pub root: usize,
+    pub reduction: &'a Reduction,
+    pub counts: Option<&'a Counts>,
+}
+
+impl Making<'_> {
+    #[inline(always)]
+    pub unsafe fn plain(self, [from, to]: [Side; 2], is_in_place: bool) -> Result<(), Stop> {
+        match is_in_place {
+            true => self.run(unsafe { bytes_mut(to.start, from.bytes.max(to.bytes)) }),
+            false => {
+                self.run(unsafe { (bytes(from.start, from.bytes), bytes_mut(to.start, to.bytes)) })
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run(self, buffers: impl Buffers<Element = u8>) -> Result<(), Stop> {
+        let mut call =
+            Dynamic::new(self.collective, buffers, self.reduction.clone()).with_root(self.root);
+        if let Some(counts) = self.counts {
+            call = call.with_counts(Some(counts.clone()), None);
+        }
+        self.world.run(call)?;
+        Ok(())
+    }
+
+    #[cold]
+    pub unsafe fn on_cuda(self, [from, to]: [Side; 2], is_in_place: bool) -> Result<(), Stop> {
+        if is_in_place {
+            let both = Side { bytes: from.bytes.max(to.bytes), ..to };
+            return self.run(unsafe { both.output() });
+        }
+        let input: Box<dyn raben::Buffer<Element = u8>> = match from.is_on_cuda() || from.bytes == 0
+        {
+            true => Box::new(unsafe { from.device() }),
+            false => Box::new(unsafe { bytes(from.start, from.bytes) }),
+        };
+        self.run((input, unsafe { to.output() }))
+    }
+
+    /// The result goes aside until the input that it overlaps has been read.
+    pub unsafe fn aside(
+        self,
+        staging: &mut [Vec<u8>; 2],
+        [from, to]: [Side; 2],
+    ) -> Result<(), Stop> {
+        let mut output = std::mem::take(&mut staging[1]);
+        resize(&mut output, to.bytes)?;
+        let input = unsafe { bytes(from.start, from.bytes) };
+        self.run((input, &mut output[..]))?;
+        unsafe { bytes_mut(to.start, to.bytes) }.copy_from_slice(&output);
+        staging[1] = kept_if_small(output);
+        Ok(())
+    }
+
+    /// Only the host library touches the program's buffers.
+    #[cold]
+    pub unsafe fn staged(
+        self,
+        (host, comm): (&Host, Handle),
+        staging: &mut [Vec<u8>; 2],
+        [mut from, to]: [Side; 2],
+        is_in_place: bool,
+    ) -> Result<(), Stop> {
+        if [from, to]
+            .iter()
+            .any(|side| side.bytes > 0 && side.start.is_null() && side.datatype.class.is_some())
+        {
+            return Err(Stop::Refuse(Fault::Buffer, "a buffer is null"));
+        }
+        let is_kept = is_in_place && self.collective == Broadcast && from.bytes > 0;
+        if is_in_place && self.collective == Allgather {
+            from.bytes = to.bytes;
+        }
+        let [mut input, mut output] = std::mem::take(staging);
+        let lengths =
+            if is_in_place { [0, from.bytes.max(to.bytes)] } else { [from.bytes, to.bytes] };
+        for (room, len) in [&mut input, &mut output].into_iter().zip(lengths) {
+            resize(room, len)?;
+        }
+        let packed = &mut if is_in_place { &mut output } else { &mut input }[..from.bytes];
+        if !unsafe { from.datatype.pack(host, comm, from.start, packed) } {
+            return Err(Stop::Refuse(Fault::Other, "MPI_Pack has failed"));
+        }
+        match is_in_place {
+            true => self.run(&mut output[..]),
+            false => self.run((&input[..], &mut output[..])),
+        }?;
+        if !is_kept && !unsafe { to.datatype.unpack(host, comm, &output[..to.bytes], to.start) } {
+            return Err(Stop::Refuse(Fault::Other, "MPI_Unpack has failed"));
+        }
+        *staging = [input, output].map(kept_if_small);
+        Ok(())
+    }
+}
+
+fn resize(room: &mut Vec<u8>, len: usize) -> Result<(), Stop> {
+    room.try_reserve(len.saturating_sub(room.len()))
+        .map_err(|_| Stop::Refuse(Fault::Other, "there is no memory to copy a buffer to"))?;
+    room.resize(len, 0);
+    Ok(())
+}
+
+fn kept_if_small(room: Vec<u8>) -> Vec<u8> {
+    if room.capacity() <= 1 << 20 { room } else { Vec::new() }
+}
+
+impl From<Reason> for Stop {
+    fn from(reason: Reason) -> Self {
+        Self::Pass(reason)
+    }
+}
+
+impl From<Error> for Stop {
+    #[cold]
+    fn from(error: Error) -> Self {
+        match error {
+            // All ranks are refused alike, before anything is sent.
+            Error::Unsupported { .. } => Self::Pass("an element is too large for a message"),
+            error => Self::Fail(Box::new(error)),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn bytes_mut<'a>(start: *mut u8, len: usize) -> &'a mut [u8] {
+    if len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(start, len) } }
+}
+
+#[inline(always)]
+unsafe fn bytes<'a>(start: *const u8, len: usize) -> &'a [u8] {
+    if len == 0 { &[] } else { unsafe { slice::from_raw_parts(start, len) } }
+}
