@@ -1,4 +1,4 @@
-"""Times the Python package beside its peers. Rank 0 prints microseconds.
+"""Times the Python package beside its peers. Rank 0 prints the peer's time over raben's.
 
 raben run -n 2 python benches/python.py torch    # beside Gloo, with a DDP step
 mpiexec -n 2 python benches/python.py numpy      # beside mpi4py
@@ -10,48 +10,107 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 import raben
 
-Call = Callable[[], object]
+Call = Callable[[int], object]
+"""Takes the root."""
+Pairs = dict[str, tuple[Call, Call]]
+"""raben's call and the peer's, by name."""
+Cases = Callable[[int], tuple[Pairs, Call]]
+"""For so many floats in a block: the calls, and what writes their input."""
+
+SIZES = (8, 256, 4096, 65536, 1 << 20, 16 << 20)
 
 
-def compare(world: raben.Communicator, name: str, calls: Sequence[Call], around: Call) -> None:
+def compare(world: raben.Communicator, calls: tuple[Call, Call], around: Call) -> float:
     """The two calls take turns. The time of what goes around them is subtracted."""
 
-    def seconds(call: Call, iterations: int) -> float:
+    def seconds(call: Call, laps: int) -> float:
+        roots = list(range(world.size)) * laps
         world.barrier()
         start = time.perf_counter()
-        for _ in range(iterations):
-            around()
-            call()
-        return float(world.allreduce((time.perf_counter() - start) / iterations, "max"))
+        for root in roots:
+            around(root)
+            call(root)
+        return float(world.allreduce((time.perf_counter() - start) / laps, "max"))
 
-    turns: list[Call] = [*calls, lambda: None]
-    iterations = [2 + int(0.02 / min(seconds(call, 3) for _ in range(2))) for call in turns]
-    rounds = [list(map(seconds, turns, iterations)) for _ in range(9)]
-    ours, theirs, idle = (statistics.median(times) * 1e6 for times in zip(*rounds, strict=True))
+    turns: list[Call] = [*calls, lambda _: None]
+    laps = [1 + int(0.01 / min(seconds(call, 2) for _ in range(2))) for call in turns]
+    rounds = [list(map(seconds, turns, laps)) for _ in range(9)]
+    return statistics.median((theirs - idle) / (ours - idle) for ours, theirs, idle in rounds)
+
+
+def sweep(world: raben.Communicator, cases: Cases) -> None:
+    ratios = defaultdict(list)
+    for size in SIZES:
+        pairs, around = cases(size // 4)
+        for name, calls in pairs.items():
+            ratios[name].append(compare(world, calls, around))
     if world.rank == 0:
-        ours, theirs = ours - idle, theirs - idle
-        print(f"{name:>10} raben {ours:10.2f}   peer {theirs:10.2f} {theirs / ours:8.2f}x")
+        print(f"{'bytes in a block':<22}", *(f"{size:>9}" for size in SIZES))
+        for name, row in ratios.items():
+            print(f"{name:<22}", *(f"{ratio:8.2f}x" for ratio in row))
 
 
 def beside_mpi4py() -> None:
     mpi = importlib.import_module("mpi4py.MPI").COMM_WORLD
     world = raben.Communicator.join(mpi.rank, mpi.size, mpi.allgather)
-    for size in (8, 256, 4096, 65536, 1 << 20, 16 << 20):
-        values, out = numpy.ones(size // 4, "f4"), numpy.ones(size // 4, "f4")
 
-        def ours(values: Any = values, out: Any = out) -> None:
-            world.allreduce(values, out=out)
+    def cases(count: int) -> tuple[Pairs, Call]:
+        whole, into = (numpy.ones(world.size * count, "f4") for _ in range(2))
+        own, out, counts = whole[:count], into[:count], [count] * world.size
+        pairs: Pairs = {
+            "allreduce": (
+                lambda _: world.allreduce(own, out=out),
+                lambda _: mpi.Allreduce(own, out),
+            ),
+            "started allreduce": (
+                lambda _: world.start.allreduce(own, out=out).wait(),
+                lambda _: mpi.Iallreduce(own, out).Wait(),
+            ),
+            "reduce": (
+                lambda root: world.reduce(own, root=root, out=out),
+                lambda root: mpi.Reduce(own, out, root=root),
+            ),
+            "barrier": (lambda _: world.barrier(), lambda _: mpi.Barrier()),
+            "broadcast": (
+                lambda root: world.broadcast(own, root=root),
+                lambda root: mpi.Bcast(own, root),
+            ),
+            "scan": (lambda _: world.scan(own, out=out), lambda _: mpi.Scan(own, out)),
+            "gather": (
+                lambda root: world.gather(own, root=root, out=into),
+                lambda root: mpi.Gather(own, into, root),
+            ),
+            "scatter": (
+                lambda root: world.scatter(whole, root=root, out=out),
+                lambda root: mpi.Scatter(whole, out, root),
+            ),
+            "allgather": (
+                lambda _: world.allgather(own, out=into),
+                lambda _: mpi.Allgather(own, into),
+            ),
+            "alltoall": (
+                lambda _: world.alltoall(whole, out=into),
+                lambda _: mpi.Alltoall(whole, into),
+            ),
+            "alltoallv": (
+                lambda _: world.alltoall(whole, out=into, counts=counts),
+                lambda _: mpi.Alltoallv([whole, counts], [into, counts]),
+            ),
+            "reduce-scatter-block": (
+                lambda _: world.reduce_scatter(whole, out=out),
+                lambda _: mpi.Reduce_scatter_block(whole, out),
+            ),
+        }
+        return pairs, whole.fill
 
-        def theirs(values: Any = values, out: Any = out) -> None:
-            mpi.Allreduce(values, out)
-
-        compare(world, str(size), [ours, theirs], functools.partial(values.fill, 1))
+    sweep(world, cases)
 
 
 def beside_gloo() -> None:
@@ -64,19 +123,35 @@ def beside_gloo() -> None:
     dist.init_process_group("raben")
     groups: list[Any] = [dist.group.WORLD, dist.new_group(backend="gloo")]
     world = groups[0].communicator
-    for size in (8, 4096, 65536, 1 << 20, 25 << 20):
-        values = torch.ones(size // 4)
-        calls = [functools.partial(dist.all_reduce, values, group=group) for group in groups]
-        compare(world, str(size), calls, functools.partial(values.fill_, 1))
 
-    def step(model: torch.nn.Module) -> None:
-        model(torch.ones(1, 512)).sum().backward()
+    def on_both(call: Callable[[Any, int], object]) -> tuple[Call, Call]:
+        return functools.partial(call, groups[0]), functools.partial(call, groups[1])
+
+    def cases(count: int) -> tuple[Pairs, Call]:
+        whole, into = (torch.ones(world.size * count) for _ in range(2))
+        own, out = whole[:count], into[:count]
+        halves = own.view(torch.bfloat16)
+        calls: dict[str, Callable[[Any, int], object]] = {
+            "all_reduce": lambda group, _: dist.all_reduce(own, group=group),
+            "all_reduce of bf16": lambda group, _: dist.all_reduce(halves, group=group),
+            "reduce": lambda group, root: dist.reduce(own, root, group=group),
+            "broadcast": lambda group, root: dist.broadcast(own, root, group),
+            "all_gather": lambda group, _: dist.all_gather_single(into, own, group),
+            "all_to_all": lambda group, _: dist.all_to_all_single(into, whole, group=group),
+            "reduce_scatter": lambda group, _: dist.reduce_scatter_single(out, whole, group=group),
+        }
+        return {name: on_both(call) for name, call in calls.items()}, whole.fill_
 
     def model(group: Any) -> torch.nn.Module:
         layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(8)))
         return torch.nn.parallel.DistributedDataParallel(layers, process_group=group)
 
-    compare(world, "DDP step", [functools.partial(step, model(group)) for group in groups], int)
+    sweep(world, cases)
+    models = {group: model(group) for group in groups}
+    steps = on_both(lambda group, _: models[group](torch.ones(1, 512)).sum().backward())
+    ratio = compare(world, steps, int)
+    if world.rank == 0:
+        print(f"a DDP step {ratio:.2f}x")
     dist.destroy_process_group()
 
 
