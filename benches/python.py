@@ -77,7 +77,6 @@ def beside_mpi4py() -> None:
                 lambda root: world.reduce(own, root=root, out=out),
                 lambda root: mpi.Reduce(own, out, root=root),
             ),
-            "barrier": (lambda _: world.barrier(), lambda _: mpi.Barrier()),
             "broadcast": (
                 lambda root: world.broadcast(own, root=root),
                 lambda root: mpi.Bcast(own, root),
@@ -108,6 +107,8 @@ def beside_mpi4py() -> None:
                 lambda _: mpi.Reduce_scatter_block(whole, out),
             ),
         }
+        if 4 * count == SIZES[0]:
+            pairs["barrier"] = (lambda _: world.barrier(), lambda _: mpi.Barrier())
         return pairs, whole.fill
 
     sweep(world, cases)

@@ -53,8 +53,9 @@ macro_rules! named {
             type Err = Error;
 
             fn from_str(name: &str) -> Result<Self, Error> {
-                let found = Self::ALL.iter().find(|one| one.to_string().eq_ignore_ascii_case(name.trim()));
-                found.copied().ok_or_else(|| crate::settings::invalid($what, name, &[$($name),*].join(", ")))
+                const NAMES: &[&str] = &[$($name),*];
+                let found = NAMES.iter().position(|one| one.eq_ignore_ascii_case(name.trim()));
+                found.map(|at| Self::ALL[at]).ok_or_else(|| crate::settings::invalid($what, name, &NAMES.join(", ")))
             }
         }
     };

@@ -66,7 +66,8 @@ pub fn borrow(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
     if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } == 0 {
         return by_dlpack(object);
     }
-    let mut view = Box::new(ffi::Py_buffer::new());
+    // All zeros would come from `calloc`, which is slower.
+    let mut view = Box::new(ffi::Py_buffer { itemsize: 1, ..ffi::Py_buffer::new() });
     // SAFETY: as above.
     if unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &mut *view, ffi::PyBUF_RECORDS_RO) } != 0 {
         return Err(PyTypeError::new_err(format!(

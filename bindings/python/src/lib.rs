@@ -1,6 +1,7 @@
 //! `raben._native`: one way to make any call. The package's Python files give it its names.
 
 mod array;
+mod call;
 #[path = "../../../src/cli/main.rs"]
 #[allow(dead_code, reason = "Python has its own `main`")]
 mod cli;
@@ -25,9 +26,10 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        call::{Caller, Kind},
         command,
-        communicator::{Channel, Edges, Kind},
+        communicator::{Channel, Edges},
         process::forked,
-        request::Pending,
+        request::Request,
     };
 }

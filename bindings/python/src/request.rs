@@ -2,14 +2,16 @@
 
 use crate::export::Loan;
 use crate::process::{Parents, exception};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
+use raben::Error;
 use raben::call::Call;
-use raben::{Error, Request};
 use std::io::Write;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -20,8 +22,24 @@ const SLICE: Duration = Duration::from_millis(50);
 #[pyclass(frozen)]
 pub struct Keeper(#[expect(dead_code, reason = "they are only held")] pub Vec<Loan>);
 
-#[pyclass(frozen, module = "raben._native")]
-pub struct Pending(Parents<Mutex<State>>);
+/// A call that has been started. Wait for it, or await it in asyncio.
+///
+/// It keeps its arrays alive, and the call runs on if the request is dropped. Leave the arrays
+/// alone until it has ended.
+#[pyclass(frozen, module = "raben")]
+pub struct Request {
+    state: Parents<Mutex<State>>,
+    answer: Answer,
+    /// What the answer goes through before it is given.
+    conversion: OnceLock<Py<PyAny>>,
+}
+
+/// What a call gives once it has ended.
+pub enum Answer {
+    Fixed(Py<PyAny>),
+    Length,
+    LengthAndRank,
+}
 
 /// The elements that a receive has taken, and the rank that sent them.
 type Taken = (usize, usize);
@@ -37,7 +55,7 @@ trait Running: Send {
     fn poll(&mut self, waker: &Waker) -> Poll<Result<Taken, Error>>;
 }
 
-impl<C: Call> Running for (Request<C>, fn(C::Buffers) -> Taken) {
+impl<C: Call> Running for (raben::Request<C>, fn(C::Buffers) -> Taken) {
     fn wait(&mut self, timeout: Duration) -> bool {
         self.0.wait_timeout(timeout)
     }
@@ -55,13 +73,18 @@ impl Wake for Bell {
     }
 }
 
-impl Pending {
-    pub fn new<C: Call + 'static>(request: Request<C>, taken: fn(C::Buffers) -> Taken) -> Self {
-        Self(Parents::new(Mutex::new(State::Running(Box::new((request, taken))))))
+impl Request {
+    pub fn new<C: Call + 'static>(
+        request: raben::Request<C>,
+        taken: fn(C::Buffers) -> Taken,
+        answer: Answer,
+    ) -> Self {
+        let state = Parents::new(Mutex::new(State::Running(Box::new((request, taken)))));
+        Self { state, answer, conversion: OnceLock::new() }
     }
 
     fn advance(&self, py: Python, timeout: Duration, waker: &Waker) -> PyResult<Option<Taken>> {
-        let state = self.0.get()?;
+        let state = self.state.get()?;
         let outcome = py.detach(|| {
             let mut state = match state.try_lock() {
                 Ok(state) => state,
@@ -85,26 +108,58 @@ impl Pending {
 }
 
 #[pymethods]
-impl Pending {
-    /// `None` if the call has not ended within so many seconds.
-    fn wait(&self, py: Python, seconds: f64) -> PyResult<Option<Taken>> {
-        let (start, timeout) = (
-            Instant::now(),
-            Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX),
-        );
-        loop {
-            let left = timeout.saturating_sub(start.elapsed());
+impl Request {
+    /// Returns what the blocking call would have.
+    ///
+    /// After a `TimeoutError`, or Ctrl-C, the call goes on and can be waited for again.
+    #[pyo3(signature = (timeout = None))]
+    pub fn wait(&self, py: Python, timeout: Option<f64>) -> PyResult<Py<PyAny>> {
+        let limit = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+        let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+        let (len, rank) = loop {
+            let left = deadline.map_or(Duration::MAX, |end| end.duration_since(Instant::now()));
             match self.advance(py, left.min(SLICE), Waker::noop())? {
+                Some(taken) => break taken,
                 None if left > SLICE => py.check_signals()?,
-                outcome => return Ok(outcome),
+                None => {
+                    let seconds = timeout.unwrap_or_default();
+                    return Err(PyTimeoutError::new_err(format!(
+                        "the call has not ended within {seconds} s"
+                    )));
+                }
             }
+        };
+        let answer = match &self.answer {
+            Answer::Fixed(answer) => answer.clone_ref(py),
+            Answer::Length => len.into_py_any(py)?,
+            Answer::LengthAndRank => (len, rank).into_py_any(py)?,
+        };
+        match self.conversion.get() {
+            Some(conversion) => conversion.call1(py, (answer,)),
+            None => Ok(answer),
         }
     }
 
+    /// Advances the call a little, and says whether `wait` would return or raise at once.
+    fn test(&self, py: Python) -> bool {
+        !matches!(self.advance(py, Duration::ZERO, Waker::noop()), Ok(None))
+    }
+
+    fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py()
+            .import("raben._awaiting")?
+            .call_method1("finish", (this,))?
+            .call_method0("__await__")
+    }
+
+    fn _convert_with(&self, conversion: Py<PyAny>) {
+        self.conversion.get_or_init(|| conversion);
+    }
+
     /// Never waits. If the call has not ended, a byte comes on the socket when it is worth asking again.
-    fn poll(&self, py: Python, socket: RawFd) -> PyResult<Option<Taken>> {
+    fn _poll(&self, py: Python, socket: RawFd) -> PyResult<bool> {
         // SAFETY: it is not -1, and is borrowed only to be duplicated.
         let socket = unsafe { BorrowedFd::borrow_raw(socket.max(0)) }.try_clone_to_owned()?;
-        self.advance(py, Duration::ZERO, &Arc::new(Bell(socket.into())).into())
+        Ok(self.advance(py, Duration::ZERO, &Arc::new(Bell(socket.into())).into())?.is_some())
     }
 }

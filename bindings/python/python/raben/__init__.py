@@ -12,7 +12,7 @@ from . import _native
 from ._collectives import Blocks, Collectives, Graph, Operator
 from ._communicator import Communicator
 from ._errors import Aborted, Disagreement, Error, RankLost, TimedOut
-from ._request import Request
+from ._native import Request
 
 __all__ = [
     "Aborted",

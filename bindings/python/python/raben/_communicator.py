@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from ._collectives import Collectives, Graph
-from ._native import Channel
-from ._request import Request
+from ._native import Channel, Request
 
 
 class Communicator(Collectives[Any]):
