@@ -46,6 +46,11 @@ impl Bytes<'_> {
 
     #[inline]
     pub fn copy_to(self, cells: &[Cell<u8>]) {
+        self.copy_by(cells, raben_transport::copy);
+    }
+
+    #[inline]
+    pub fn copy_by(self, cells: &[Cell<u8>], copy: impl FnOnce(&mut [u8], &[u8])) {
         assert!(cells.len() == self.len);
         let (from, to, len) = (self.start, cells.as_ptr().cast_mut().cast::<u8>(), self.len);
         if from != to {
@@ -53,7 +58,7 @@ impl Bytes<'_> {
             // SAFETY: both have `len` bytes and are apart, and cells may be written.
             let (to, from) =
                 unsafe { (slice::from_raw_parts_mut(to, len), slice::from_raw_parts(from, len)) };
-            raben_transport::copy(to, from);
+            copy(to, from);
         }
     }
 }

@@ -84,7 +84,12 @@ impl Cursor {
                 Way::Take(from) => self.take(instruction, from, segment, lane),
                 Way::Copy { is_chore: true, .. } if self.skips_chore => Ok(()),
                 Way::Copy { to, .. } => {
-                    step::copy(instruction.measure, to, segment);
+                    step::copy(
+                        instruction.measure,
+                        to,
+                        segment,
+                        self.streams && instruction.is_final,
+                    );
                     Ok(())
                 }
                 _ => self.combine(instruction, segment, combiner, lane),

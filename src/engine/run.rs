@@ -113,7 +113,7 @@ impl Run {
                 if self.chores < self.segments =>
             {
                 let segment = &mut workspace.bays[0].open(call, data, self.chores);
-                step::copy(from, to, segment);
+                step::copy(from, to, segment, self.cursor.streams);
                 (self.chores, self.cursor.moves) = (self.chores + 1, self.cursor.moves + 1);
                 outcome.and(or_wait(self.chores == self.segments))
             }

@@ -4,7 +4,7 @@ use super::segment::{Map, Segment};
 use crate::kernel::{Bytes, Kernel, Level, Pass};
 use raben_algorithms::tree::{self, Node};
 use raben_algorithms::{Buffer, Operand, Span, Step};
-use raben_transport::Inbox;
+use raben_transport::{Inbox, stream};
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -60,10 +60,12 @@ impl<'a> Memory<'a> {
 }
 
 #[inline(never)]
-pub(super) fn copy(from: Span, to: Span, segment: &mut Segment) {
+pub(super) fn copy(from: Span, to: Span, segment: &mut Segment, streams: bool) {
     let memory = Memory::new(segment);
     if let to @ [_, ..] = memory.writable(to) {
-        memory.readable(from).copy_to(to);
+        memory.readable(from).copy_by(to, |to, from| {
+            if streams { stream(to, from) } else { raben_transport::copy(to, from) }
+        });
     }
 }
 
