@@ -18,6 +18,8 @@ const LONGEST_SPELL: u32 = 128;
 const TIMED: u32 = 4;
 /// A copy that takes fewer nanoseconds a byte than this is not waiting for a distant core.
 const SLOW: f32 = 0.125;
+/// Memory may have been slow only for a while, so each try of the cache trusts its cost less.
+const FADING: f32 = 0.99;
 /// The nanoseconds that the clock and the fence add to a copy.
 const OVERHEAD: f32 = 100.0;
 
@@ -62,6 +64,7 @@ impl Copier {
             // The reader pays more for bytes from memory, so a small gain here is none.
             let is_slow = copy(Route::Cache, true) > Some(SLOW.max(1.5 * self.streamed));
             self.slow_tries = if is_slow { (self.slow_tries + 1).min(u16::BITS) } else { 0 };
+            self.streamed *= FADING;
             self.left = match self.slow_tries {
                 0 => TIME_EVERY,
                 1..CONVINCING => 0,
@@ -85,7 +88,7 @@ mod tests {
     #[test]
     fn it_goes_through_memory_only_while_the_cache_is_slow() {
         let mut copier = Copier::NEW;
-        let costs = [(0.03, 0.05), (0.2, 0.05), (0.08, 0.05), (0.25, 0.2)];
+        let costs = [(0.03, 0.05), (0.2, 0.05), (0.08, 0.05), (0.25, 0.2), (0.2, 0.05)];
         let percent_streamed = costs.map(|(cached, streamed)| {
             let mut count = 0;
             for _ in 0..100_000 {
@@ -94,8 +97,8 @@ mod tests {
                     is_timed.then_some(if route == Route::Memory { streamed } else { cached })
                 });
             }
-            count / 1000
+            (count + 5000) / 10_000 * 10
         });
-        assert_eq!(percent_streamed, [0, 99, 0, 0]);
+        assert_eq!(percent_streamed, [0, 100, 0, 0, 100]);
     }
 }

@@ -102,7 +102,7 @@ pub(super) fn give_back(region: &Region, layout: &Layout, slot: Slot) {
     region.word(layout.state(slot)).fetch_sub(1, Release);
 }
 
-/// Hands out as few distinct slots as it can, since a slot takes memory once it is touched.
+/// Goes past the slots in use only when all are held, since a slot takes memory once it is touched.
 struct Shelf {
     slots: Range<usize>,
     used: usize,
