@@ -8,8 +8,8 @@ use crate::host::Host;
 use crate::loaded;
 use crate::making::{Making, Side, Stop};
 use crate::report;
-use raben::Counts;
 use raben::algorithms::Collective::{self, *};
+use raben::{Counts, Error};
 use std::ffi::c_int;
 
 const OVERFLOW: Stop = Stop::Refuse(Fault::Count, "the size overflows");
@@ -84,7 +84,13 @@ impl Call {
                 report::count(collective, None);
                 Some(0)
             }
-            Err(stop) => unsafe { stopped(stop, collective, (host, comm), twin) },
+            Err(Stop::Pass(reason)) => pass(collective, reason),
+            Err(Stop::Refuse(fault, problem)) => unsafe {
+                raise(host, comm, collective, fault, twin.world.refuse(problem))
+            },
+            Err(Stop::Fail(error)) => unsafe {
+                raise(host, comm, collective, Fault::Other, *error)
+            },
         }
     }
 
@@ -155,18 +161,15 @@ fn pass(collective: Collective, reason: report::Reason) -> Option<c_int> {
     None
 }
 
+/// The program's handler may use the communicator, or free it, so its twin must not be borrowed.
 #[cold]
-unsafe fn stopped(
-    stop: Stop,
+unsafe fn raise(
+    host: &Host,
+    comm: Handle,
     collective: Collective,
-    (host, comm): (&Host, Handle),
-    twin: &mut Twin,
+    fault: Fault,
+    error: Error,
 ) -> Option<c_int> {
-    let (fault, error) = match stop {
-        Stop::Pass(reason) => return pass(collective, reason),
-        Stop::Refuse(fault, problem) => (fault, twin.world.refuse(problem)),
-        Stop::Fail(error) => (Fault::Other, *error),
-    };
     report::count(collective, None);
     // An error code has no room for the cause.
     report::say(format_args!("{collective}: {error}"));
