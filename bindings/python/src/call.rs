@@ -67,7 +67,7 @@ impl Caller {
         root: &Bound<PyAny>,
         counts: Option<&Bound<PyAny>>,
         out_counts: Option<&Bound<PyAny>>,
-        graph: Option<&Edges>,
+        graph: Option<&Bound<PyAny>>,
     ) -> PyResult<Py<PyAny>> {
         let (py, caller, &Kind(equal, uneven)) = (this.py(), this.get(), kind.get());
         let (channel, result) =
@@ -100,7 +100,7 @@ impl Caller {
                 second.as_ref().map(|second| &second.0),
             )?;
             let counts = [counts.map(blocks).transpose()?, out_counts.map(blocks).transpose()?];
-            let graph = graph.map(|graph| &graph.0);
+            let graph = graph.map(Bound::cast::<Edges>).transpose()?.map(|graph| &graph.get().0);
             PyResult::Ok((first, second, Details { collective, reduction, root, counts, graph }))
         };
         let ((mut first, loan), second, details) =

@@ -2,9 +2,9 @@
 
 use crate::export::Loan;
 use crate::process::{Parents, exception};
-use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use raben::Error;
 use raben::call::Call;
 use std::io::Write;
@@ -150,6 +150,13 @@ impl Request {
             .import("raben._awaiting")?
             .call_method1("finish", (this,))?
             .call_method0("__await__")
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        if let Answer::Fixed(answer) = &self.answer {
+            visit.call(answer)?;
+        }
+        visit.call(self.conversion.get())
     }
 
     fn _convert_with(&self, conversion: Py<PyAny>) {

@@ -124,6 +124,11 @@ def frozen():
         (lambda world: world.allreduce(np.ones(4), "total"), ValueError, "not a valid operator"),
         (lambda world: world.allgather(np.ones(4), counts=[-1] * SIZE), ValueError, "negative"),
         (
+            lambda world: world.neighbor_allgather(np.ones(4), [1], out=np.ones(4)),
+            TypeError,
+            "Edges",
+        ),
+        (
             lambda world: world.start.reduce(np.ones(4), root=SIZE).wait(),
             ValueError,
             "out of range",
@@ -136,6 +141,16 @@ def test_one_ranks_mistake_is_an_error_on_all(world, mistake, kind, text):
     ):
         mistake(world) if ME == 1 else world.allreduce(np.ones(4))
     assert world.shrink().allreduce(1) == SIZE
+
+
+def test_an_array_that_holds_its_own_request_is_collected(world):
+    values = np.ones(4).view(type("Tagged", (np.ndarray,), {}))
+    values.request, watched = world.start.allreduce(values), weakref.ref(values)
+    values.request.wait()
+    del values
+    world.barrier()
+    gc.collect()
+    assert watched() is None
 
 
 def test_a_request_keeps_its_array_for_just_as_long_as_it_needs(world):
