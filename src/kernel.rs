@@ -200,7 +200,7 @@ impl<T: Element, O: Operator<T>> Kernel for Typed<T, O> {
 fn combine_at<T: Element>(level: Level, operator: impl Fn(T, T) -> T, pass: &Pass) {
     let operator = &operator;
     match level.0 {
-        Instructions::Baseline => combine(operator, pass),
+        Instructions::Baseline => combine_baseline(operator, pass),
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a `Level` exists only for instructions that were detected.
         Instructions::Avx2 => unsafe { combine_avx2(operator, pass) },
@@ -208,6 +208,11 @@ fn combine_at<T: Element>(level: Level, operator: impl Fn(T, T) -> T, pass: &Pas
         // SAFETY: as above.
         Instructions::Avx512 => unsafe { combine_avx512(operator, pass) },
     }
+}
+
+#[inline(never)]
+fn combine_baseline<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
+    combine(operator, pass);
 }
 
 #[cfg(target_arch = "x86_64")]

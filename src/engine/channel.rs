@@ -71,7 +71,7 @@ impl Channel {
         if !driver.begin(signature, None) {
             return Err(driver.failure());
         }
-        let ended = match driver.drive(data, Look::Quick, usize::MAX) {
+        let ended = match driver.set_off(data) {
             Break(ended) => ended,
             Continue(_) => seat.wait(|worker, look| worker.drive(data, look)),
         };

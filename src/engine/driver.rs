@@ -71,7 +71,7 @@ impl Driver {
     }
 
     /// Returns `false` if the call has already failed.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, signature: &Signature, prepared: Option<&Arc<Prepared>>) -> bool {
         if !self.plans.select_usual(signature)
             && let Err(refusal) = self.plans.select(signature, prepared)
@@ -128,11 +128,19 @@ impl Driver {
         look: Look,
         passes: usize,
     ) -> ControlFlow<Ended, Status> {
-        let attempt = AssertUnwindSafe(
+        self.guarded(
             #[inline(always)]
-            || self.attempt(data, look, passes),
-        );
-        catch_unwind(attempt).unwrap_or_else(|_| Break(self.panicked()))
+            |driver| driver.attempt(data, look, passes),
+        )
+    }
+
+    /// The first `drive` of a blocking call. A closure that has one caller is always inlined.
+    #[inline(always)]
+    pub fn set_off(&mut self, data: &mut Data) -> ControlFlow<Ended, Status> {
+        self.guarded(
+            #[inline(always)]
+            |driver| driver.attempt(data, Look::Quick, usize::MAX),
+        )
     }
 
     pub fn look_for_strays(&mut self) {
@@ -145,6 +153,18 @@ impl Driver {
                 self.control.state.dispute(sequence);
             }
         }
+    }
+
+    #[inline(always)]
+    fn guarded(
+        &mut self,
+        attempt: impl FnOnce(&mut Self) -> ControlFlow<Ended, Status>,
+    ) -> ControlFlow<Ended, Status> {
+        let attempt = AssertUnwindSafe(
+            #[inline(always)]
+            || attempt(self),
+        );
+        catch_unwind(attempt).unwrap_or_else(|_| Break(self.panicked()))
     }
 
     #[inline(always)]

@@ -68,7 +68,7 @@ impl Plans {
     }
 
     /// Selects the call's plan if that is the same as before, or the one that followed last time.
-    #[inline]
+    #[inline(always)]
     pub fn select_usual(&mut self, signature: &Signature) -> bool {
         let is_at = |place| {
             self.plans
@@ -161,7 +161,7 @@ impl Plans {
             meeting: meeting.filter(|meeting| plan.segments > 1 && meeting.program.segments == 1),
             description: signature.into(),
             only_sends,
-            program: Program::new(&plan),
+            program: Program::new(&plan, signature.element_size()),
             element_size: signature.element_size(),
             unit,
             finish: reduction.finishes.then_some(operands),

@@ -27,6 +27,7 @@ pub(crate) struct Stage {
 }
 
 pub(crate) struct Instruction {
+    /// Where the schedule's spans count elements, these count bytes.
     pub step: Step,
     pub senders: Vec<usize>,
     /// A span that is as long as each operand.
@@ -54,7 +55,7 @@ pub(crate) enum Way {
 }
 
 impl Program {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, element_size: usize) -> Self {
         let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
         let last = plan.segments - 1;
         let reads_output = plan
@@ -63,10 +64,12 @@ impl Program {
             .flat_map(Step::reads)
             .any(|span| span.buffer == Buffer::Output);
         let chore = chore_of(plan.schedule(0)).filter(|_| !counts_elements && !reads_output);
+        let scale = if counts_elements { element_size } else { 1 };
+        let instruction = |step| Instruction::new(scaled(step, scale), reads_output, chore);
         let stage = |rounds: &[raben_algorithms::Stage]| {
             let of = |segment| {
                 let steps = rounds.iter().flat_map(|one| &plan.schedule(segment).rounds[one.round]);
-                steps.map(|step| Instruction::new(step, reads_output, chore)).collect()
+                steps.map(instruction).collect()
             };
             Stage { lag: rounds[0].lag, body: counts_elements.then(|| of(0)), last: of(last) }
         };
@@ -80,11 +83,7 @@ impl Program {
             cells: plan.schedule(0).cells.clone(),
             chore,
             has_scratch: scratch > 0 || !plan.schedule(0).cells.is_empty(),
-            whole: plan
-                .schedule(last)
-                .steps()
-                .map(|step| Instruction::new(step, reads_output, chore))
-                .collect(),
+            whole: plan.schedule(last).steps().map(instruction).collect(),
             stages: stages.map(stage).collect(),
         }
     }
@@ -98,7 +97,7 @@ impl Stage {
 }
 
 impl Instruction {
-    fn new(step: &Step, reads_output: bool, chore: Option<[Span; 2]>) -> Self {
+    fn new(step: Step, reads_output: bool, chore: Option<[Span; 2]>) -> Self {
         let senders: Vec<_> = step.senders().collect();
         let way = match (&step.operands[..], step.store, &step.send[..]) {
             (&[Operand::Peer(from)], Some(_), []) => Way::Take(from),
@@ -115,8 +114,18 @@ impl Instruction {
         let measure = measure.unwrap_or(Span::whole(Buffer::Scratch, step.len));
         let is_final =
             !reads_output && step.store.is_some_and(|span| span.buffer == Buffer::Output);
-        Self { step: step.clone(), senders, measure, way, is_final }
+        Self { step, senders, measure, way, is_final }
     }
+}
+
+fn scaled(step: &Step, scale: usize) -> Step {
+    let span = |span: Span| Span { start: span.start * scale, len: span.len * scale, ..span };
+    let operands = step.operands.iter().map(|&operand| match operand {
+        Operand::Local(local) => Operand::Local(span(local)),
+        peer => peer,
+    });
+    let (store, send) = (step.store.map(span), step.send.clone());
+    Step { len: step.len * scale, operands: operands.collect(), store, send }
 }
 
 /// A rank that both sends and takes has a better place for the copy: between the two.

@@ -16,7 +16,7 @@ pub(super) struct Bay {
     places: [Vec<Range<usize>>; 3],
 }
 
-/// The logical buffers of one segment.
+/// The logical buffers of one segment. A vector's start where the segment does.
 pub(super) struct Segment<'a> {
     /// `None` in place.
     pub input: Option<&'a [u8]>,
@@ -69,18 +69,19 @@ impl Bay {
         index: usize,
     ) -> Segment<'a> {
         let [staged_input, staged_output, scratch] = &mut self.memory;
+        let (first, segment_len) = window(call, index);
+        let skipped = if data.blocks.is_none() { first * call.element_size } else { 0 };
         let (output, output_is_staged) = match &mut data.output {
-            Sink::Plain(output) => (&mut **output, false),
+            Sink::Plain(output) => (output.get_mut(skipped..).unwrap_or_default(), false),
             Sink::Packed(_) => (&mut staged_output[..], true),
         };
         let (input, input_is_staged) = match data.input {
-            Source::Plain(input) => (Some(input), false),
+            Source::Plain(input) => (Some(input.get(skipped..).unwrap_or_default()), false),
             Source::InPlace if !output_is_staged || data.blocks.is_none() => {
                 (None, output_is_staged)
             }
             _ => (Some(&staged_input[..]), true),
         };
-        let (first, segment_len) = window(call, index);
         let map = Map {
             size: call.element_size,
             first,
@@ -97,7 +98,7 @@ impl Bay {
     pub fn unload(&mut self, call: &Prepared, data: &mut Data, index: usize) -> Result<(), Error> {
         let (size, part) = (call.element_size, part_of_vector(call, index));
         if let Some(ranks) = call.finish {
-            let len = if data.blocks.is_some() { 1 } else { part.len() / size.max(1) };
+            let len = if data.blocks.is_some() { 1 } else { part.len() };
             let Segment { output, map, kernel, .. } = self.open(call, data, index);
             let totals = map.bytes(Span::whole(Buffer::Output, len));
             kernel.finish(Level::best(), output.get_mut(totals).unwrap_or_default(), ranks);
@@ -171,24 +172,22 @@ impl Segment<'_> {
 impl Map<'_> {
     #[inline(always)]
     pub fn bytes(&self, span: Span) -> Range<usize> {
-        let buffer = span.buffer as usize;
-        let elements = match (self.blocks, self.is_in_bay[buffer]) {
-            (None, true) => span.range(),
-            (None, false) => self.first + span.start..self.first + span.start + span.len,
-            (Some(blocks), false) => {
-                blocks[buffer % 2].slice(span.start, (self.first, self.segment_len))
-            }
-            (Some(_), true) => return self.in_bay(span),
+        let (Some(blocks), buffer) = (self.blocks, span.buffer as usize) else {
+            return span.range();
         };
+        if self.is_in_bay[buffer] {
+            return in_bay(self.places, span);
+        }
+        let elements = blocks[buffer % 2].slice(span.start, (self.first, self.segment_len));
         elements.start * self.size..elements.end * self.size
     }
+}
 
-    #[inline(never)]
-    fn in_bay(&self, span: Span) -> Range<usize> {
-        match &self.places[span.buffer as usize][span.range()] {
-            [first, .., last] => first.start..last.end,
-            one => one.first().cloned().unwrap_or_default(),
-        }
+#[inline(never)]
+fn in_bay(places: &[Vec<Range<usize>>; 3], span: Span) -> Range<usize> {
+    match &places[span.buffer as usize][span.range()] {
+        [first, .., last] => first.start..last.end,
+        one => one.first().cloned().unwrap_or_default(),
     }
 }
 

@@ -156,7 +156,7 @@ impl Region {
 
     #[inline]
     fn pointer(&self, at: usize, len: usize) -> *mut u8 {
-        assert!(at <= self.len && len <= self.len - at);
+        assert!(at.checked_add(len).expect("a range ends") <= self.len);
         self.base.as_ptr().wrapping_add(at)
     }
 }

@@ -47,6 +47,7 @@ impl Board {
         }
     }
 
+    #[cold]
     pub fn ring(&self, rank: usize) {
         self.doorbells.ring(rank);
     }
