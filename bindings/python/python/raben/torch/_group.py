@@ -175,6 +175,13 @@ class ProcessGroup(Base):  # type: ignore[misc]
         )
         return self._end([done], outputs, opts, spread)
 
+    # PyTorch 2.11 calls these by other names.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
     def send(self, tensors: list[Tensor], to: int, tag: int) -> Work | None:
         return self._end([self.communicator.start.send(lent(tensors[0]), to, tag)], tensors, None)
 
