@@ -210,6 +210,7 @@ fn combine_at<T: Element>(level: Level, operator: impl Fn(T, T) -> T, pass: &Pas
     }
 }
 
+/// Inlined, it would have every level save the registers that it needs.
 #[inline(never)]
 fn combine_baseline<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
     combine(operator, pass);

@@ -134,7 +134,7 @@ impl Driver {
         )
     }
 
-    /// The first `drive` of a blocking call. A closure that has one caller is always inlined.
+    /// The first `drive` of a blocking call. One closure shared with `drive` may not be inlined.
     #[inline(always)]
     pub fn set_off(&mut self, data: &mut Data) -> ControlFlow<Ended, Status> {
         self.guarded(

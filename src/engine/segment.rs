@@ -16,7 +16,7 @@ pub(super) struct Bay {
     places: [Vec<Range<usize>>; 3],
 }
 
-/// The logical buffers of one segment. A vector's start where the segment does.
+/// The logical buffers of one segment. Those of a vector begin at the segment's first element.
 pub(super) struct Segment<'a> {
     /// `None` in place.
     pub input: Option<&'a [u8]>,

@@ -43,7 +43,7 @@ class Collectives(Generic[Result]):
     """
 
     def __init__(self, channel: Channel, starts: bool) -> None:
-        self._channel, self._caller = channel, Caller(channel, starts)
+        self._caller = Caller(channel, starts)
         self._call: Callable[..., Result] = self._caller.call
 
     def allreduce(self, values: Any, op: Operator = "sum", *, out: Any = None) -> Result:

@@ -25,7 +25,7 @@ class Communicator(Collectives[Any]):
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel, starts=False)
         self.rank, self.members, self.size = channel.rank, channel.members, len(channel.members)
-        self.start = Collectives(channel, starts=True)
+        self._channel, self.start = channel, Collectives(channel, starts=True)
 
     @classmethod
     def from_env(cls) -> Self:
