@@ -162,6 +162,12 @@ impl Controller {
         self.world.transport.company(&mut awaited.map(|rank| self.members[rank]))
     }
 
+    /// Leaves a bad core now, where that would otherwise be done at the first wait.
+    #[inline(never)]
+    pub fn find_core(&self) {
+        self.company(std::iter::empty());
+    }
+
     /// Fails the call, or says when to judge it again if nothing happens before.
     pub fn judge(&mut self, stall: &mut Stall, now: Instant) -> Result<Option<Instant>, Error> {
         if let Some((sequence, silent)) = self.state.unheard(now) {

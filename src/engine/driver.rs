@@ -82,6 +82,9 @@ impl Driver {
         let Some(call) = self.plans.selected() else { return false };
         let Some(sequence) = self.control.begin(&call.description) else { return false };
         self.run = Run::new(sequence, call);
+        if self.spins == 0 && call.program.segments > 1 {
+            self.control.find_core();
+        }
         true
     }
 

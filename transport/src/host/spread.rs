@@ -2,26 +2,28 @@
 //!
 //! A bound rank could not run threads of its own, and two bound jobs could pile onto the same
 //! cores. So a waiting rank that finds itself badly placed only steps over to a better core, and
-//! leaves its affinity as it was.
+//! leaves its affinity as it was. It does so at once, since the kernel scatters ranks whenever
+//! they sleep, and a few long calls may be all that come before the next time.
 
 use super::board::Board;
 use crate::system::{allowed_cores, current_core, step_to};
 use crate::transport::Company;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-/// Badly placed waits between two attempts to move, each of which takes system calls.
-const PATIENCE: u32 = 32;
+/// The time between two attempts to move, which is about ten times what one takes.
+const PATIENCE: Duration = Duration::from_micros(200);
 
 pub(super) struct Spreader {
     rank: usize,
     /// Where this rank belongs, if there are more ranks than cores.
     home: Option<usize>,
-    misplaced_waits: AtomicU32,
+    next_attempt: Mutex<Instant>,
 }
 
 impl Spreader {
     pub fn new(board: &Board, rank: usize, home: Option<usize>) -> Self {
-        let spreader = Self { rank, home, misplaced_waits: AtomicU32::new(0) };
+        let spreader = Self { rank, home, next_attempt: Mutex::new(Instant::now()) };
         spreader.company(board, &mut std::iter::empty());
         spreader
     }
@@ -29,7 +31,7 @@ impl Spreader {
     pub fn company(&self, board: &Board, mut awaited: &mut dyn Iterator<Item = usize>) -> Company {
         let mut core = current_core();
         let misplaced = self.home.map_or_else(|| self.has_mates(board, core), |home| home != core);
-        if misplaced && self.misplaced_waits.fetch_add(1, Relaxed).is_multiple_of(PATIENCE) {
+        if misplaced && self.may_move() {
             self.relocate(board, core);
             core = current_core();
         }
@@ -43,6 +45,12 @@ impl Spreader {
         } else {
             Company::Alone
         }
+    }
+
+    fn may_move(&self) -> bool {
+        let now = Instant::now();
+        let next = self.next_attempt.try_lock().ok().filter(|next| now >= **next);
+        next.map(|mut next| *next = now + PATIENCE).is_some()
     }
 
     fn has_mates(&self, board: &Board, core: usize) -> bool {
