@@ -26,7 +26,6 @@ pub(super) struct Cursor {
     pub spins: u32,
     /// Whether the output will not stay in any cache, so that its last copies should pass them by.
     pub streams: bool,
-    pub skips_chore: bool,
 }
 
 /// The step that a call is held up at.
@@ -82,8 +81,7 @@ impl Cursor {
             match instruction.way {
                 Way::Send => self.send(instruction, segment, lane),
                 Way::Take(from) => self.take(instruction, from, segment, lane),
-                Way::Copy { is_chore: true, .. } if self.skips_chore => Ok(()),
-                Way::Copy { to, .. } => {
+                Way::Copy(to) => {
                     step::copy(
                         instruction.measure,
                         to,
@@ -100,8 +98,8 @@ impl Cursor {
     }
 
     #[inline]
-    pub fn rewind(&mut self) {
-        self.step = 0;
+    pub fn go_to(&mut self, step: usize) {
+        self.step = step;
     }
 
     pub fn pending<'a>(&self, steps: &'a [Instruction]) -> Option<Pending<'a>> {

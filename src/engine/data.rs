@@ -80,11 +80,6 @@ impl Data<'_> {
         }
     }
 
-    /// Whether both buffers are plain, and not the same.
-    pub(super) fn is_apart(&self) -> bool {
-        matches!((&self.input, &self.output), (Source::Plain(_), Sink::Plain(_)))
-    }
-
     /// Whether reaching a buffer may hold up the thread.
     #[inline]
     pub(super) fn may_wait(&self) -> bool {

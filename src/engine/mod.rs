@@ -16,6 +16,7 @@ mod plans;
 mod program;
 mod run;
 mod segment;
+mod star;
 mod step;
 mod worker;
 mod world;

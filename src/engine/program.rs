@@ -1,6 +1,6 @@
 //! A plan in the form that the interpreter runs, with all that can be read off a step ahead of time.
 
-use raben_algorithms::{Buffer, Operand, Plan, Schedule, Span, Step, Unit};
+use raben_algorithms::{Buffer, Operand, Plan, Span, Step, Unit};
 
 pub(crate) struct Program {
     pub segments: usize,
@@ -10,8 +10,8 @@ pub(crate) struct Program {
     /// As in a [`Schedule`].
     pub cells: Vec<usize>,
     pub has_scratch: bool,
-    /// A copy from the input to the output that no other step has to do with: a rank's own block.
-    pub chore: Option<[Span; 2]>,
+    /// Whether it is a root's, and takes or sends each block in one step.
+    pub is_star: bool,
     /// Every step of the last segment, in order. A call of one segment needs no more.
     pub whole: Vec<Instruction>,
     /// One pass of the pipeline, if there can be several segments.
@@ -45,7 +45,7 @@ pub(crate) enum Way {
     /// This rank's message is copied to the measure.
     Take(usize),
     /// The measure is copied to this span.
-    Copy { to: Span, is_chore: bool },
+    Copy(Span),
     /// The result is only stored.
     Keep,
     /// It goes back in the message that came from this rank.
@@ -63,9 +63,8 @@ impl Program {
             .steps()
             .flat_map(Step::reads)
             .any(|span| span.buffer == Buffer::Output);
-        let chore = chore_of(plan.schedule(0)).filter(|_| !counts_elements && !reads_output);
         let scale = if counts_elements { element_size } else { 1 };
-        let instruction = |step| Instruction::new(scaled(step, scale), reads_output, chore);
+        let instruction = |step| Instruction::new(scaled(step, scale), reads_output);
         let stage = |rounds: &[raben_algorithms::Stage]| {
             let of = |segment| {
                 let steps = rounds.iter().flat_map(|one| &plan.schedule(segment).rounds[one.round]);
@@ -74,6 +73,8 @@ impl Program {
             Stage { lag: rounds[0].lag, body: counts_elements.then(|| of(0)), last: of(last) }
         };
         let stages = plan.stages.chunk_by(|a, b| a.lag == b.lag).filter(|_| last > 0);
+        let has_scratch = plan.scratch > 0 || !plan.schedule(0).cells.is_empty();
+        let whole: Vec<_> = plan.schedule(last).steps().map(instruction).collect();
         let Plan { segments, segment_len, depth, scratch, .. } = *plan;
         Self {
             segments,
@@ -81,9 +82,12 @@ impl Program {
             depth,
             scratch,
             cells: plan.schedule(0).cells.clone(),
-            chore,
-            has_scratch: scratch > 0 || !plan.schedule(0).cells.is_empty(),
-            whole: plan.schedule(last).steps().map(instruction).collect(),
+            is_star: plan.algorithm.collective.is_rooted()
+                && !counts_elements
+                && !has_scratch
+                && whole.len() > 1,
+            has_scratch,
+            whole,
             stages: stages.map(stage).collect(),
         }
     }
@@ -97,13 +101,11 @@ impl Stage {
 }
 
 impl Instruction {
-    fn new(step: Step, reads_output: bool, chore: Option<[Span; 2]>) -> Self {
+    fn new(step: Step, reads_output: bool) -> Self {
         let senders: Vec<_> = step.senders().collect();
         let way = match (&step.operands[..], step.store, &step.send[..]) {
             (&[Operand::Peer(from)], Some(_), []) => Way::Take(from),
-            ([Operand::Local(from)], Some(to), []) => {
-                Way::Copy { to, is_chore: chore == Some([*from, to]) }
-            }
+            ([Operand::Local(_)], Some(to), []) => Way::Copy(to),
             (_, _, []) => Way::Keep,
             ([Operand::Local(_)], None, _) => Way::Send,
             (_, _, &[peer]) if senders.contains(&peer) => Way::Reply(peer),
@@ -126,20 +128,4 @@ fn scaled(step: &Step, scale: usize) -> Step {
     });
     let (store, send) = (step.store.map(span), step.send.clone());
     Step { len: step.len * scale, operands: operands.collect(), store, send }
-}
-
-/// A rank that both sends and takes has a better place for the copy: between the two.
-fn chore_of(schedule: &Schedule) -> Option<[Span; 2]> {
-    let sends = schedule.steps().any(|step| !step.send.is_empty());
-    if sends && schedule.steps().any(|step| step.senders().next().is_some()) {
-        return None;
-    }
-    schedule.steps().find_map(|step| match (&step.operands[..], step.store, &step.send[..]) {
-        (&[Operand::Local(from)], Some(to), [])
-            if (from.buffer, to.buffer) == (Buffer::Input, Buffer::Output) =>
-        {
-            Some([from, to])
-        }
-        _ => None,
-    })
 }

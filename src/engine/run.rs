@@ -5,7 +5,8 @@ use super::detour::{Detour, Leg};
 use super::plans::Prepared;
 use super::program::Program;
 use super::segment::Bay;
-use super::step::{self, Combiner};
+use super::star::Star;
+use super::step::Combiner;
 use super::{Data, Place};
 use raben_algorithms::{MAX_DEPTH, Unit};
 use raben_transport::Lane;
@@ -17,6 +18,7 @@ pub(super) struct Workspace {
     combiner: Combiner,
     bays: [Bay; MAX_DEPTH],
     detour: Detour,
+    star: Star,
 }
 
 /// A call's place in its plan.
@@ -28,8 +30,8 @@ pub(super) struct Run {
     pass: usize,
     pass_begun: bool,
     stage: usize,
-    /// The segments whose chore is done, where that is left for later.
-    chores: usize,
+    /// Whether the workspace's star has its place, and not the pass and the stage.
+    is_star: bool,
     leg: Leg,
     /// Whether it has met something that it cannot get past, and awaits control's verdict.
     pub halted: bool,
@@ -40,7 +42,13 @@ impl Workspace {
     pub fn new(cache_share: usize, place: Place) -> Self {
         let cached = cache_share.saturating_add(cache_share / 4);
         let detour = Detour::new(place.rank, place.size);
-        Self { cached, combiner: Combiner::default(), bays: Default::default(), detour }
+        Self {
+            cached,
+            combiner: Combiner::default(),
+            bays: Default::default(),
+            detour,
+            star: Star::default(),
+        }
     }
 }
 
@@ -82,14 +90,13 @@ impl Run {
         let mut instructions = &call.program.whole[..];
         if let Some(meeting) = self.meeting(call) {
             instructions = &meeting.program.whole;
-        } else if self.segments > 1 {
+        } else if self.segments > 1 && !self.is_star {
             let stage = call.program.stages.get(self.stage)?;
             instructions = stage.instructions(self.segment(stage.lag)? + 1 == self.segments);
         }
         self.cursor.pending(instructions).filter(|_| self.pass_begun)
     }
 
-    /// The chore fills waits, and otherwise comes last, so that it holds up no peer.
     #[inline(never)]
     fn run_pipeline(
         &mut self,
@@ -104,21 +111,35 @@ impl Run {
         } else if let Some(meeting) = self.meeting(call) {
             return self.run_leg(call, meeting, data, lane, workspace);
         }
-        // A result that is to be finished must be there when its segment leaves.
-        let chore = call.program.chore.filter(|_| data.is_apart() && call.finish.is_none());
-        self.cursor.skips_chore = chore.is_some();
         self.cursor.streams = call.finish.is_none() && data.fresh_bytes() > workspace.cached;
-        match (self.run_passes(call, data, lane, workspace, passes), chore) {
-            (outcome @ (Ok(()) | Err(Stop::Wait)), Some([from, to]))
-                if self.chores < self.segments =>
-            {
-                let segment = &mut workspace.bays[0].open(call, data, self.chores);
-                step::copy(from, to, segment, self.cursor.streams);
-                (self.chores, self.cursor.moves) = (self.chores + 1, self.cursor.moves + 1);
-                outcome.and(or_wait(self.chores == self.segments))
-            }
-            (outcome, _) => outcome,
+        // Packed buffers are staged a segment at a time, for all blocks at once.
+        if call.program.is_star && !data.is_packed() {
+            return self.run_star(call, data, lane, workspace, passes);
         }
+        self.run_passes(call, data, lane, workspace, passes)
+    }
+
+    fn run_star(
+        &mut self,
+        call: &Prepared,
+        data: &mut Data,
+        lane: &mut dyn Lane,
+        Workspace { combiner, bays: [bay, ..], star, .. }: &mut Workspace,
+        passes: usize,
+    ) -> Result<(), Stop> {
+        let (steps, cursor) = (&call.program.whole, &mut self.cursor);
+        if !self.is_star {
+            star.begin(steps.len(), self.segments);
+        }
+        (self.is_star, self.pass_begun, cursor.spins) = (true, true, 0);
+        let outcome = star.advance(steps, passes, |step, index| {
+            cursor.go_to(step);
+            cursor.run(&steps[..=step], &mut bay.open(call, data, index), combiner, lane)
+        });
+        if !matches!(outcome, Err(Stop::Halt(_))) {
+            cursor.go_to(star.first_unfinished().unwrap_or(steps.len()));
+        }
+        outcome
     }
 
     /// It stops after each, so that its card goes out before it waits for a GPU.
@@ -139,7 +160,7 @@ impl Run {
             self.begin_pass(meeting, &cards, bay, true)?;
             let segment = &mut bay.open(meeting, &mut cards, 0);
             self.cursor.run(&meeting.program.whole, segment, combiner, lane)?;
-            self.cursor.rewind();
+            self.cursor.go_to(0);
             (self.leg, self.pass_begun) = (detour.after(self.leg), false);
             self.cursor.moves += 1;
         }
@@ -170,7 +191,7 @@ impl Run {
                     self.cursor.run(instructions, segment, combiner, lane)?;
                 }
                 self.stage += 1;
-                self.cursor.rewind();
+                self.cursor.go_to(0);
             }
             self.end_pass(call, data, &mut bays[(self.pass + 1) % depth], self.segment(depth - 1))?;
         }

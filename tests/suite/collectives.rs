@@ -25,6 +25,25 @@ fn blocks_of_many_segments() {
     }
 }
 
+#[test]
+fn a_late_rank_holds_up_no_other_in_a_long_gather() {
+    // More than a transport holds for a root that takes nothing.
+    const BLOCK: usize = 32 << 20;
+    let rank_2_is_through = std::sync::Barrier::new(2);
+    on_both(3, |world| {
+        let rank = world.rank();
+        let mut all = vec![0; if rank == 0 { 3 * BLOCK } else { 0 }];
+        if rank == 1 {
+            rank_2_is_through.wait();
+        }
+        world.gather_into(&vec![rank as u8 + 1; BLOCK], &mut all, 0).unwrap();
+        if rank == 2 {
+            rank_2_is_through.wait();
+        }
+        assert!(all.chunks(BLOCK).zip(1..).all(|(block, value)| block == vec![value; BLOCK]));
+    });
+}
+
 proptest! {
     #![proptest_config(Config { cases: 12, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 
