@@ -19,7 +19,8 @@ pub struct Machine {
     pub capacity: Capacity,
     /// The bytes of a core's own cache (L2), at its smallest on any host.
     pub cache: usize,
-    /// The ranks that take turns on one core, at its worst on any host. Neighbours share.
+    /// The ranks that take turns on one core, at its worst on any host. They are dealt out
+    /// to the cores in turn.
     pub crowding: usize,
 }
 

@@ -103,8 +103,8 @@ impl Rehearsal {
                 } else {
                     f64::from(task.passes_over_buffers) * machine.core.per_byte_uncached
                 };
-                let (core, holder) =
-                    &mut cores[rank - (rank - run.start) % machine.crowding.max(1)];
+                let (core, holder) = &mut cores
+                    [run.start + (rank - run.start) % run.len().div_ceil(machine.crowding.max(1))];
                 let is_switch = machine.crowding > 1 && std::mem::replace(holder, rank) != rank;
                 let switch = if is_switch { machine.core.switch } else { 0.0 };
                 clocks[rank] =

@@ -10,8 +10,10 @@ use std::ops::Range;
 
 /// The share of a hop's wait that is left when segments overlap.
 const UNHIDDEN: f64 = 0.25;
-/// The same for a scan on shared cores, where no rank waits for those above it and so calls overlap.
-const UNHIDDEN_IN_SCAN: f64 = 0.05;
+/// The same on shared cores, if no rank waits for those above it and so calls overlap too.
+const UNHIDDEN_IN_FLOW: f64 = 0.05;
+/// What a byte then costs, beside one of ranks that wait for each other and leave cores idle.
+const BYTE_IN_FLOW: f64 = 0.75;
 /// About so many ranks stand for all, or so many hosts.
 const SAMPLES: usize = 8;
 
@@ -60,15 +62,17 @@ impl Profile {
             (critical_path, hops) = ([critical_path, work].into_iter().sum(), hops + hop);
         }
         critical_path.fixed += hops;
-        if machine.crowding > 1
-            && placement.runs() == 1
-            && matches!(algorithm.collective, Collective::Scan | Collective::Exscan)
-        {
-            critical_path = critical_path
-                .join(bottleneck, |path, pace| pace + UNHIDDEN_IN_SCAN * (path - pace));
-        }
+        let is_scan = matches!(algorithm.collective, Collective::Scan | Collective::Exscan);
+        let flows = is_scan && machine.crowding > 1 && samples.iter().all(Sample::takes_from_below);
         // Between hosts, the kernel holds enough segments to hide the whole wait.
-        bottleneck.fixed += if placement.runs() == 1 { UNHIDDEN * hops } else { 0.0 };
+        if placement.runs() == 1 && flows {
+            bottleneck.per_byte *= BYTE_IN_FLOW;
+            critical_path = critical_path
+                .join(bottleneck, |path, pace| pace + UNHIDDEN_IN_FLOW * (path - pace));
+            bottleneck.fixed += UNHIDDEN_IN_FLOW * hops;
+        } else if placement.runs() == 1 {
+            bottleneck.fixed += UNHIDDEN * hops;
+        }
 
         let sends = |round: &Vec<Step>| round.iter().map(|step| step.send.len()).sum();
         let mut fan = samples
@@ -108,6 +112,7 @@ impl Profile {
 
 /// A rank that stands for itself and those after it on its host, up to the next sample.
 struct Sample {
+    rank: usize,
     run: Range<usize>,
     weight: usize,
     schedule: Schedule,
@@ -137,10 +142,14 @@ impl Sample {
             samples.extend(offsets.windows(2).map(|pair| {
                 let (rank, weight) = (run.start + pair[0], pair[1] - pair[0]);
                 let schedule = algorithm.schedule(shape, rank);
-                Self { run: run.clone(), weight, schedule }
+                Self { rank, run: run.clone(), weight, schedule }
             }));
         }
         samples
+    }
+
+    fn takes_from_below(&self) -> bool {
+        self.schedule.steps().flat_map(Step::senders).all(|sender| sender < self.rank)
     }
 
     fn steps(&self, rounds: &Range<usize>) -> impl Iterator<Item = &Step> {
@@ -170,10 +179,11 @@ fn busiest(samples: &[Sample], rounds: Range<usize>, len: usize, machine: &Machi
         };
         sample.steps(&rounds).map(time).sum::<Time>()
     });
-    // Neighbours share a core. Where there are too few samples to fill one, they stand for more.
+    // Where there are too few samples to fill a core, they stand for more.
     let (times, crowding) = (Vec::from_iter(times), machine.crowding.max(1));
     let share = crowding as f64 / samples.len() as f64;
-    let cores = times.chunks(crowding).map(|mates| mates.iter().copied().sum::<Time>());
+    let cores = times.len().div_ceil(crowding);
+    let cores = (0..cores).map(|core| times[core..].iter().step_by(cores).copied().sum::<Time>());
     let core = cores.fold(Time::default(), |most, time| most.join(time, f64::max));
 
     let load = |host: &[Sample]| {

@@ -94,22 +94,31 @@ pub(crate) fn binomial(schedule: &mut Builder, scan: Scan) {
     let Scan { rank, ranks, vector: Vector { source, target }, inclusive } = scan;
     let [kept, theirs] = [0, 1].map(|index| scratch(index, target.len));
     let (mut total, mut prefix) = (source, inclusive.then_some(source));
-    for distance in (0..tree::height(ranks)).map(|level| 1 << level) {
-        let sender = (rank & !(2 * distance - 1)) + distance - 1;
-        for above in (rank + 1..ranks).take(distance).filter(|_| rank == sender) {
+    let pass_on = |schedule: &mut Builder, total, distance: usize| {
+        let is_last = rank & (2 * distance - 1) == distance - 1;
+        for above in (rank + 1..ranks).take(distance).filter(|_| is_last) {
             schedule.send(total, above);
         }
+    };
+    pass_on(schedule, total, 1);
+    for distance in (0..tree::height(ranks)).map(|level| 1 << level) {
         schedule.next_round();
+        let sender = (rank & !(2 * distance - 1)) + distance - 1;
         if rank > sender {
-            let (mut left, will_send) =
-                (Peer(sender), rank == sender + distance && rank + 1 < ranks);
-            if will_send && !inclusive {
+            let mut left = Peer(sender);
+            if rank == sender + distance && rank + 1 < ranks && !inclusive {
                 schedule.receive(theirs, sender);
                 left = Local(theirs);
                 schedule.combine(kept, [left, Local(total)]);
+                total = kept;
+                pass_on(schedule, total, 2 * distance);
             }
             schedule.combine(target, [left].into_iter().chain(prefix.map(Local)));
-            (total, prefix) = (if inclusive { target } else { kept }, Some(target));
+            prefix = Some(target);
+            if inclusive {
+                total = target;
+                pass_on(schedule, total, 2 * distance);
+            }
         }
     }
     prefix.into_iter().for_each(|prefix| schedule.copy(prefix, target));

@@ -31,11 +31,11 @@ impl Hardware {
         ranks.len().div_ceil(usable.max(1))
     }
 
-    /// The core for `rank`, if ranks have to share. Neighbours share, since the reduction tree
-    /// has them exchange the most.
+    /// The core for `rank`, if ranks have to share. They are dealt out in turn, so that one which
+    /// hands work to the next runs beside it.
     pub fn home(ranks: &[&Self], rank: usize) -> Option<usize> {
         let cores = Self::all_cores(ranks);
-        let home = cores.iter().nth(rank * cores.len() / ranks.len());
+        let home = cores.iter().nth(rank % cores.len().max(1));
         home.copied().filter(|home| ranks.len() > cores.len() && ranks[rank].cores.contains(home))
     }
 
@@ -84,6 +84,6 @@ mod tests {
         let one = Hardware { cache: 1, cores: vec![4, 9], quota: None };
         assert_eq!(Hardware::home(&[&one; 2], 1), None);
         let homes = [0, 1, 2, 3, 4].map(|rank| Hardware::home(&[&one; 5], rank).unwrap());
-        assert_eq!(homes, [4, 4, 4, 9, 9]);
+        assert_eq!(homes, [4, 9, 4, 9, 4]);
     }
 }
