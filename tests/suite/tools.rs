@@ -127,6 +127,22 @@ fn a_stored_run_opens_and_its_text_stays_text() {
 }
 
 #[test]
+fn a_time_that_is_lost_in_noise_is_marked_and_does_not_win() {
+    let place = Place::new();
+    place.edit("results-1.json", "lost.json", |text| {
+        let mut results: Value = serde_json::from_str(&text).unwrap();
+        for row in results["rows"].as_array_mut().unwrap() {
+            if row["algorithm"] == "ring" {
+                (row["median_us"], row["low_us"]) = (0.001.into(), 0.001.into());
+            }
+        }
+        results.to_string()
+    });
+    assert!(place.run("report lost.json").contains("lost in noise"));
+    assert!(!place.run("report lost.json --format csv").contains(",ring,measured"));
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     let place = Place::new();
     place.edit("results-1.json", "formula.json", |text| text.replace("\"ring\"", "\"=1+1\""));

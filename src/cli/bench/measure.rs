@@ -6,6 +6,7 @@
 use super::form::{Caller, Form, Holder};
 use super::memory::Vector;
 use super::workload::{Shape, Workload};
+use crate::results::Row;
 use anyhow::{Result, ensure};
 use raben::algorithms::{Collective, Unit};
 use raben::call::{Allreduce, Call, Dynamic, SendReceive};
@@ -116,7 +117,7 @@ impl<V: Vector, C: Call<Buffers: Holder<V>> + 'static> Case<'_, V, C> {
         let dry = median(&mut times[0]);
         let timing = |(variant, times): (&Variant, &Vec<f64>)| {
             let mut samples: Vec<_> =
-                times.iter().map(|seconds| (seconds - dry).max(1e-9)).collect();
+                times.iter().map(|seconds| (seconds - dry).max(Row::LOST_US * 1e-6)).collect();
             samples.sort_by(f64::total_cmp);
             let started = (variant.form == Form::Started)
                 .then(|| self.overlap(variant.algorithm, samples[samples.len() / 2]));

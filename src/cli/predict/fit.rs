@@ -36,7 +36,7 @@ pub fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
         .rows
         .iter()
         .filter(|row| row.setting.transport == transport && row.form == "blocking")
-        .filter(|row| row.setting.memory.is_none())
+        .filter(|row| row.setting.memory.is_none() && !row.is_lost_in_noise())
         .filter_map(case)
         .collect();
     ensure!(

@@ -40,7 +40,7 @@ impl<'a> Chart<'a> {
     pub fn winner(&self, size: usize) -> Option<(&'a str, &'a Row)> {
         let entries =
             self.series.iter().filter_map(|series| Some((series.name, *series.rows.get(&size)?)));
-        entries.min_by(|a, b| {
+        entries.filter(|(_, row)| !row.is_lost_in_noise()).min_by(|a, b| {
             (a.0 == "auto").cmp(&(b.0 == "auto")).then(a.1.median_us.total_cmp(&b.1.median_us))
         })
     }

@@ -151,6 +151,13 @@ impl fmt::Display for Setting {
 }
 
 impl Row {
+    /// The time of a call that took no longer than the loop without it.
+    pub const LOST_US: f64 = 0.001;
+
+    pub fn is_lost_in_noise(&self) -> bool {
+        self.median_us <= Self::LOST_US
+    }
+
     /// A blocking call with no spread.
     pub fn new(
         setting: Setting,

@@ -25,8 +25,11 @@ pub fn caption(results: &Results) -> String {
 
 pub fn grid(chart: &Chart, is_predicted: bool) -> Grid {
     let spread = |row: &Row| format!(" ±{:.0}%", 50.0 * (row.high_us - row.low_us) / row.median_us);
-    let cell =
-        |row: &Row| figure(row.median_us) + &if is_predicted { String::new() } else { spread(row) };
+    let cell = |row: &Row| match is_predicted {
+        true => figure(row.median_us),
+        false if row.is_lost_in_noise() => "lost in noise".into(),
+        false => figure(row.median_us) + &spread(row),
+    };
     let extras: [Column; 4] = [
         ("winner", &|size| {
             chart.winner(size).filter(|_| chart.series.len() > 1).map(|(name, _)| name.into())
@@ -75,10 +78,8 @@ pub fn compared_caption(runs: &[(String, &Results); 2]) -> String {
 }
 
 pub fn compared_grid(before: &Chart, after: &Chart) -> Grid {
-    let cell = |rows: (Option<&Row>, Option<&Row>)| match (
-        rows.0.map(|row| row.median_us),
-        rows.1.map(|row| row.median_us),
-    ) {
+    let micros = |row: Option<&Row>| Some(row.filter(|row| !row.is_lost_in_noise())?.median_us);
+    let cell = |(old, new)| match (micros(old), micros(new)) {
         (Some(old), Some(new)) => format!("{} → {} {:.2}x", figure(old), figure(new), old / new),
         _ => "-".into(),
     };
