@@ -2,11 +2,14 @@
 
 raben run -n 2 python benches/python.py torch    # beside Gloo, with a DDP step
 mpiexec -n 2 python benches/python.py numpy      # beside mpi4py
+
+A second argument is a seed, from which six sizes of up to 4 MiB are drawn instead of the usual ones.
 """
 
 import functools
 import importlib
 import os
+import random
 import statistics
 import sys
 import time
@@ -24,7 +27,10 @@ Pairs = dict[str, tuple[Call, Call]]
 Cases = Callable[[int], tuple[Pairs, Call]]
 """For so many floats in a block: the calls, and what writes their input."""
 
-SIZES = (8, 256, 4096, 65536, 1 << 20, 16 << 20)
+SIZES = [8, 256, 4096, 65536, 1 << 20, 16 << 20]
+if seed := sys.argv[2:]:
+    dice = random.Random(seed[0])
+    SIZES = sorted(4 * int(2 ** dice.uniform(0, 20)) for _ in SIZES)
 
 
 def compare(world: raben.Communicator, calls: tuple[Call, Call], around: Call) -> float:

@@ -109,6 +109,7 @@ def main() -> None:
     parser.add_argument("collectives", nargs="*", default=COLLECTIVES, help="default: all")
     parser.add_argument("-n", "--ranks", type=int, default=2)
     parser.add_argument("--transport", choices=["shm", "tcp"], default="shm")
+    parser.add_argument("--interface", choices=["rust", "c", "mpi"], default="rust", help="raben's")
     parser.add_argument("--kind", choices=list(KINDS), default="f32-sum")
     parser.add_argument(
         "--sizes", nargs="+", type=int, default=[8, 256, 4096, 65536, 1 << 20, 16 << 20]
@@ -123,10 +124,14 @@ def main() -> None:
     args = parser.parse_args()
     for name in set(args.collectives) - set(COLLECTIVES):
         parser.error(f"{name!r} is not one of {', '.join(COLLECTIVES)}")
+    if (args.interface, args.kind) == ("c", "i32-max-loc"):
+        parser.error("the C library's located values have another layout than the harness's")
+    if (args.interface, args.transport) == ("mpi", "tcp"):
+        parser.error("within a host the accelerator always uses shared memory")
 
     peers = [peer for peer in args.peers if (peer, args.kind) != ("gloo", "i32-max-loc")]
-    everyone = contestants(peers, args.ranks, args.transport)
-    turns: Turns = {case: [] for case in choose_cases(args)}
+    everyone = contestants(peers, args.ranks, args.transport, args.interface)
+    turns: Turns = {case: [] for case in choose_cases(args) if everyone[0].has(case[0])}
     for _ in range(args.rounds):
         measure(everyone, args, turns)
     print(f"{args.kind}, {args.ranks} ranks, {args.transport}: each peer's time over raben's")

@@ -14,6 +14,7 @@ BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 OWN = BUILT / "peers"
 RABEN = BUILT / "release/raben"
 CC = ["gcc", "-O3", "-march=native", "-pthread", "-fPIC"]
+PASSED_THROUGH = ("gather", "gatherv", "scatter", "scatterv", "allgatherv", "alltoall", "alltoallv")
 TORCH_LACKS = ("scan", "exscan", "gatherv", "scatterv", "allgatherv", "alltoallv", "reduce-scatter")
 
 
@@ -33,12 +34,15 @@ class Contestant:
         return collective not in self.lacks
 
 
-def contestants(peers: list[str], ranks: int, transport: str) -> list[Contestant]:
+def contestants(peers: list[str], ranks: int, transport: str, interface: str) -> list[Contestant]:
     OWN.mkdir(parents=True, exist_ok=True)
     run(*CC, "-c", HERE / "harness.c", "-o", OWN / "harness.o")
     run("cargo", "build", "--quiet", "--release", "--manifest-path", ROOT / "Cargo.toml")
     launch = [str(RABEN), "run", "-n", str(ranks), "--transport", transport]
-    everyone = [Contestant("raben", [*launch, build_raben()])]
+    if interface == "mpi":
+        everyone = [accelerated(ranks)]
+    else:
+        everyone = [Contestant("raben", [*launch, build_c() if interface == "c" else build_rust()])]
     everyone += [who for peer in peers if peer != "gloo" for who in mpi(peer, ranks, transport)]
     if "gloo" in peers:
         run(*CC, "-shared", OWN / "harness.o", "-o", OWN / "harness.so")
@@ -54,7 +58,7 @@ def contestants(peers: list[str], ranks: int, transport: str) -> list[Contestant
     return everyone
 
 
-def build_raben() -> str:
+def build_rust() -> str:
     """With Cargo's default release profile, and no flags."""
     (OWN / "Cargo.toml").write_text(
         '[package]\nname = "contestant"\nedition = "2024"\n[workspace]\n'
@@ -66,6 +70,27 @@ def build_raben() -> str:
     manifest = ["--manifest-path", str(OWN / "Cargo.toml"), "--target-dir", str(OWN)]
     run("cargo", "build", "--quiet", "--release", *manifest)
     return str(OWN / "release/contestant")
+
+
+def build_c() -> str:
+    folder, program = build_binding("raben-c"), OWN / "c_library"
+    link = [f"-I{ROOT}/bindings/c/include", f"-L{folder}", "-lraben", f"-Wl,-rpath,{folder}"]
+    run(*CC, HERE / "c_library.c", OWN / "harness.o", *link, "-o", program)
+    return str(program)
+
+
+def accelerated(ranks: int) -> Contestant:
+    """Open MPI's contestant with the accelerator preloaded, for the calls that it takes."""
+    host = next(mpi("openmpi", ranks, "shm"))
+    preload = f"LD_PRELOAD={build_binding('raben-mpi')}/libraben_mpi.so"
+    *mpiexec, program = host.command
+    return Contestant("raben", [*mpiexec, "env", preload, program], host.env, PASSED_THROUGH)
+
+
+def build_binding(package: str) -> Path:
+    manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
+    run("cargo", "build", "--quiet", "--release", "--package", package, *manifest)
+    return RABEN.parent
 
 
 def mpi(library: str, ranks: int, transport: str) -> Iterator[Contestant]:
