@@ -14,7 +14,7 @@ use bytemuck::{Pod, Zeroable};
 use raben_algorithms::{Collective, Placement};
 
 /// Fewer bytes go through the host in less time than the waits for a GPU take.
-const LEAST_BYTES: usize = 1 << 20;
+const LEAST_BYTES: usize = 3 << 20;
 /// A kernel has an argument for each rank.
 const MOST_RANKS: usize = 64;
 

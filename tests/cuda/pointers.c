@@ -11,7 +11,7 @@
 int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuCtxPushCurrent_v2(void *);
 int cuMemAlloc_v2(int **, size_t), cuMemcpy(void *, void *, size_t);
 
-enum { COUNT = 300001 };
+enum { COUNT = 800001 };
 static int values[COUNT];
 
 int main(void) {

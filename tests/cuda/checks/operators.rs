@@ -7,7 +7,7 @@ use raben::op::{BuiltIn, Reduction, Type};
 use raben::{Communicator, Error, bf16, f16};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-const BYTES: usize = 1_200_000;
+const BYTES: usize = 3_150_000;
 
 /// Without `has_kernels` they are staged, as when the driver cannot compile them.
 pub fn check(world: &mut Communicator, device: usize, has_kernels: bool) -> Result<(), Error> {
