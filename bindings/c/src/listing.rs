@@ -22,7 +22,8 @@ impl Listing {
         let each = unsafe { array(each, len, "count") }?;
         let starts =
             if starts.is_null() { &[] } else { unsafe { array(starts, len, "displacement") }? };
-        if let Some(known) = self.counts.as_ref().filter(|_| self.numbers == [each, starts]) {
+        let is_same = self.numbers[0].iter().eq(each) && self.numbers[1].iter().eq(starts);
+        if let Some(known) = self.counts.as_ref().filter(|_| is_same) {
             return Ok(known.clone());
         }
         let counts = match (naturals(each, "count")?, naturals(starts, "displacement")?) {
