@@ -1,5 +1,6 @@
 //! Frames on one non-blocking socket.
 
+use super::lines::Lines;
 use crate::{Delivery, Header, MAX_MESSAGE};
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
@@ -36,7 +37,7 @@ pub(super) struct Connection {
     backlog: VecDeque<Vec<u8>>,
     written: usize,
     /// The next frame and its payload, up to `read`. It grows to the longest message.
-    incoming: Vec<u8>,
+    incoming: Lines,
     read: usize,
     /// The bytes of that payload that are with the caller instead. The frame stands for the rest.
     delivered: u32,
@@ -56,7 +57,7 @@ impl Frame {
 impl Connection {
     pub fn new(socket: Socket, preface: &[u8], awaited: &[u8]) -> Self {
         let (backlog, preface, awaited) = (VecDeque::new(), preface.into(), awaited.into());
-        let incoming = Vec::new();
+        let incoming = Lines::default();
         Self { socket, backlog, written: 0, incoming, read: 0, delivered: 0, preface, awaited }
     }
 
@@ -161,11 +162,11 @@ impl Connection {
     }
 
     /// Like `release`, but changes buffers with `spare`, where the payload then lies.
-    pub fn release_to<'a>(&mut self, spare: &'a mut Vec<u8>) -> &'a mut [u8] {
+    pub fn release_to<'a>(&mut self, spare: &'a mut Lines) -> &'a mut [u8] {
         let end = FRAME + self.payload().len();
         std::mem::swap(&mut self.incoming, spare);
         let later = &spare[end..self.read];
-        self.make_room(later.len());
+        self.incoming.grow(later.len());
         self.incoming[..later.len()].copy_from_slice(later);
         (self.read, self.delivered) = (later.len(), 0);
         &mut spare[FRAME..end]
@@ -189,14 +190,10 @@ impl Connection {
     /// Returns whether anything came.
     #[inline]
     fn read_up_to(&mut self, end: usize) -> Result<bool, Broken> {
-        self.make_room(end);
+        self.incoming.grow(end);
         let read = read(&self.socket, &mut self.incoming[self.read..end])?;
         self.read += read;
         Ok(read > 0)
-    }
-
-    fn make_room(&mut self, end: usize) {
-        self.incoming.resize(end.max(self.incoming.len()), 0);
     }
 
     fn frame(&self) -> Option<Frame> {

@@ -2,6 +2,7 @@
 
 use super::Switchboard;
 use super::connection::Broken;
+use super::lines::Lines;
 use super::link::Link;
 use crate::split::FarLane;
 use crate::transport::place;
@@ -15,13 +16,13 @@ pub(crate) struct TcpLane {
     links: Vec<Link>,
     /// The peers for which bytes wait outside the kernel.
     backlogged: Vec<usize>,
-    outgoing: Vec<u8>,
+    outgoing: Lines,
 }
 
 impl TcpLane {
     pub fn new(switchboard: Arc<Switchboard>, id: LaneId, members: &[usize]) -> Self {
         let (links, members) = (members.iter().map(|_| Link::default()).collect(), members.into());
-        Self { switchboard, id, members, links, backlogged: Vec::new(), outgoing: Vec::new() }
+        Self { switchboard, id, members, links, backlogged: Vec::new(), outgoing: Lines::default() }
     }
 
     #[cold]
@@ -94,7 +95,7 @@ impl Lane for TcpLane {
             return Ok(false);
         }
         let mut outgoing = std::mem::take(&mut self.outgoing);
-        outgoing.resize(len.max(outgoing.len()), 0);
+        outgoing.grow(len);
         fill(self, &mut outgoing[..len]);
         let written = self.write(to, header, &outgoing[..len]);
         self.outgoing = outgoing;

@@ -5,6 +5,7 @@
 //! data. Frames are numbered so that the move keeps their order.
 
 use super::connection::{Broken, Connection, Frame};
+use super::lines::Lines;
 use crate::{Delivery, Header};
 
 const LOWER: usize = 0;
@@ -98,7 +99,7 @@ impl Link {
     }
 
     /// Like `release`, but the payload lives on in `spare`.
-    pub fn release_to<'a>(&mut self, spare: &'a mut Vec<u8>) -> &'a mut [u8] {
+    pub fn release_to<'a>(&mut self, spare: &'a mut Lines) -> &'a mut [u8] {
         self.let_go().map_or(&mut [], |holder| holder.release_to(spare))
     }
 

@@ -5,6 +5,7 @@
 
 mod connection;
 mod lane;
+mod lines;
 mod link;
 pub(crate) mod reach;
 mod switchboard;
