@@ -73,7 +73,12 @@ impl Channel {
         }
         let ended = match driver.set_off(data) {
             Break(ended) => ended,
-            Continue(_) => seat.wait(|worker, look| worker.drive(data, look)),
+            Continue(status) => {
+                let mut first = Some(status);
+                seat.wait(|worker, look| {
+                    first.take().map_or_else(|| worker.drive(data, look), Continue)
+                })
+            }
         };
         if ended == Ended::Badly {
             return Err(seat.work().driver.failure());

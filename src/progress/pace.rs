@@ -24,11 +24,17 @@ pub(crate) struct Wait {
     since: Option<Instant>,
     waited: Duration,
     sleeps: u32,
+    has_yielded: bool,
 }
 
 impl Wait {
     /// Gives the core away if that may help. Returns `false` if it is time to sleep.
     pub fn pause(&mut self, company: Company) -> bool {
+        // After a context switch the clock's pages are cold, and one yield is usually enough.
+        if company == Company::Awaited && !std::mem::replace(&mut self.has_yielded, true) {
+            std::thread::yield_now();
+            return true;
+        }
         let spin = match company {
             Company::Alone => COURTESY,
             Company::Bystanders => SWITCH,
