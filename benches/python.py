@@ -30,7 +30,7 @@ Cases = Callable[[int], tuple[Pairs, Call]]
 SIZES = [8, 256, 4096, 65536, 1 << 20, 16 << 20]
 if seed := sys.argv[2:]:
     dice = random.Random(seed[0])
-    SIZES = sorted(4 * int(2 ** dice.uniform(0, 20)) for _ in SIZES)
+    SIZES = [4 * int(2 ** ((part + dice.random()) * 20 / 6)) for part in range(6)]
 
 
 def compare(world: raben.Communicator, calls: tuple[Call, Call], around: Call) -> float:

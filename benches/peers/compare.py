@@ -96,9 +96,9 @@ def choose_cases(args: argparse.Namespace) -> list[Case]:
     element, dice = KINDS[args.kind], random.Random(args.seed)
     cases = []
     for name in args.collectives:
-        drawn = sorted(
-            int(2 ** dice.uniform(2, args.largest.bit_length() - 1)) for _ in range(args.random)
-        )
+        # One from each equal part of the range, on a logarithmic scale.
+        shares = ((part + dice.random()) / args.random for part in range(args.random))
+        drawn = [int(4 * (args.largest / 4) ** share) for share in shares]
         sizes = [0] if name == "barrier" else drawn or args.sizes
         cases += [(name, -(-size // element) * element) for size in sizes]
     return list(dict.fromkeys(cases))
