@@ -134,7 +134,9 @@ impl Run {
         (self.is_star, self.pass_begun, cursor.spins) = (true, true, 0);
         let outcome = star.advance(steps, passes, |step, index| {
             cursor.go_to(step);
-            cursor.run(&steps[..=step], &mut bay.open(call, data, index), combiner, lane)
+            cursor.run(&steps[..=step], &mut bay.open(call, data, index), combiner, lane)?;
+            // A peer that is asleep must not wait for the other blocks.
+            Ok(lane.flush().map(drop)?)
         });
         if !matches!(outcome, Err(Stop::Halt(_))) {
             cursor.go_to(star.first_unfinished().unwrap_or(steps.len()));
