@@ -173,18 +173,22 @@ impl Sample {
 
 /// The time of these rounds on the busiest core, and for each byte on the busiest link.
 fn busiest(samples: &[Sample], rounds: Range<usize>, len: usize, machine: &Machine) -> (Time, f64) {
-    let times = samples.iter().map(|sample| {
+    let time = |sample: &Sample| {
         let time = |step: &Step| {
             Time::of(Work::of(step), &sample.run, machine).times(1.0, step.len as f64 / len as f64)
         };
         sample.steps(&rounds).map(time).sum::<Time>()
-    });
-    // Where there are too few samples to fill a core, they stand for more.
-    let (times, crowding) = (Vec::from_iter(times), machine.crowding.max(1));
-    let share = crowding as f64 / samples.len() as f64;
-    let cores = times.len().div_ceil(crowding);
-    let cores = (0..cores).map(|core| times[core..].iter().step_by(cores).copied().sum::<Time>());
-    let core = cores.fold(Time::default(), |most, time| most.join(time, f64::max));
+    };
+    let (crowding, mut core) = (machine.crowding.max(1), Time::default());
+    for host in samples.chunk_by(|a, b| a.run == b.run) {
+        // Where there are too few samples to fill a core, they stand for more.
+        let cores = host.len().div_ceil(crowding);
+        let share = crowding as f64 / host.len().div_ceil(cores) as f64;
+        for first in 0..cores {
+            let mates: Time = host[first..].iter().step_by(cores).map(time).sum();
+            core = core.join(mates.times(share, share), f64::max);
+        }
+    }
 
     let load = |host: &[Sample]| {
         let traffic: Vec<_> = host.iter().map(|sample| sample.traffic(&rounds)).collect();
@@ -192,8 +196,5 @@ fn busiest(samples: &[Sample], rounds: Range<usize>, len: usize, machine: &Machi
     };
     let link = samples.chunk_by(|a, b| a.run == b.run).flat_map(load).max().unwrap_or(0) as f64
         / len as f64;
-    (
-        core.times(share.max(1.0), share.max(1.0)),
-        link * (machine.link.per_byte_sent + machine.link.per_byte_taken),
-    )
+    (core, link * (machine.link.per_byte_sent + machine.link.per_byte_taken))
 }
