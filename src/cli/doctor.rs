@@ -56,11 +56,11 @@ pub fn doctor() -> Result<ExitCode> {
     let (status, results) = jobs.measure(&sweep)?;
     for row in results.iter().flat_map(|results| &results.rows) {
         crate::print(&format!(
-            "{:<12} {}, {}: right, in {} µs\n",
+            "{:<12} {}, {}: right{}\n",
             "Self-test",
             row.setting,
             bytes(row.bytes as f64),
-            figure(row.median_us)
+            row.micros().map(|time| format!(", in {} µs", figure(time))).unwrap_or_default()
         ))?;
     }
     crate::print(if status == ExitCode::SUCCESS {

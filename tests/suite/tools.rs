@@ -140,6 +140,7 @@ fn a_time_that_is_lost_in_noise_is_marked_and_does_not_win() {
     });
     assert!(place.run("report lost.json").contains("lost in noise"));
     assert!(!place.run("report lost.json --format csv").contains(",ring,measured"));
+    assert!(place.run("report results-1.json lost.json --format csv").contains(",0.001,\n"));
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
             row.chosen.as_ref().unwrap_or(&row.algorithm),
         );
         let (plan, crowding) = (model::plan(&planner, &call, 0).ok()?, planner.machine().crowding);
-        let (rehearsal, measured) = (rehearse(&planner, &plan)?, row.median_us * 1e3);
+        let (rehearsal, measured) = (rehearse(&planner, &plan)?, row.micros()? * 1e3);
         Some(move |machine| {
             rehearsal.time(&Machine { crowding, ..machine }, &plan, size) / measured
         })
@@ -36,7 +36,7 @@ pub fn fit(machine: &mut Machine, run: &Results) -> Result<String> {
         .rows
         .iter()
         .filter(|row| row.setting.transport == transport && row.form == "blocking")
-        .filter(|row| row.setting.memory.is_none() && !row.is_lost_in_noise())
+        .filter(|row| row.setting.memory.is_none())
         .filter_map(case)
         .collect();
     ensure!(

@@ -40,16 +40,15 @@ impl<'a> Chart<'a> {
     pub fn winner(&self, size: usize) -> Option<(&'a str, &'a Row)> {
         let entries =
             self.series.iter().filter_map(|series| Some((series.name, *series.rows.get(&size)?)));
-        entries.filter(|(_, row)| !row.is_lost_in_noise()).min_by(|a, b| {
+        entries.filter(|(_, row)| row.micros().is_some()).min_by(|a, b| {
             (a.0 == "auto").cmp(&(b.0 == "auto")).then(a.1.median_us.total_cmp(&b.1.median_us))
         })
     }
 
     /// Each series that leads for a while, with the size at which it crosses the one before.
     pub fn leaders(&self) -> Vec<(f64, &'a str)> {
-        let time = |name, size| {
-            Some(self.series.iter().find(|one| one.name == name)?.rows.get(&size)?.median_us)
-        };
+        let time =
+            |name, size| self.series.iter().find(|one| one.name == name)?.rows.get(&size)?.micros();
         let mut leaders: Vec<(f64, &str)> = Vec::new();
         for (at, &size) in self.sizes.iter().enumerate() {
             let Some((name, row)) = self.winner(size) else { continue };

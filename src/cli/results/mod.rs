@@ -154,8 +154,9 @@ impl Row {
     /// The time of a call that took no longer than the loop without it.
     pub const LOST_US: f64 = 0.001;
 
-    pub fn is_lost_in_noise(&self) -> bool {
-        self.median_us <= Self::LOST_US
+    /// The median, unless it is lost in that loop's noise.
+    pub fn micros(&self) -> Option<f64> {
+        (self.median_us > Self::LOST_US).then_some(self.median_us)
     }
 
     /// A blocking call with no spread.

@@ -51,8 +51,9 @@ impl Axis {
 }
 
 impl Measure {
+    /// Zero, which is not drawn, if there is none.
     fn of(self, row: &Row) -> f64 {
-        if self == Self::Time { row.median_us } else { row.bus_gb_per_s }
+        row.micros().map_or(0.0, |time| if self == Self::Time { time } else { row.bus_gb_per_s })
     }
 
     fn label(self, value: f64) -> String {

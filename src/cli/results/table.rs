@@ -27,7 +27,7 @@ pub fn grid(chart: &Chart, is_predicted: bool) -> Grid {
     let spread = |row: &Row| format!(" ±{:.0}%", 50.0 * (row.high_us - row.low_us) / row.median_us);
     let cell = |row: &Row| match is_predicted {
         true => figure(row.median_us),
-        false if row.is_lost_in_noise() => "lost in noise".into(),
+        false if row.micros().is_none() => "lost in noise".into(),
         false => figure(row.median_us) + &spread(row),
     };
     let extras: [Column; 4] = [
@@ -78,9 +78,9 @@ pub fn compared_caption(runs: &[(String, &Results); 2]) -> String {
 }
 
 pub fn compared_grid(before: &Chart, after: &Chart) -> Grid {
-    let micros = |row: Option<&Row>| Some(row.filter(|row| !row.is_lost_in_noise())?.median_us);
-    let cell = |(old, new)| match (micros(old), micros(new)) {
-        (Some(old), Some(new)) => format!("{} → {} {:.2}x", figure(old), figure(new), old / new),
+    let cell = |(old, new): (Option<&Row>, Option<&Row>)| match [old, new].map(|row| row?.micros())
+    {
+        [Some(old), Some(new)] => format!("{} → {} {:.2}x", figure(old), figure(new), old / new),
         _ => "-".into(),
     };
     let line = |&size: &usize| {
@@ -124,13 +124,9 @@ pub fn csv(results: &Results) -> String {
 pub fn compared_csv(pairs: &[(Chart, Chart)]) -> String {
     let series = pairs.iter().flat_map(|(before, after)| before.series.iter().zip(&after.series));
     let line = |(old, new): (&&Row, &&Row)| {
-        format!(
-            "{},{},{},{:.4}\n",
-            case(old),
-            old.median_us,
-            new.median_us,
-            old.median_us / new.median_us
-        )
+        let speed_up = old.micros().zip(new.micros()).map(|(old, new)| format!("{:.4}", old / new));
+        let speed_up = speed_up.unwrap_or_default();
+        format!("{},{},{},{speed_up}\n", case(old), old.median_us, new.median_us)
     };
     let lines =
         series.flat_map(|(before, after)| before.rows.values().zip(after.rows.values())).map(line);
