@@ -5,6 +5,8 @@
 
 #[path = "../../transport/src/tcp/connection.rs"]
 mod connection;
+#[path = "../../transport/src/tcp/lines.rs"]
+mod lines;
 #[path = "../../transport/src/tcp/link.rs"]
 mod link;
 
