@@ -3,7 +3,7 @@
 raben run -n 2 python benches/python.py torch    # beside Gloo, with a DDP step
 mpiexec -n 2 python benches/python.py numpy      # beside mpi4py
 
-A second argument is a seed, from which six sizes of up to 4 MiB are drawn instead of the usual ones.
+A second argument is a seed, from which six sizes of up to 4 MiB are drawn instead.
 """
 
 import functools
