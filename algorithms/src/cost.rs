@@ -108,14 +108,15 @@ impl Machine {
     }
 
     /// Nanoseconds until the messages that a rank of `run` takes in `round` have all come.
-    pub(crate) fn hop(&self, run: &Range<usize>, round: &[Step]) -> f64 {
+    pub(crate) fn hop(&self, run: &Range<usize>, round: &[Step], all_take: bool) -> f64 {
         let senders = || round.iter().flat_map(Step::senders);
         // Crowded ranks run in rotation, and the last of k senders comes k/(k+1) of the way round.
+        // If every rank waits, some rank's sender comes last of all.
         let rotation = if self.crowding > 1 { self.crowding as f64 } else { 0.0 };
         let k = senders().count() as f64;
         let network =
             if senders().all(|peer| run.contains(&peer)) { self.network } else { self.link };
-        network.latency + self.core.switch * rotation * k / (k + 1.0)
+        network.latency + self.core.switch * rotation * if all_take { 1.0 } else { k / (k + 1.0) }
     }
 }
 

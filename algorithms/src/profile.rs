@@ -55,10 +55,12 @@ impl Profile {
                 let (core, link) = busiest(&samples, round..round + 1, shape.len, machine);
                 work = Time { per_byte: core.per_byte + link, ..core };
             }
-            let takers = steps()
-                .filter(|(_, steps)| steps.iter().any(|step| step.senders().next().is_some()));
-            hop =
-                takers.map(|(run, steps)| machine.hop(run, steps)).reduce(f64::max).unwrap_or(hop);
+            let takers: Vec<_> = steps()
+                .filter(|(_, steps)| steps.iter().any(|step| step.senders().next().is_some()))
+                .collect();
+            let all_take = takers.len() == samples.len();
+            let waits = takers.iter().map(|(run, steps)| machine.hop(run, steps, all_take));
+            hop = waits.reduce(f64::max).unwrap_or(hop);
             (critical_path, hops) = ([critical_path, work].into_iter().sum(), hops + hop);
         }
         critical_path.fixed += hops;
