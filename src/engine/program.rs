@@ -7,7 +7,7 @@ pub(crate) struct Program {
     pub segment_len: usize,
     pub depth: usize,
     pub scratch: usize,
-    /// As in a [`Schedule`].
+    /// As in a [`Schedule`](raben_algorithms::Schedule).
     pub cells: Vec<usize>,
     pub has_scratch: bool,
     /// Whether it is a root's, and takes or sends each block in one step.

@@ -11,7 +11,7 @@ use crate::transport::Company;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-/// The time between two attempts to move, which is about ten times what one takes.
+/// The time between two attempts to move, each of which takes system calls.
 const PATIENCE: Duration = Duration::from_micros(200);
 
 pub(super) struct Spreader {
