@@ -15,6 +15,8 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
 
+const LINE: usize = 64;
+
 /// Bytes that can be read, and that cells on this thread may also write.
 #[derive(Clone, Copy)]
 pub(crate) struct Bytes<'a> {
@@ -38,6 +40,13 @@ impl<'a> From<&'a [Cell<u8>]> for Bytes<'a> {
 }
 
 impl Bytes<'_> {
+    /// # Safety
+    /// For its lifetime the bytes are valid, and only cells on this thread write them.
+    #[inline]
+    pub unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        Self { start, len, borrow: PhantomData }
+    }
+
     #[inline]
     pub fn slice(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.len);
@@ -228,54 +237,85 @@ fn combine_avx512<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
     combine(operator, pass);
 }
 
-/// A cache line at a time, then the rest singly.
+/// A cache line at a time, then the rest in groups that halve.
 #[inline(always)]
-fn combine<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
-    // A constant, so that only one of these is ever compiled.
-    let done = match const { size_of::<T>() } {
-        0 => return,
-        1 => in_groups::<T, 64>(operator, pass, 0),
-        2 => in_groups::<T, 32>(operator, pass, 0),
-        3..=4 => in_groups::<T, 16>(operator, pass, 0),
-        5..=8 => in_groups::<T, 8>(operator, pass, 0),
-        9..=16 => in_groups::<T, 4>(operator, pass, 0),
-        _ => 0,
-    };
-    in_groups::<T, 1>(operator, pass, done);
+fn combine<T: Element>(operator: &impl Fn(T, T) -> T, &pass: &Pass) {
+    // A copy, which no store can change.
+    let pass = &pass;
+    let at = in_groups::<T, 64>(operator, pass, 0);
+    let at = in_groups::<T, 32>(operator, pass, at);
+    let at = in_groups::<T, 16>(operator, pass, at);
+    let at = in_groups::<T, 8>(operator, pass, at);
+    let at = in_groups::<T, 4>(operator, pass, at);
+    let at = in_groups::<T, 2>(operator, pass, at);
+    in_groups::<T, 1>(operator, pass, at);
 }
 
-/// Combines whole groups of `N` from byte `at` on, and returns where it stopped. A group is read
-/// before any of it is written, so the compiler can vectorise it whatever overlaps.
+/// Combines whole groups of `N` from byte `at` on, and returns where it stopped.
 #[inline(always)]
 fn in_groups<T: Element, const N: usize>(
     operator: &impl Fn(T, T) -> T,
     pass: &Pass,
     mut at: usize,
 ) -> usize {
-    let Pass { left, right, result, copy } = *pass;
-    let (len, size) = (result.len(), size_of::<T>());
-    assert!(left.len == len && right.len == len && copy.is_none_or(|copy| copy.len() == len));
-
-    while at + N * size <= len {
-        let mut group = [T::zeroed(); N];
-        for (index, element) in group.iter_mut().enumerate() {
-            let [left, right] = [left.start, right.start].map(|start| {
-                // SAFETY: within `len`, and nothing writes the bytes while this slice lives.
-                normalised(unsafe { slice::from_raw_parts(start.add(at + index * size), size) })
-            });
-            *element = operator(left, right);
-        }
-        let store = |cells: &[Cell<u8>]| {
-            // SAFETY: within `len`, and cells may be written through a shared reference.
-            unsafe { cells.as_ptr().add(at).cast_mut().cast::<[T; N]>().write_unaligned(group) }
-        };
-        store(result);
-        if let Some(copy) = copy {
-            store(copy);
-        }
-        at += N * size;
+    // Constants, so that only what is used is compiled.
+    if const { size_of::<T>() == 0 || N > 1 && N * size_of::<T>() > LINE } {
+        return at;
+    }
+    let (Pass { left, right, result, copy }, bytes) = (*pass, N * size_of::<T>());
+    let len = result.len();
+    assert!(left.len == len && right.len == len && copy.map_or(len, <[_]>::len) == len);
+    let Some(last) = len.checked_sub(bytes) else { return at };
+    let mut advance = std::convert::identity(
+        #[inline(always)]
+        |copy| {
+            let fits = at <= last;
+            if fits {
+                // SAFETY: all have `len` bytes, and the group ends within those.
+                unsafe { one_group::<T, N>(operator, &Pass { copy, ..*pass }, at) };
+                at += bytes;
+            }
+            fits
+        },
+    );
+    if const { 2 * N * size_of::<T>() <= LINE } {
+        // Groups of twice the size have left no more than one.
+        advance(copy);
+    } else if copy.is_none() {
+        // A loop of its own, so that neither has a branch in it.
+        while advance(None) {}
+    } else {
+        while advance(copy) {}
     }
     at
+}
+
+/// A group is read before any of it is written, so the compiler can vectorise it whatever overlaps.
+///
+/// # Safety
+/// Each side of the pass has `N` elements from byte `at` on.
+#[inline(always)]
+unsafe fn one_group<T: Element, const N: usize>(
+    operator: &impl Fn(T, T) -> T,
+    &Pass { left, right, result, copy }: &Pass,
+    at: usize,
+) {
+    let (mut group, size) = ([T::zeroed(); N], size_of::<T>());
+    for (index, element) in group.iter_mut().enumerate() {
+        let [left, right] = [left.start, right.start].map(|start| {
+            // SAFETY: the group is in bounds, and nothing writes the bytes while this slice lives.
+            normalised(unsafe { slice::from_raw_parts(start.add(at + index * size), size) })
+        });
+        *element = operator(left, right);
+    }
+    let store = |cells: &[Cell<u8>]| {
+        // SAFETY: it is in bounds, and cells may be written through a shared reference.
+        unsafe { cells.as_ptr().add(at).cast_mut().cast::<[T; N]>().write_unaligned(group) }
+    };
+    store(result);
+    if let Some(copy) = copy {
+        store(copy);
+    }
 }
 
 #[cfg(test)]

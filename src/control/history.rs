@@ -1,7 +1,6 @@
 //! This rank's recent calls, for answering peers that are behind it.
 
 use crate::signature::{Description, Signature};
-use std::collections::VecDeque;
 
 /// The most runs of equal calls that are remembered.
 const RUNS: usize = 1024;
@@ -9,34 +8,62 @@ const RUNS: usize = 1024;
 pub(super) struct History {
     /// The number of calls so far, which is the sequence number of the latest.
     pub calls: u64,
-    /// The first sequence number of each run of equal calls.
-    runs: VecDeque<(u64, Signature)>,
+    /// The first sequence number of each run of equal calls. The newest replaces the oldest.
+    runs: Vec<(u64, Signature)>,
+    runs_begun: usize,
     /// The fingerprint of the latest.
     latest: Option<u64>,
 }
 
 impl History {
     pub fn new() -> Self {
-        Self { calls: 0, runs: VecDeque::with_capacity(RUNS), latest: None }
+        Self { calls: 0, runs: Vec::with_capacity(RUNS), runs_begun: 0, latest: None }
     }
 
     /// Returns whether it differs from the call before.
     #[inline]
     pub fn push(&mut self, call: &Description) -> bool {
         self.calls += 1;
-        let differs = self.latest.replace(call.fingerprint) != Some(call.fingerprint);
-        if differs {
-            if self.runs.len() == RUNS {
-                self.runs.pop_front();
-            }
-            self.runs.push_back((self.calls, call.signature));
+        if self.latest == Some(call.fingerprint) {
+            return false;
         }
-        differs
+        match self.runs.get_mut(self.runs_begun % RUNS) {
+            Some(oldest) => *oldest = (self.calls, call.signature),
+            None => self.runs.push((self.calls, call.signature)),
+        }
+        (self.latest, self.runs_begun) = (Some(call.fingerprint), self.runs_begun + 1);
+        true
     }
 
     /// `None` for a call that is yet to come, or forgotten.
     pub fn describe(&self, sequence: u64) -> Option<String> {
-        let run = self.runs.partition_point(|&(first, _)| first <= sequence).checked_sub(1)?;
-        (sequence <= self.calls).then(|| self.runs[run].1.to_string())
+        let (newer, older) = self.runs.split_at(self.runs_begun % RUNS);
+        let last_begun = |runs: &[(u64, Signature)]| {
+            let run = runs.partition_point(|&(first, _)| first <= sequence).checked_sub(1)?;
+            Some(runs[run].1.to_string())
+        };
+        last_begun(newer).or_else(|| last_begun(older)).filter(|_| sequence <= self.calls)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::signature::Purpose::Itself;
+    use raben_algorithms::Collective::Broadcast;
+
+    #[test]
+    fn it_forgets_only_the_oldest_runs() {
+        let call = |root| Signature { root, collective: Broadcast, ..Signature::bare(Itself) };
+        let mut history = History::new();
+        for run in 0..2 * RUNS + 5 {
+            let description = call(run).into();
+            assert_eq!([(); 2].map(|()| history.push(&description)), [true, false]);
+            for earlier in [run + 1, run, run / 2, run.saturating_sub(RUNS - 1), 0] {
+                let is_known = earlier <= run && run - earlier < RUNS;
+                let expected = is_known.then(|| call(earlier).to_string());
+                assert_eq!(history.describe(2 * earlier as u64 + 2), expected);
+            }
+        }
     }
 }

@@ -39,8 +39,8 @@ pub(crate) struct Controller {
     lane: LaneId,
     /// Whether something that peers must hear has yet to leave.
     unsent: bool,
-    /// When it last looked for news without being stuck.
-    tick: u64,
+    /// The transport's count when it last looked for news without being stuck.
+    knocks: u64,
     /// The number of the agreement that this rank is in, and why it enters no more.
     voting_in: Option<u64>,
     withdrawn_for: Option<Error>,
@@ -67,7 +67,7 @@ impl Controller {
             page: world.transport.open_page(lane, name),
             lane,
             unsent: false,
-            tick: 0,
+            knocks: 0,
             voting_in: None,
             withdrawn_for: None,
         }
@@ -80,7 +80,7 @@ impl Controller {
         if let Some(page) = &mut self.page {
             page.begin(sequence);
             if differs {
-                page.describe(sequence, &call.label);
+                page.describe(sequence, call.fingerprint, &call.label);
             }
         }
         Some(sequence)
@@ -94,12 +94,12 @@ impl Controller {
         }
     }
 
-    /// For a rank that may never wait: looks for news every few milliseconds, and returns whether
-    /// there is any that the latest call must stop for.
+    /// For a rank that may never wait: looks for news if there may be any, and returns whether
+    /// the latest call must stop for it.
     #[inline]
     pub fn catch_up(&mut self) -> bool {
-        let tick = self.world.transport.tick();
-        if std::mem::replace(&mut self.tick, tick) == tick {
+        let knocks = self.world.transport.knocks();
+        if std::mem::replace(&mut self.knocks, knocks) == knocks {
             return self.state.has_news() && self.state.is_troubled();
         }
         self.read();
@@ -144,7 +144,8 @@ impl Controller {
     pub fn write(&mut self) -> bool {
         let mut outbox = std::mem::take(&mut self.state.outbox.messages);
         outbox.retain(|&(to, _)| !self.is_gone(to));
-        let flushed = self.world.post.send(self.lane, self.state.rank, &self.members, &mut outbox);
+        let (World { post, transport, .. }, rank) = (&*self.world, self.state.rank);
+        let flushed = post.send(&**transport, self.lane, rank, &self.members, &mut outbox);
         self.unsent = !flushed || outbox.iter().any(|(_, sent)| !sent.is_passing());
         self.state.outbox.messages = outbox;
         if let Some(page) = self.page.as_ref().filter(|_| self.state.has_failed() && !self.unsent) {

@@ -2,7 +2,7 @@
 
 use super::message::Message;
 use crate::progress::sync::{Mutex, lock};
-use raben_transport::{Lane, LaneId};
+use raben_transport::{Lane, LaneId, Transport};
 use std::collections::HashMap;
 
 /// The most letters that are kept for one communicator, and the most refusals that it remembers.
@@ -82,6 +82,7 @@ impl Post {
     /// Sends what there is room for, and returns whether the lane has finished with it.
     pub(super) fn send(
         &self,
+        transport: &dyn Transport,
         name: LaneId,
         rank: usize,
         members: &[usize],
@@ -96,7 +97,11 @@ impl Post {
             // Notes must not use up the room that bad news may need, at a peer that never looks.
             let held_back = message.is_passing() && laggards.contains(&members[*to]);
             let send = |bytes: Vec<u8>| lane.send(&[members[*to]], [name.0, rank as u64], &bytes);
-            held_back || postcard::to_vec(message).map(send) == Ok(Ok(false))
+            let is_kept = held_back || postcard::to_vec(message).map(send) == Ok(Ok(false));
+            if !is_kept {
+                transport.knock(members[*to]);
+            }
+            is_kept
         });
         lane.flush() != Ok(false)
     }

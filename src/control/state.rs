@@ -32,6 +32,8 @@ pub(crate) struct State {
     claims: BTreeMap<usize, Claim>,
     /// The calls that peers have refused and this rank has yet to reach, with those peers.
     refusals: BTreeSet<(u64, usize)>,
+    /// The next call that one of those notes or refusals is about.
+    next_noted: u64,
     departed: BTreeSet<usize>,
     /// The peers that take part in no more agreements.
     pub(super) withdrawn: BTreeSet<usize>,
@@ -80,6 +82,7 @@ impl State {
             history: History::new(),
             claims: BTreeMap::new(),
             refusals: BTreeSet::new(),
+            next_noted: u64::MAX,
             departed: BTreeSet::new(),
             withdrawn: BTreeSet::new(),
             last_records: BTreeMap::new(),
@@ -125,7 +128,7 @@ impl State {
     /// Whether peers have said anything that may stop a call.
     #[inline]
     pub(super) fn has_news(&self) -> bool {
-        self.news.is_some() || self.dispute.is_some()
+        self.news.is_some() || self.dispute.is_some() || self.next_noted <= self.sequence()
     }
 
     /// Whether what they have said stops the current one.
@@ -404,6 +407,9 @@ impl State {
         if let Some(sequence) = self.claims.values().filter(differs).map(|c| c.sequence).min() {
             self.open_dispute(sequence);
         }
+        let noted = self.claims.values().map(|claim| claim.sequence);
+        let noted = noted.chain(self.refusals.first().map(|one| one.0));
+        self.next_noted = noted.filter(|&call| call > self.sequence()).min().unwrap_or(u64::MAX);
     }
 
     /// Only the earliest dispute matters: later ones follow from it.

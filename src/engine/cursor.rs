@@ -1,11 +1,10 @@
 //! Carries out a segment's steps in turn: takes their messages, and sends their results.
 
-use super::Blocks;
-use super::program::{Instruction, Way};
+use super::map::Map;
+use super::program::{Instruction, Merge, Way};
 use super::segment::Segment;
 use super::step::{self, Combiner, Outgoing};
 use crate::Error;
-use raben_algorithms::Unit;
 use raben_transport::{Delivery, Header, Lane, copy, stream};
 
 /// Fewer bytes are copied in less time than a system call that reads only their header takes.
@@ -15,8 +14,6 @@ const WORTH_DELIVERING: usize = 32 << 10;
 #[derive(Default)]
 pub(super) struct Cursor {
     pub header: Header,
-    /// Whether only the two ends of a message know its count.
-    is_private: bool,
     step: usize,
     /// The senders of the current step whose messages are known to be there.
     ready: usize,
@@ -64,34 +61,40 @@ impl Pending<'_> {
 
 impl Cursor {
     #[inline]
-    pub fn new(header: Header, unit: Unit) -> Self {
-        Self { header, is_private: unit == Unit::PrivateBlock, ..Self::default() }
+    pub fn new(header: Header) -> Self {
+        Self { header, ..Self::default() }
     }
 
-    /// Each way has a function of its own, so that a short step does not set up for all of them.
     #[inline(always)]
     pub fn run(
         &mut self,
         instructions: &[Instruction],
-        segment: &mut Segment,
+        segment: &mut Segment<impl Map>,
         combiner: &mut Combiner,
-        lane: &mut dyn Lane,
+        lane: &mut (impl Lane + ?Sized),
     ) -> Result<(), Stop> {
         while let Some(instruction) = instructions.get(self.step) {
-            match instruction.way {
-                Way::Send => self.send(instruction, segment, lane),
-                Way::Take(from) => self.take(instruction, from, segment, lane),
-                Way::Copy(to) => {
-                    step::copy(
-                        instruction.measure,
-                        to,
-                        segment,
-                        self.streams && instruction.is_final,
-                    );
-                    Ok(())
+            let Instruction { step, measure, way, is_final, .. } = instruction;
+            match (segment.map.header(*measure, self.header), way) {
+                (_, &Way::Copy(to)) => step::copy(*measure, to, segment, self.streams && *is_final),
+                (None, _) => {}
+                (Some(header), Way::Send) => {
+                    or_wait(lane.send(&step.send, header, segment.read(*measure))?)?
                 }
-                _ => self.combine(instruction, segment, combiner, lane),
-            }?;
+                (Some(header), &Way::Take(from)) => {
+                    self.take(from, header, segment.write(*measure), *is_final, lane)?
+                }
+                (Some(header), Way::Merge(merge @ Merge { from, .. })) => {
+                    combiner.merge(
+                        merge,
+                        segment,
+                        #[inline(always)]
+                        |len| self.receive(*from, header, len, lane),
+                    )?;
+                    lane.release(*from);
+                }
+                (Some(header), _) => self.combine(instruction, header, segment, combiner, lane)?,
+            }
             (self.step, self.moves) = (self.step + 1, self.moves + 1);
         }
         Ok(())
@@ -107,27 +110,15 @@ impl Cursor {
         Some(Pending { instruction, missing: &instruction.senders[self.ready..], later })
     }
 
-    #[inline(never)]
-    fn send(
-        &self,
-        instruction: &Instruction,
-        segment: &Segment,
-        lane: &mut dyn Lane,
-    ) -> Result<(), Stop> {
-        let Some(header) = self.header_of(instruction, segment) else { return Ok(()) };
-        or_wait(lane.send(&instruction.step.send, header, segment.read(instruction.measure))?)
-    }
-
-    #[inline(never)]
+    #[inline(always)]
     fn take(
         &self,
-        instruction: &Instruction,
         from: usize,
-        segment: &mut Segment,
-        lane: &mut dyn Lane,
+        header: Header,
+        room: &mut [u8],
+        is_final: bool,
+        lane: &mut (impl Lane + ?Sized),
     ) -> Result<(), Stop> {
-        let Some(header) = self.header_of(instruction, segment) else { return Ok(()) };
-        let room = segment.write(instruction.measure);
         if room.len() >= WORTH_DELIVERING {
             match lane.deliver(from, header, room)? {
                 Delivery::Declined => {}
@@ -135,7 +126,7 @@ impl Cursor {
             }
         }
         let payload = self.receive(from, header, room.len(), lane)?;
-        if self.streams && instruction.is_final {
+        if self.streams && is_final {
             stream(room, payload)
         } else {
             copy(room, payload)
@@ -148,11 +139,11 @@ impl Cursor {
     fn combine(
         &mut self,
         instruction: &Instruction,
-        segment: &mut Segment,
+        header: Header,
+        segment: &mut Segment<impl Map>,
         combiner: &mut Combiner,
-        lane: &mut dyn Lane,
+        lane: &mut (impl Lane + ?Sized),
     ) -> Result<(), Stop> {
-        let Some(header) = self.header_of(instruction, segment) else { return Ok(()) };
         let Instruction { step, senders, measure, way, .. } = instruction;
         let len = segment.map.bytes(*measure).len();
         while let Some(&from) = senders.get(self.ready) {
@@ -175,38 +166,17 @@ impl Cursor {
         Ok(())
     }
 
-    /// That of a step's messages, unless it has none in this segment.
-    #[inline(always)]
-    fn header_of(&self, instruction: &Instruction, segment: &Segment) -> Option<Header> {
-        match segment.map.blocks {
-            Some(blocks) if self.is_private => {
-                // Only a block's two ends know when it has run out.
-                let count = count_of(instruction, blocks);
-                (count > segment.map.first as u64 || segment.map.first == 0)
-                    .then_some([self.header[0], self.header[1].wrapping_add(count)])
-            }
-            _ => Some(self.header),
-        }
-    }
-
     #[inline(always)]
     fn receive<'a>(
         &self,
         from: usize,
         expected: Header,
         len: usize,
-        lane: &'a mut dyn Lane,
+        lane: &'a mut (impl Lane + ?Sized),
     ) -> Result<&'a [u8], Stop> {
-        let mut polls = 0;
-        // Polling right here sees the message sooner than coming round again would.
-        let header = loop {
-            match lane.receive(from, len)? {
-                Some(header) => break header,
-                None if polls == self.spins => return Err(Stop::Wait),
-                None if polls == 0 => drop(lane.flush()?),
-                None => {}
-            }
-            polls += 1;
+        let header = match lane.receive(from, len)? {
+            Some(header) => header,
+            None => self.poll(from, len, lane)?,
         };
         if (header[0], header[1]) != (expected[0], expected[1]) {
             return Err(Stop::Halt(Box::new(Halt::Mismatch { from, header, expected })));
@@ -214,18 +184,30 @@ impl Cursor {
         let malformed = || raben_transport::Error::Malformed { rank: from }.into();
         Some(lane.payload(from)).filter(|payload| payload.len() == len).ok_or_else(malformed)
     }
+
+    /// Polling right here sees the message sooner than coming round again would.
+    #[inline(never)]
+    fn poll(
+        &self,
+        from: usize,
+        len: usize,
+        lane: &mut (impl Lane + ?Sized),
+    ) -> Result<Header, Stop> {
+        if self.spins > 0 {
+            lane.flush()?;
+        }
+        for _ in 0..self.spins {
+            if let Some(header) = lane.receive(from, len)? {
+                return Ok(header);
+            }
+        }
+        Err(Stop::Wait)
+    }
 }
 
 #[inline]
 pub(super) fn or_wait(is_done: bool) -> Result<(), Stop> {
     if is_done { Ok(()) } else { Err(Stop::Wait) }
-}
-
-/// The whole length of the block that a step moves, which its two ends check through the header.
-#[inline]
-pub(super) fn count_of(instruction: &Instruction, blocks: &[Blocks; 2]) -> u64 {
-    let span = instruction.measure;
-    blocks.get(span.buffer as usize).map_or(0, |blocks| blocks.get(span.start).len() as u64)
 }
 
 impl From<raben_transport::Error> for Stop {

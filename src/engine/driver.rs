@@ -1,16 +1,17 @@
 //! Takes one call at a time through the interpreter, and turns to control when it gets stuck.
 
-use super::cursor::{Halt, Pending, Stop, count_of, or_wait};
+use super::cursor::{Halt, Pending, Stop};
+use super::map::count_of;
 use super::plans::{Plans, Prepared};
 use super::program::{Instruction, Way};
-use super::run::{Run, Workspace};
+use super::run::{AnyLane, Run, Workspace};
 use super::{Blocks, Data, Place, World};
 use crate::control::{Controller, Outcome, Stall};
 use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
 use raben_algorithms::Unit;
-use raben_transport::{Company, Lane, LaneId};
+use raben_transport::{Company, LaneId};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -27,7 +28,7 @@ pub(super) struct Driver {
     /// The call that was begun last, and why it was refused if it was.
     run: Run,
     refusal: Option<Error>,
-    lane: Box<dyn Lane>,
+    lane: AnyLane,
     workspace: Workspace,
     /// Polls of a missing message between two looks at the clock and at who needs the core.
     spins: u32,
@@ -55,7 +56,7 @@ impl Driver {
         Ok(Self {
             place,
             plans: Plans::new(planner, rank, members.len()),
-            lane: world.transport.open(lane, members)?,
+            lane: AnyLane::new(world.transport.open(lane, members)?),
             control: Controller::new(world, lane, name, members, rank),
             run: Run::default(),
             refusal: None,
@@ -148,9 +149,9 @@ impl Driver {
 
     pub fn look_for_strays(&mut self) {
         let mut senders = Vec::new();
-        let _ = self.lane.senders(&mut senders);
+        let _ = self.lane.get().senders(&mut senders);
         for peer in senders {
-            if let Ok(Some([sequence, _])) = self.lane.receive(peer, 0)
+            if let Ok(Some([sequence, _])) = self.lane.get().receive(peer, 0)
                 && sequence <= self.control.state.sequence()
             {
                 self.control.state.dispute(sequence);
@@ -186,13 +187,7 @@ impl Driver {
         let (moves, run) = (self.run.cursor.moves, &mut self.run);
         if !run.halted {
             run.cursor.spins = if look == Look::Quick { self.spins } else { 0 };
-            let outcome =
-                match run.advance(call, data, &mut *self.lane, &mut self.workspace, passes) {
-                    Ok(()) => self.lane.flush().map_err(Stop::from).and_then(or_wait),
-                    Err(Stop::Wait) => self.lane.flush().map_err(Stop::from).and(Err(Stop::Wait)),
-                    halt => halt,
-                };
-            match outcome {
+            match run.advance(call, data, &mut self.lane, &mut self.workspace, passes) {
                 Ok(()) if !news => {
                     // Coming last, this look delays no peer.
                     let looks =
@@ -237,10 +232,11 @@ impl Driver {
             Some(Some(Pending { missing: [first, others @ ..], .. })) => {
                 // The first is not polled again: taking in its message now would lose the wake-up.
                 waiting_for.push(*first);
-                let is_missing = |&rank: &usize| !matches!(self.lane.receive(rank, 0), Ok(Some(_)));
+                let is_missing =
+                    |&rank: &usize| !matches!(self.lane.get().receive(rank, 0), Ok(Some(_)));
                 waiting_for.extend(others.iter().copied().filter(is_missing));
             }
-            Some(_) => self.lane.laggards(waiting_for),
+            Some(_) => self.lane.get().laggards(waiting_for),
         }
         let due = self.control.judge(&mut self.stall, now)?;
         Ok(Status::due_at(due, now))
@@ -256,7 +252,7 @@ fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Con
     // A signature does not show counts, so the rank that is tripped by them adds what it knows.
     let remark = match (call.unit, data.blocks, run.pending(call)) {
         (Unit::PrivateBlock, Some(blocks), Some(Pending { instruction, .. })) => {
-            let due = count_of(instruction, &blocks);
+            let due = count_of(instruction.measure, &blocks);
             let sent = header[1].wrapping_sub(expected[1]).wrapping_add(due);
             (sent >> 48 == 0)
                 .then(|| format!("expecting {due} from rank {from}, which sent {sent}"))

@@ -10,6 +10,8 @@ mod detour;
 mod driver;
 mod job;
 mod mail;
+mod map;
+mod memory;
 #[cfg(feature = "cuda")]
 mod on_gpu;
 mod plans;

@@ -17,6 +17,10 @@ pub(crate) struct Prepared {
     pub program: Program,
     /// Whether it takes no message, and so may never wait.
     pub only_sends: bool,
+    /// Zero where the counts decide it.
+    pub known_segments: usize,
+    /// Whether it needs working memory or a last step, whatever its buffers.
+    pub needs_bay: bool,
     pub element_size: usize,
     pub unit: Unit,
     /// The ranks that the result takes in, if the operator has a last step that needs it.
@@ -157,11 +161,15 @@ impl Plans {
         let only_sends = plan.schedule(0).steps().all(|step| step.senders().next().is_none());
         let meeting = Detour::meeting(&signature, self.planner.placement());
         let meeting = meeting.map(|meeting| self.find(&meeting)).transpose()?;
+        let program = Program::new(&plan, signature.element_size());
+        let is_known = matches!(unit, Unit::Element | Unit::EqualBlock);
         Ok(Prepared {
             meeting: meeting.filter(|meeting| plan.segments > 1 && meeting.program.segments == 1),
             description: signature.into(),
             only_sends,
-            program: Program::new(&plan, signature.element_size()),
+            known_segments: if is_known { program.segments } else { 0 },
+            needs_bay: program.has_scratch || reduction.finishes,
+            program,
             element_size: signature.element_size(),
             unit,
             finish: reduction.finishes.then_some(operands),

@@ -39,6 +39,7 @@ pub(crate) struct Instruction {
 
 /// How a step is carried out.
 #[derive(Clone, Copy)]
+#[repr(u8)] // A plain tag is quicker to branch on.
 pub(crate) enum Way {
     /// The transport takes the measure from where it lies.
     Send,
@@ -46,12 +47,22 @@ pub(crate) enum Way {
     Take(usize),
     /// The measure is copied to this span.
     Copy(Span),
-    /// The result is only stored.
+    Merge(Merge),
+    /// Any other result that is only stored.
     Keep,
     /// It goes back in the message that came from this rank.
     Reply(usize),
     /// It goes in a new message.
     Pass,
+}
+
+/// One message is combined with a local span, and the result is only stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Merge {
+    pub from: usize,
+    pub own: Span,
+    pub is_own_first: bool,
+    pub store: Span,
 }
 
 impl Program {
@@ -106,6 +117,12 @@ impl Instruction {
         let way = match (&step.operands[..], step.store, &step.send[..]) {
             (&[Operand::Peer(from)], Some(_), []) => Way::Take(from),
             ([Operand::Local(_)], Some(to), []) => Way::Copy(to),
+            (&[Operand::Local(own), Operand::Peer(from)], Some(store), []) => {
+                Way::Merge(Merge { from, own, is_own_first: true, store })
+            }
+            (&[Operand::Peer(from), Operand::Local(own)], Some(store), []) => {
+                Way::Merge(Merge { from, own, is_own_first: false, store })
+            }
             (_, _, []) => Way::Keep,
             ([Operand::Local(_)], None, _) => Way::Send,
             (_, _, &[peer]) if senders.contains(&peer) => Way::Reply(peer),

@@ -2,14 +2,18 @@
 
 use super::cursor::{Cursor, Pending, Stop, or_wait};
 use super::detour::{Detour, Leg};
+use super::map::{Map, Verbatim};
+use super::memory::Memory;
 use super::plans::Prepared;
 use super::program::Program;
-use super::segment::Bay;
+use super::segment::{Bay, Segment, whole};
 use super::star::Star;
 use super::step::Combiner;
 use super::{Data, Place};
+use crate::buffer::{Sink, Source};
 use raben_algorithms::{MAX_DEPTH, Unit};
-use raben_transport::Lane;
+use raben_transport::{Lane, ShmLane};
+use std::any::Any;
 
 /// Working memory that one call after another uses.
 pub(super) struct Workspace {
@@ -19,6 +23,29 @@ pub(super) struct Workspace {
     bays: [Bay; MAX_DEPTH],
     detour: Detour,
     star: Star,
+}
+
+/// A communicator's lane. Only on shared memory is a message so quick that a virtual call shows.
+pub(super) enum AnyLane {
+    Shared(Box<ShmLane>),
+    Other(Box<dyn Lane>),
+}
+
+impl AnyLane {
+    pub fn new(lane: Box<dyn Lane>) -> Self {
+        if !(&*lane as &dyn Any).is::<ShmLane>() {
+            return Self::Other(lane);
+        }
+        Self::Shared((lane as Box<dyn Any>).downcast().expect("its type has been checked"))
+    }
+
+    #[inline]
+    pub fn get(&mut self) -> &mut dyn Lane {
+        match self {
+            Self::Shared(lane) => &mut **lane,
+            Self::Other(lane) => &mut **lane,
+        }
+    }
 }
 
 /// A call's place in its plan.
@@ -55,15 +82,63 @@ impl Workspace {
 impl Run {
     #[inline]
     pub fn new(sequence: u64, call: &Prepared) -> Self {
-        let is_known = matches!(call.unit, Unit::Element | Unit::EqualBlock);
-        let segments = if is_known { call.program.segments } else { 0 };
-        let cursor = Cursor::new([sequence, call.description.fingerprint], call.unit);
-        Self { cursor, segments, ..Self::default() }
+        let cursor = Cursor::new([sequence, call.description.fingerprint]);
+        Self { cursor, segments: call.known_segments, ..Self::default() }
     }
 
-    /// Makes up to so many passes. It succeeds once every step is done.
+    /// Makes up to so many passes. It succeeds once every step is done and the lane is flushed.
     #[inline(always)]
     pub fn advance(
+        &mut self,
+        call: &Prepared,
+        data: &mut Data,
+        lane: &mut AnyLane,
+        workspace: &mut Workspace,
+        passes: usize,
+    ) -> Result<(), Stop> {
+        if self.segments == 0 {
+            self.measure(call, data);
+        }
+        if let (AnyLane::Shared(lane), Sink::Plain(output)) = (&mut *lane, &mut data.output)
+            && self.segments == 1
+            && !call.needs_bay
+            && !matches!(data.input, Source::Packed(_))
+        {
+            let input = if let Source::Plain(input) = data.input { Some(input) } else { None };
+            let (memory, kernel) = (Memory::new(input, output, &mut []), data.kernel);
+            let (size, combiner) = (call.element_size, &mut workspace.combiner);
+            return match data.blocks.as_ref().map(|blocks| whole(call, blocks)) {
+                None => self.run_unstaged(
+                    call,
+                    &mut Segment { memory, map: Verbatim, kernel, size },
+                    combiner,
+                    lane,
+                ),
+                Some(map) => self.run_unstaged(
+                    call,
+                    &mut Segment { memory, map, kernel, size },
+                    combiner,
+                    lane,
+                ),
+            };
+        }
+        self.run_staged(call, data, lane.get(), workspace, passes)
+    }
+
+    #[inline(never)]
+    fn run_unstaged(
+        &mut self,
+        call: &Prepared,
+        segment: &mut Segment<impl Map>,
+        combiner: &mut Combiner,
+        lane: &mut ShmLane,
+    ) -> Result<(), Stop> {
+        self.pass_begun = true;
+        flushed(self.cursor.run(&call.program.whole, segment, combiner, lane), lane)
+    }
+
+    #[inline(never)]
+    fn run_staged(
         &mut self,
         call: &Prepared,
         data: &mut Data,
@@ -71,14 +146,21 @@ impl Run {
         workspace: &mut Workspace,
         passes: usize,
     ) -> Result<(), Stop> {
-        if self.segments == 0 {
-            self.measure(call, data);
-        }
-        if self.segments > 1 {
-            return self.run_pipeline(call, data, lane, workspace, passes);
-        }
+        let outcome = match self.segments {
+            1 => self.run_single(call, data, lane, workspace),
+            _ => self.run_pipeline(call, data, lane, workspace, passes),
+        };
+        flushed(outcome, lane)
+    }
+
+    fn run_single(
+        &mut self,
+        call: &Prepared,
+        data: &mut Data,
+        lane: &mut dyn Lane,
+        Workspace { combiner, bays: [bay, ..], .. }: &mut Workspace,
+    ) -> Result<(), Stop> {
         if self.pass == 0 {
-            let Workspace { combiner, bays: [bay, ..], .. } = workspace;
             self.begin_pass(call, data, bay, true)?;
             self.cursor.run(&call.program.whole, &mut bay.open(call, data, 0), combiner, lane)?;
             self.end_pass(call, data, bay, Some(0))?;
@@ -249,5 +331,13 @@ impl Run {
         if call.unit == Unit::KnownBlock {
             self.cursor.header[1] ^= input.digest() ^ output.digest();
         }
+    }
+}
+
+#[inline(always)]
+fn flushed(outcome: Result<(), Stop>, lane: &mut (impl Lane + ?Sized)) -> Result<(), Stop> {
+    match outcome {
+        Err(Stop::Halt(halt)) => Err(Stop::Halt(halt)),
+        outcome => or_wait(lane.flush()? && outcome.is_ok()),
     }
 }

@@ -1,10 +1,12 @@
 //! Finds a segment's spans in memory: in the caller's buffers, or in copies staged for it.
 
+use super::map::{Map, Sliced, Whole};
+use super::memory::Memory;
 use super::{Blocks, Data, Prepared};
 use crate::Error;
 use crate::buffer::{Sink, Source};
 use crate::kernel::{Kernel, Level};
-use raben_algorithms::{Buffer, Span};
+use raben_algorithms::{Buffer, Span, Unit};
 use std::ops::Range;
 
 /// What one segment in flight needs of its own. It grows with segments, not with vectors.
@@ -17,26 +19,12 @@ pub(super) struct Bay {
 }
 
 /// The logical buffers of one segment. Those of a vector begin at the segment's first element.
-pub(super) struct Segment<'a> {
-    /// `None` in place.
-    pub input: Option<&'a [u8]>,
-    pub output: &'a mut [u8],
-    pub scratch: &'a mut [u8],
-    pub map: Map<'a>,
+pub(super) struct Segment<'a, M> {
+    pub memory: Memory<'a>,
+    pub map: M,
     pub kernel: &'a dyn Kernel,
-}
-
-/// Turns spans into bytes.
-pub(super) struct Map<'a> {
     /// The bytes in one element.
     pub size: usize,
-    /// The elements of the vector, or of each block, that come before the segment.
-    pub first: usize,
-    pub blocks: Option<&'a [Blocks<'a>; 2]>,
-    segment_len: usize,
-    /// By buffer.
-    is_in_bay: [bool; 3],
-    places: &'a [Vec<Range<usize>>; 3],
 }
 
 impl Bay {
@@ -67,7 +55,7 @@ impl Bay {
         call: &Prepared,
         data: &'a mut Data,
         index: usize,
-    ) -> Segment<'a> {
+    ) -> Segment<'a, Sliced<'a>> {
         let [staged_input, staged_output, scratch] = &mut self.memory;
         let (first, segment_len) = window(call, index);
         let skipped = if data.blocks.is_none() { first * call.element_size } else { 0 };
@@ -82,15 +70,14 @@ impl Bay {
             }
             _ => (Some(&staged_input[..]), true),
         };
-        let map = Map {
-            size: call.element_size,
-            first,
-            blocks: data.blocks.as_ref(),
-            segment_len,
+        let map = Sliced {
+            whole: data.blocks.as_ref().map(|blocks| whole(call, blocks)),
+            window: (first, segment_len),
             is_in_bay: [input_is_staged, output_is_staged, true],
             places: &self.places,
         };
-        Segment { input, output, scratch, map, kernel: data.kernel }
+        let memory = Memory::new(input, output, scratch);
+        Segment { memory, map, kernel: data.kernel, size: call.element_size }
     }
 
     /// Hands over a segment's results.
@@ -99,9 +86,15 @@ impl Bay {
         let (size, part) = (call.element_size, part_of_vector(call, index));
         if let Some(ranks) = call.finish {
             let len = if data.blocks.is_some() { 1 } else { part.len() };
-            let Segment { output, map, kernel, .. } = self.open(call, data, index);
-            let totals = map.bytes(Span::whole(Buffer::Output, len));
-            kernel.finish(Level::best(), output.get_mut(totals).unwrap_or_default(), ranks);
+            let mut segment = self.open(call, data, index);
+            if !segment.memory.overlapping().is_empty(Buffer::Output) {
+                let kernel = segment.kernel;
+                kernel.finish(
+                    Level::best(),
+                    segment.write(Span::whole(Buffer::Output, len)),
+                    ranks,
+                );
+            }
         }
         let Sink::Packed(packed) = &mut data.output else { return Ok(()) };
         let Some([_, blocks]) = data.blocks else {
@@ -150,45 +143,21 @@ impl Bay {
     }
 }
 
-impl Segment<'_> {
+impl<M: Map> Segment<'_, M> {
     #[inline(always)]
     pub fn read(&self, span: Span) -> &[u8] {
-        let buffer = match (span.buffer, self.input) {
-            (Buffer::Input, Some(input)) => input,
-            (Buffer::Input | Buffer::Output, _) => &*self.output,
-            (Buffer::Scratch, _) => &*self.scratch,
-        };
-        &buffer[self.map.bytes(span)]
+        self.memory.read(span.buffer, self.map.bytes(span))
     }
 
     #[inline(always)]
     pub fn write(&mut self, span: Span) -> &mut [u8] {
-        let buffer =
-            if span.buffer == Buffer::Scratch { &mut *self.scratch } else { &mut *self.output };
-        &mut buffer[self.map.bytes(span)]
+        self.memory.write(span.buffer, self.map.bytes(span))
     }
 }
 
-impl Map<'_> {
-    #[inline(always)]
-    pub fn bytes(&self, span: Span) -> Range<usize> {
-        let (Some(blocks), buffer) = (self.blocks, span.buffer as usize) else {
-            return span.range();
-        };
-        if self.is_in_bay[buffer] {
-            return in_bay(self.places, span);
-        }
-        let elements = blocks[buffer % 2].slice(span.start, (self.first, self.segment_len));
-        elements.start * self.size..elements.end * self.size
-    }
-}
-
-#[inline(never)]
-fn in_bay(places: &[Vec<Range<usize>>; 3], span: Span) -> Range<usize> {
-    match &places[span.buffer as usize][span.range()] {
-        [first, .., last] => first.start..last.end,
-        one => one.first().cloned().unwrap_or_default(),
-    }
+#[inline(always)]
+pub(super) fn whole<'a>(call: &Prepared, blocks: &'a [Blocks; 2]) -> Whole<'a> {
+    Whole { blocks, size: call.element_size, is_private: call.unit == Unit::PrivateBlock }
 }
 
 /// Where a segment starts, and the most elements that it has.

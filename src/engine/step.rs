@@ -1,9 +1,12 @@
 //! Computes one step's result from operands that are all there.
 
-use super::segment::{Map, Segment};
+use super::map::Map;
+use super::memory::Overlapping;
+use super::program::Merge;
+use super::segment::Segment;
 use crate::kernel::{Bytes, Kernel, Level, Pass};
 use raben_algorithms::tree::{self, Node};
-use raben_algorithms::{Buffer, Operand, Span, Step};
+use raben_algorithms::{Operand, Span, Step};
 use raben_transport::{Inbox, stream};
 use std::cell::Cell;
 use std::ops::Range;
@@ -24,46 +27,36 @@ pub(super) enum Outgoing<'a> {
     Over(usize, &'a mut [u8]),
 }
 
-/// Where a step's operands and its store can be.
+/// Where a step's local operands and its store can be.
 #[derive(Clone, Copy)]
-struct Memory<'a> {
-    input: Option<&'a [u8]>,
-    output: &'a [Cell<u8>],
-    scratch: &'a [Cell<u8>],
-    map: &'a Map<'a>,
-}
+struct Spans<'a, M>(&'a Overlapping<'a>, &'a M);
 
-impl<'a> Memory<'a> {
+impl<'a, M: Map> Spans<'a, M> {
     #[inline(always)]
-    fn new(segment: &'a mut Segment) -> Self {
-        let (output, scratch) = (cells(segment.output), cells(segment.scratch));
-        Self { input: segment.input, output, scratch, map: &segment.map }
+    fn of(segment: &'a mut Segment<M>) -> Self {
+        Self(segment.memory.overlapping(), &segment.map)
     }
 
     #[inline(always)]
-    fn writable(&self, span: Span) -> &'a [Cell<u8>] {
-        match span.buffer {
-            Buffer::Scratch => &self.scratch[self.map.bytes(span)],
-            // A root whose own block is in place has no output to copy it to.
-            _ if self.output.is_empty() => self.output,
-            _ => &self.output[self.map.bytes(span)],
+    fn writable(self, span: Span) -> &'a [Cell<u8>] {
+        // A root whose own block is in place has no output to copy it to.
+        if self.0.is_empty(span.buffer) {
+            return &[];
         }
+        self.0.writable(span.buffer, self.1.bytes(span))
     }
 
     #[inline(always)]
-    fn readable(&self, span: Span) -> Bytes<'a> {
-        match (span.buffer, self.input) {
-            (Buffer::Input, Some(input)) => input[self.map.bytes(span)].into(),
-            _ => self.writable(span).into(),
-        }
+    fn readable(self, span: Span) -> Bytes<'a> {
+        self.0.readable(span.buffer, self.1.bytes(span))
     }
 }
 
-#[inline(never)]
-pub(super) fn copy(from: Span, to: Span, segment: &mut Segment, streams: bool) {
-    let memory = Memory::new(segment);
-    if let to @ [_, ..] = memory.writable(to) {
-        memory.readable(from).copy_by(to, |to, from| {
+#[inline(always)]
+pub(super) fn copy(from: Span, to: Span, segment: &mut Segment<impl Map>, streams: bool) {
+    let spans = Spans::of(segment);
+    if let to @ [_, ..] = spans.writable(to) {
+        spans.readable(from).copy_by(to, |to, from| {
             if streams { stream(to, from) } else { raben_transport::copy(to, from) }
         });
     }
@@ -76,13 +69,31 @@ impl Default for Combiner {
 }
 
 impl Combiner {
+    /// Stores the combination of a local span and a payload of its length. It asks for that last, so
+    /// that all else is ready by the time that it comes.
+    #[inline(always)]
+    pub fn merge<'a, E>(
+        &self,
+        merge: &Merge,
+        segment: &mut Segment<impl Map>,
+        payload: impl FnOnce(usize) -> Result<&'a [u8], E>,
+    ) -> Result<(), E> {
+        let (kernel, spans) = (segment.kernel, Spans::of(segment));
+        let (own, result) = (spans.readable(merge.own), spans.writable(merge.store));
+        let mut pass = Pass { left: own, right: own, result, copy: None };
+        let theirs = if merge.is_own_first { &mut pass.right } else { &mut pass.left };
+        *theirs = payload(result.len())?.into();
+        kernel.combine(self.level, &pass);
+        Ok(())
+    }
+
     /// Writes the result to the step's store and to `outgoing`, in one pass.
     #[inline(always)]
     pub fn evaluate(
         &mut self,
         step: &Step,
-        segment: &mut Segment,
-        inbox: &dyn Inbox,
+        segment: &mut Segment<impl Map>,
+        inbox: &(impl Inbox + ?Sized),
         outgoing: Outgoing,
     ) {
         let (outgoing, replied_to) = match outgoing {
@@ -90,18 +101,18 @@ impl Combiner {
             Outgoing::Fresh(room) => (Some(cells(room)), None),
             Outgoing::Over(peer, payload) => (Some(cells(payload)), Some(peer)),
         };
-        let (kernel, size, reply) = (segment.kernel, segment.map.size, replied_to.zip(outgoing));
-        let memory = Memory::new(segment);
+        let (kernel, size, reply) = (segment.kernel, segment.size, replied_to.zip(outgoing));
+        let spans = Spans::of(segment);
         let read = std::convert::identity(
             #[inline(always)]
             move |operand: &Operand| match (*operand, reply) {
                 (Operand::Peer(rank), Some((peer, payload))) if rank == peer => payload.into(),
                 (Operand::Peer(rank), _) => inbox.payload(rank).into(),
-                (Operand::Local(span), _) => memory.readable(span),
+                (Operand::Local(span), _) => spans.readable(span),
             },
         );
         let (result, copy) = match (step.store, outgoing) {
-            (Some(store), outgoing) => (memory.writable(store), outgoing),
+            (Some(store), outgoing) => (spans.writable(store), outgoing),
             (None, Some(outgoing)) => (outgoing, None),
             (None, None) => return,
         };

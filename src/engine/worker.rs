@@ -305,6 +305,9 @@ impl Work for Worker {
 
     #[inline]
     fn load(&self) -> Load {
+        if self.life == Life::Open && !self.is_busy() && !self.driver.control.has_more_to_say() {
+            return Load { jobs: 0, heavy: false, over: false };
+        }
         let has_chores =
             matches!(self.life, Life::Leaving(_)) || self.driver.control.has_more_to_say();
         Load {

@@ -215,7 +215,7 @@ impl<W: Work> Hub<W> {
         due.map(|desk| self.look(desk, look)).reduce(Status::and)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(&self, desk: &Desk<W>, work: MutexGuard<W>, moved: bool) {
         let load = desk.leave(work);
         if self.sleepers.any() && (desk.settle_debt() || moved) {

@@ -102,6 +102,24 @@ fn every_kind_of_disagreement_shows_both_calls() {
 }
 
 #[test]
+fn a_rank_that_only_sends_stops_at_a_refusal_that_it_heard_of_earlier() {
+    let turns = std::sync::Barrier::new(3);
+    let rank = |mut world: Communicator| {
+        world.force_algorithm("direct")?;
+        let send = |world: &mut Communicator| world.reduce(&mut [1], Sum, 2).is_ok();
+        if world.rank() == 1 {
+            assert!(send(&mut world) && send(&mut world));
+            world.refuse("on purpose");
+        }
+        turns.wait();
+        let outcomes = (world.rank() == 0).then(|| [(); 3].map(|()| send(&mut world)));
+        turns.wait();
+        Ok(outcomes)
+    };
+    assert_eq!(raben::threads(3, rank), Ok(vec![Some([true, true, false]), None, None]));
+}
+
+#[test]
 fn a_rank_that_leaves_early_is_named_by_all_the_others() {
     for transport in TRANSPORTS {
         let rank = |mut world: Communicator| {

@@ -9,13 +9,26 @@
 ///
 /// # Panics
 /// If the lengths differ.
-#[inline]
+#[inline(always)]
 pub fn copy(to: &mut [u8], from: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    if copies_unread(to.len()) {
-        return x86::copy_long(to, from);
+    assert!(to.len() == from.len());
+    match to.len() {
+        // A call would take longer than these copies.
+        4..8 => copy_ends::<4>(to, from),
+        8..16 => copy_ends::<8>(to, from),
+        16..=32 => copy_ends::<16>(to, from),
+        #[cfg(target_arch = "x86_64")]
+        len if copies_unread(len) => x86::copy_long(to, from),
+        _ => to.copy_from_slice(from),
     }
-    to.copy_from_slice(from);
+}
+
+/// The first `N` bytes and the last, which cover up to twice as many.
+#[inline(always)]
+fn copy_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+    let last = to.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[last..].copy_from_slice(&from[last..]);
 }
 
 /// Whether [`copy`] replaces so many bytes unread. For fewer, that takes too long to start.
@@ -39,7 +52,6 @@ mod x86 {
     /// Too short for `memcpy` to choose a string move.
     const PIECE: usize = 1024;
 
-    #[inline]
     pub fn copy_long(to: &mut [u8], from: &[u8]) {
         assert_eq!(to.len(), from.len());
         // Zen 3 takes such ends to overlap, and then moves a byte at a time: 20 times as slowly.
@@ -85,7 +97,7 @@ mod tests {
     #[test]
     fn every_byte_is_copied_at_any_alignment() {
         let cases =
-            (0..40).flat_map(|offset| [0, 1, 15, 16, 17, 2048, 2999].map(|len| (offset, len)));
+            (0..40).flat_map(|offset| (0..35).chain([2048, 2999]).map(move |len| (offset, len)));
         let ways = [super::copy, super::stream];
         for ((offset, len), way) in cases.flat_map(|case| ways.map(|way| (case, way))) {
             // The ends are a page and the offset apart.

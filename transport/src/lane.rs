@@ -39,7 +39,7 @@ pub trait Inbox {
 ///
 /// No method blocks. Messages that are left unread on one lane never hold up another. Here and in
 /// errors a peer goes by its place among the members. Payloads keep within [`MAX_MESSAGE`].
-pub trait Lane: Inbox + Send {
+pub trait Lane: Inbox + Send + std::any::Any {
     /// Sends each of `to`, which all differ, the `len` bytes that `fill` writes. If there is no room,
     /// it returns `false` without calling `fill`, and sends to none.
     fn send_with(

@@ -29,4 +29,5 @@ pub use host::hardware::cache_share;
 pub use host::logbook;
 pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join, join_over};
 pub use lane::{Delivery, Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
+pub use shm::ShmLane;
 pub use transport::{Company, LaneId, Transport, sleep};

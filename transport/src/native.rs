@@ -4,6 +4,7 @@ use crate::host::Host;
 use crate::logbook::{Page, Record};
 use crate::split::{FarLane, SplitLane};
 use crate::tcp::{Switchboard, TcpLane};
+use crate::transport::coarse_time;
 use crate::wire::Wired;
 use crate::{Company, Error, Lane, LaneId, Transport, shm};
 use std::os::fd::{BorrowedFd, RawFd};
@@ -78,6 +79,18 @@ impl Transport for Native {
                 self.tcp.iter().any(|tcp| tcp.is_gone(rank))
                     || self.wire.iter().any(|wire| wire.is_gone(rank))
             }
+        }
+    }
+
+    fn knock(&self, rank: usize) {
+        self.on_host[rank].into_iter().for_each(|number| self.host.board.knock(number));
+    }
+
+    /// Nothing tells of a knock from afar, so time has to.
+    fn knocks(&self) -> u64 {
+        match self.shares_memory && self.host.size == self.on_host.len() {
+            true => self.host.board.knocks(self.host.rank).into(),
+            false => coarse_time(),
         }
     }
 

@@ -103,19 +103,19 @@ impl Region {
     }
 
     /// # Safety
-    /// Nobody writes these bytes while the slice lives.
+    /// The bytes are in the region, and nobody writes them while the slice lives.
     #[inline]
     pub unsafe fn bytes(&self, at: usize, len: usize) -> &[u8] {
-        // SAFETY: in bounds, and the caller vouches for the rest.
+        // SAFETY: the caller vouches for it.
         unsafe { slice::from_raw_parts(self.pointer(at, len), len) }
     }
 
     /// # Safety
-    /// Nobody else reads or writes these bytes while the slice lives.
+    /// The bytes are in the region, and nobody else reads or writes them while the slice lives.
     #[inline]
     #[expect(clippy::mut_from_ref, reason = "the protocol, not the borrow, grants the access")]
     pub unsafe fn bytes_mut(&self, at: usize, len: usize) -> &mut [u8] {
-        // SAFETY: in bounds, and the caller vouches for the rest.
+        // SAFETY: the caller vouches for it.
         unsafe { slice::from_raw_parts_mut(self.pointer(at, len), len) }
     }
 
@@ -156,10 +156,33 @@ impl Region {
 
     #[inline]
     fn pointer(&self, at: usize, len: usize) -> *mut u8 {
-        assert!(at.checked_add(len).expect("a range ends") <= self.len);
+        debug_assert!(at + len <= self.len);
         self.base.as_ptr().wrapping_add(at)
     }
 }
+
+/// So many of a region's [wide words](Region::wide_words), found once.
+pub(crate) struct WideWords<const N: usize> {
+    words: NonNull<[AtomicU64; N]>,
+    _mapping: Arc<Region>,
+}
+
+impl<const N: usize> WideWords<N> {
+    pub fn new(region: &Arc<Region>, at: usize) -> Self {
+        Self { words: NonNull::from(region.wide_words(at, N)).cast(), _mapping: Arc::clone(region) }
+    }
+
+    #[inline]
+    pub fn get(&self) -> &[AtomicU64; N] {
+        // SAFETY: there are so many, in a mapping that this keeps.
+        unsafe { self.words.as_ref() }
+    }
+}
+
+// SAFETY: it is a reference to atomics.
+unsafe impl<const N: usize> Send for WideWords<N> {}
+// SAFETY: as above.
+unsafe impl<const N: usize> Sync for WideWords<N> {}
 
 impl Drop for Region {
     fn drop(&mut self) {

@@ -43,10 +43,15 @@ pub trait Transport: Send + Sync {
         Instant::now()
     }
 
-    /// A number that changes every few milliseconds, and is quicker to read than the clock.
-    fn tick(&self) -> u64 {
-        let now = rustix::time::clock_gettime(crate::system::COARSE_CLOCK);
-        (now.tv_sec as u64) << 32 | now.tv_nsec as u64
+    /// Tells a peer that something has been sent to it which it must not overlook for long.
+    fn knock(&self, rank: usize) {
+        let _ = rank;
+    }
+
+    /// A number that changes within a few milliseconds of a peer's knock, and may change for
+    /// nothing. It is quicker to read than a lane is to poll.
+    fn knocks(&self) -> u64 {
+        coarse_time()
     }
 
     /// A page in which to record this rank's calls on a lane, if there is one to be had.
@@ -96,6 +101,11 @@ pub fn sleep(descriptor: BorrowedFd, timeout: Option<Duration>) -> Result<(), Er
         Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
         Err(cause) => Err(cannot("sleep")(cause)),
     }
+}
+
+pub(crate) fn coarse_time() -> u64 {
+    let now = rustix::time::clock_gettime(crate::system::COARSE_CLOCK);
+    (now.tv_sec as u64) << 32 | now.tv_nsec as u64
 }
 
 /// The place of `rank` among a lane's members.

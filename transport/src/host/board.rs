@@ -37,7 +37,7 @@ impl Board {
     }
 
     /// Makes sure that each of `ranks` sees this thread's writes before it sleeps, or is woken.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&self, ranks: impl IntoIterator<Item = usize>) {
         fence(SeqCst);
         for rank in ranks {
@@ -50,6 +50,16 @@ impl Board {
     #[cold]
     pub fn ring(&self, rank: usize) {
         self.doorbells.ring(rank);
+    }
+
+    pub fn knock(&self, rank: usize) {
+        // Release: whoever sees this also sees the message that it is about.
+        self.knocked(rank).fetch_add(1, Release);
+    }
+
+    #[inline]
+    pub fn knocks(&self, rank: usize) -> u32 {
+        self.knocked(rank).load(Acquire)
     }
 
     pub fn mark_gone(&self, rank: usize) {
@@ -82,6 +92,11 @@ impl Board {
 
     fn gone(&self, rank: usize) -> &AtomicU32 {
         self.region.word(rank * RECORD + 4)
+    }
+
+    #[inline]
+    fn knocked(&self, rank: usize) -> &AtomicU32 {
+        self.region.word(rank * RECORD + 8)
     }
 
     fn core_plus_one(&self, rank: usize) -> &AtomicU32 {

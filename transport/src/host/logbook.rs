@@ -3,7 +3,7 @@
 //! A rank that is dead, stopped or busy cannot be asked. Its neighbours and its launcher read this
 //! instead. Writing costs a store to a cache line that nobody else has.
 
-use crate::region::Region;
+use crate::region::{Region, WideWords};
 use crate::{Error, LaneId};
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
@@ -59,12 +59,14 @@ pub struct Record {
 pub struct Page {
     book: Arc<Logbook>,
     index: usize,
-    at: usize,
+    words: WideWords<{ size_of::<Layout>() / 8 }>,
     runs: usize,
+    /// The keys of the labels in the recent runs.
+    keys: [Option<u64>; RECENT],
 }
 
 pub(crate) struct Logbook {
-    region: Region,
+    region: Arc<Region>,
     rank: usize,
     in_use: Mutex<[bool; PAGES]>,
 }
@@ -150,20 +152,22 @@ impl Page {
         self.write(offset_of!(Layout, finished), &[call]);
     }
 
-    /// What the calls from this one on are.
+    /// What the calls from this one on are. Labels that have the same `key` are taken to be equal.
     #[inline]
-    pub fn describe(&mut self, first: u64, call: &Label) {
-        let at = offset_of!(Layout, recent) + self.runs % RECENT * size_of::<Run>();
+    pub fn describe(&mut self, first: u64, key: u64, call: &Label) {
+        let run = self.runs % RECENT;
+        let at = offset_of!(Layout, recent) + run * size_of::<Run>();
         self.write(at, &[first]);
-        self.write(at + offset_of!(Run, call), &call.0);
+        if self.keys[run].replace(key) != Some(key) {
+            self.write(at + offset_of!(Run, call), &call.0);
+        }
         self.runs += 1;
     }
 
     /// A message is about to be offered to `peer`, or with -1, has been turned down.
     #[inline]
     pub fn count_sent(&self, peer: usize, messages: i64) {
-        let at = self.at + offset_of!(Layout, sent) + peer % TALLIES * 8;
-        let count = &self.book.region.wide_words(at, 1)[0];
+        let count = &self.words.get()[offset_of!(Layout, sent) / 8 + peer % TALLIES];
         count.store(count.load(Relaxed).wrapping_add_signed(messages), Relaxed);
     }
 
@@ -174,7 +178,7 @@ impl Page {
 
     #[inline(always)]
     fn write(&self, at: usize, values: &[u64]) {
-        let words = self.book.region.wide_words(self.at + at, values.len());
+        let words = &self.words.get()[at / 8..][..values.len()];
         words.iter().zip(values).for_each(|(word, &value)| word.store(value, Relaxed));
     }
 }
@@ -188,14 +192,18 @@ impl Drop for Page {
 
 impl Logbook {
     pub(crate) fn map(file: &OwnedFd, at: u64, rank: usize, size: usize) -> Result<Self, Error> {
-        Ok(Self { region: Region::map(file, at, size * LEN)?, rank, in_use: [false; PAGES].into() })
+        Ok(Self {
+            region: Arc::new(Region::map(file, at, size * LEN)?),
+            rank,
+            in_use: [false; PAGES].into(),
+        })
     }
 
     pub(crate) fn open(self: &Arc<Self>, lane: LaneId, name: &str) -> Option<Page> {
         let mut in_use = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
         let index = in_use.iter_mut().position(|used| !std::mem::replace(used, true))?;
-        let at = self.rank * LEN + index * size_of::<Layout>();
-        let page = Page { book: Arc::clone(self), index, at, runs: 0 };
+        let words = WideWords::new(&self.region, self.rank * LEN + index * size_of::<Layout>());
+        let page = Page { book: Arc::clone(self), index, words, runs: 0, keys: [None; RECENT] };
         // The page goes by no lane's name while it is cleared.
         let blank = Layout { lane_plus_one: u64::MAX, name: Label::new(name), ..Layout::zeroed() };
         page.write(0, bytemuck::cast_slice(&[blank]));
@@ -222,7 +230,9 @@ mod tests {
         let [reader, writer] =
             [0, 1].map(|rank| Arc::new(Logbook::map(&file, 0, rank, 2).unwrap()));
         let mut page = writer.open(LaneId(3), "world").unwrap();
-        (1..=20).for_each(|run| page.describe(2 * run, &Label::new(&"é".repeat(9 * run as usize))));
+        (1..=20).for_each(|run| {
+            page.describe(2 * run, run, &Label::new(&"é".repeat(9 * run as usize)))
+        });
         page.begin(41);
         drop(page);
         let record = reader.read(1, LaneId(3)).unwrap();

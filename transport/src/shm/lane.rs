@@ -20,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 const ENVELOPE_AT: usize = 4;
 const INLINE_AT: usize = ENVELOPE_AT + size_of::<Envelope>();
 const INLINE: usize = CELL - INLINE_AT;
+const NOBODY: usize = usize::MAX;
 const RETURNS: u8 = 0x80;
 /// The bytes of a slot that are sent for as soon as it is named. The processor follows on.
 const PREFETCHED: usize = 1024;
@@ -36,12 +37,17 @@ struct Envelope {
     header: Header,
 }
 
-enum Payload<'a, 'fill> {
-    Ready(&'a [u8]),
-    Computed(usize, &'a mut Fill<'fill>),
+/// Bytes to send, or the way to compute them.
+trait Payload {
+    fn len(&self) -> usize;
+
+    fn ready(&self) -> Option<&[u8]>;
+
+    fn write(self, inbox: &dyn Inbox, room: &mut [u8]);
 }
 
-pub(crate) struct ShmLane {
+/// The lane between ranks that all share memory. It is named so that its calls can be inlined.
+pub struct ShmLane {
     host: Arc<Host>,
     /// This rank's place among the members.
     me: usize,
@@ -53,8 +59,9 @@ pub(crate) struct ShmLane {
     copier: Copier,
     /// Where a payload is computed, if it is then to be copied.
     draft: Vec<u8>,
-    /// The peers that have been sent a message, or given room, since the last flush.
-    to_wake: Vec<usize>,
+    /// The head of a list of the peers that have been sent a message, or given room, since the last
+    /// flush.
+    to_wake: usize,
 }
 
 struct Peer {
@@ -64,7 +71,8 @@ struct Peer {
     kept: Kept,
     copier: Copier,
     introduced: bool,
-    to_wake: bool,
+    /// The next in that list, if it is in it.
+    next_to_wake: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -90,12 +98,12 @@ impl ShmLane {
             kept: Kept::default(),
             copier: Copier::NEW,
             introduced: false,
-            to_wake: false,
+            next_to_wake: None,
         };
         let (peers, pool) =
             (members.iter().enumerate().map(peer).collect(), Pool::new(me, &layout));
         Self {
-            to_wake: Vec::with_capacity(members.len()),
+            to_wake: NOBODY,
             copier: Copier::NEW,
             draft: Vec::new(),
             host,
@@ -108,17 +116,19 @@ impl ShmLane {
     }
 
     #[inline(always)]
-    fn post(&mut self, to: &[usize], header: Header, payload: Payload) -> Option<()> {
+    fn post(&mut self, to: &[usize], header: Header, payload: impl Payload) -> Option<()> {
         match *to {
             [] => Some(()),
+            [peer] if payload.len() <= INLINE => self.post_in_cell(peer, header, payload),
+            // An array, so that this case is compiled without the loops.
+            [peer] => self.post_in_slot([peer], header, payload),
             _ if payload.len() > INLINE => self.post_in_slot(to, header, payload),
-            [peer] => self.post_in_cell(peer, header, payload),
             _ => self.post_in_cells(to, header, payload),
         }
     }
 
     #[inline(always)]
-    fn post_in_cell(&mut self, peer: usize, header: Header, payload: Payload) -> Option<()> {
+    fn post_in_cell(&mut self, peer: usize, header: Header, payload: impl Payload) -> Option<()> {
         let len = payload.len();
         let cell = self.vacant(peer, len)?;
         // SAFETY: the cell is vacant, so this rank alone may use it, and it holds `len`.
@@ -128,15 +138,21 @@ impl ShmLane {
     }
 
     #[inline(never)]
-    fn post_in_cells(&mut self, to: &[usize], header: Header, payload: Payload) -> Option<()> {
+    fn post_in_cells(&mut self, to: &[usize], header: Header, payload: impl Payload) -> Option<()> {
         to.iter().try_for_each(|&peer| self.vacant(peer, payload.len()).map(drop))?;
         self.with_bytes(payload, |lane, bytes| {
-            to.iter().try_for_each(|&peer| lane.post_in_cell(peer, header, Payload::Ready(bytes)))
+            to.iter().try_for_each(|&peer| lane.post_in_cell(peer, header, bytes))
         })
     }
 
     #[inline(never)]
-    fn post_in_slot(&mut self, to: &[usize], header: Header, payload: Payload) -> Option<()> {
+    fn post_in_slot(
+        &mut self,
+        to: impl AsRef<[usize]>,
+        header: Header,
+        payload: impl Payload,
+    ) -> Option<()> {
+        let to = to.as_ref();
         let (len, only) = (payload.len(), if let &[peer] = to { Some(peer) } else { None });
         to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
         let kept = only.and_then(|peer| self.peers[peer].kept.take(class_of(len)));
@@ -153,8 +169,7 @@ impl ShmLane {
             });
         }
         for &peer in to {
-            let cell = self.vacant(peer, len)?;
-            self.publish(peer, cell, header, len, slot);
+            self.publish(peer, self.peers[peer].pair.next_in_ring(), header, len, slot);
         }
         if kept.is_none() {
             self.prefetch(self.pool.after(slot, &self.layout), len);
@@ -171,11 +186,15 @@ impl ShmLane {
     }
 
     #[inline(always)]
-    fn with_bytes<T>(&mut self, payload: Payload, then: impl FnOnce(&mut Self, &[u8]) -> T) -> T {
-        let len = match payload {
-            Payload::Ready(bytes) => return then(self, bytes),
-            Payload::Computed(len, _) => len,
-        };
+    fn with_bytes<T>(
+        &mut self,
+        payload: impl Payload,
+        then: impl FnOnce(&mut Self, &[u8]) -> T,
+    ) -> T {
+        if let Some(bytes) = payload.ready() {
+            return then(self, bytes);
+        }
+        let len = payload.len();
         let mut draft = std::mem::take(&mut self.draft);
         draft.resize(draft.len().max(len), 0);
         payload.write(self, &mut draft[..len]);
@@ -199,6 +218,9 @@ impl ShmLane {
         unsafe { self.region.bytes_mut(cell.at + ENVELOPE_AT, size_of::<Envelope>()) }
             .copy_from_slice(bytemuck::bytes_of(&envelope));
         peer.pair.publish(&self.region, cell);
+        if let Some(next) = peer.pair.next_in_stream() {
+            self.region.prefetch_to_write(next.at, INLINE_AT + if len > INLINE { 0 } else { len });
+        }
         peer.will_wake(rank, &mut self.to_wake);
         if !peer.introduced {
             self.introduce(rank);
@@ -217,18 +239,11 @@ impl ShmLane {
         self.peers[rank].pair.vacant(&self.region, INLINE_AT + len)
     }
 
-    #[inline(always)]
-    fn envelope(&self, cell: Cell) -> &Envelope {
-        // SAFETY: the cell is published, and is not released while this lane is borrowed.
-        bytemuck::from_bytes(unsafe {
-            self.region.bytes(cell.at + ENVELOPE_AT, size_of::<Envelope>())
-        })
-    }
-
     /// Like `receive`, for a message that has been found to name a slot.
     #[inline(never)]
     fn receive_in_slot(&mut self, from: usize, cell: Cell) -> Result<Option<Header>, Error> {
-        let Envelope { len, slot_index: index, slot_class, header, .. } = *self.envelope(cell);
+        let Envelope { len, slot_index: index, slot_class, header, .. } =
+            *envelope(&self.region, cell);
         let home = if slot_class & RETURNS == 0 { from } else { self.me } as u32;
         let (slot, len) = (Slot { home, class: slot_class & !RETURNS, index }, len as usize);
         if !self.layout.holds(slot, len) {
@@ -250,45 +265,57 @@ impl ShmLane {
             give_back(&self.region, &self.layout, slot);
         }
     }
+}
 
-    #[inline(never)]
-    fn wake(&mut self) {
-        self.host.board.wake(self.to_wake.iter().map(|&rank| {
-            self.peers[rank].to_wake = false;
-            self.peers[rank].on_host
-        }));
-        self.to_wake.clear();
+impl Payload for &[u8] {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        <[u8]>::len(self)
+    }
+
+    #[inline(always)]
+    fn ready(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+
+    #[inline(always)]
+    fn write(self, _: &dyn Inbox, room: &mut [u8]) {
+        copy(room, self);
     }
 }
 
-impl Payload<'_, '_> {
+impl Payload for (usize, &mut Fill<'_>) {
     #[inline(always)]
     fn len(&self) -> usize {
-        match *self {
-            Self::Ready(bytes) => bytes.len(),
-            Self::Computed(len, _) => len,
-        }
+        self.0
+    }
+
+    #[inline(always)]
+    fn ready(&self) -> Option<&[u8]> {
+        None
     }
 
     #[inline(always)]
     fn write(self, inbox: &dyn Inbox, room: &mut [u8]) {
-        match self {
-            Self::Ready(bytes) => copy(room, bytes),
-            Self::Computed(_, fill) => fill(inbox, room),
-        }
+        self.1(inbox, room);
     }
 }
 
 impl Peer {
     #[inline(always)]
-    fn will_wake(&mut self, rank: usize, to_wake: &mut Vec<usize>) {
-        if !std::mem::replace(&mut self.to_wake, true) {
-            to_wake.push(rank);
-        }
+    fn will_wake(&mut self, rank: usize, head: &mut usize) {
+        self.next_to_wake.get_or_insert_with(|| std::mem::replace(head, rank));
     }
 }
 
+#[inline(always)]
+fn envelope(region: &Region, cell: Cell) -> &Envelope {
+    // SAFETY: the cell is published, and is not released while its lane is borrowed.
+    bytemuck::from_bytes(unsafe { region.bytes(cell.at + ENVELOPE_AT, size_of::<Envelope>()) })
+}
+
 impl Inbox for ShmLane {
+    #[inline(always)]
     fn payload(&self, from: usize) -> &[u8] {
         self.peers[from].arrived.as_ref().map_or(&[], |arrived| {
             // SAFETY: nobody writes a published payload before `release`, which needs `&mut self`.
@@ -305,11 +332,12 @@ impl Lane for ShmLane {
         len: usize,
         fill: &mut Fill,
     ) -> Result<bool, Error> {
-        Ok(self.post(to, header, Payload::Computed(len, fill)).is_some())
+        Ok(self.post(to, header, (len, fill)).is_some())
     }
 
+    #[inline(always)]
     fn send(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<bool, Error> {
-        Ok(self.post(to, header, Payload::Ready(payload)).is_some())
+        Ok(self.post(to, header, payload).is_some())
     }
 
     fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
@@ -328,11 +356,12 @@ impl Lane for ShmLane {
         Ok(true)
     }
 
+    #[inline(always)]
     fn receive(&mut self, from: usize, expected: usize) -> Result<Option<Header>, Error> {
-        let used = if expected <= INLINE { INLINE_AT + expected } else { 0 };
-        let Some(cell) = self.peers[from].pair.arrived(&self.region, used) else { return Ok(None) };
-        let (Envelope { released, len, header, .. }, peer) =
-            (*self.envelope(cell), &mut self.peers[from]);
+        let used = INLINE_AT.wrapping_add(expected);
+        let peer = &mut self.peers[from];
+        let Some(cell) = peer.pair.arrived(&self.region, used) else { return Ok(None) };
+        let Envelope { released, len, header, .. } = *envelope(&self.region, cell);
         peer.pair.acknowledge(released);
         let (payload, len) = (cell.at + INLINE_AT, len as usize);
         if INLINE_AT + len > cell.len() {
@@ -342,6 +371,7 @@ impl Lane for ShmLane {
         Ok(Some(header))
     }
 
+    #[inline(always)]
     fn release(&mut self, from: usize) {
         let peer = &mut self.peers[from];
         let Some(Arrived { cell, slot, .. }) = peer.arrived else { return };
@@ -355,9 +385,15 @@ impl Lane for ShmLane {
     }
 
     /// The fence that waking needs would stall a send until its cache line arrived. By now it has.
+    #[inline(always)]
     fn flush(&mut self) -> Result<bool, Error> {
-        if !self.to_wake.is_empty() {
-            self.wake();
+        if self.to_wake != NOBODY {
+            let (peers, head) = (&mut self.peers[..], &mut self.to_wake);
+            self.host.board.wake(std::iter::from_fn(|| {
+                let peer = peers.get_mut(*head)?;
+                *head = peer.next_to_wake.take()?;
+                Some(peer.on_host)
+            }));
         }
         Ok(true)
     }

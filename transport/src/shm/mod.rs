@@ -15,7 +15,7 @@ use crate::{Error, LaneId, PER_PEER, WINDOW};
 use layout::Layout;
 use std::sync::Arc;
 
-pub(crate) use lane::ShmLane;
+pub use lane::ShmLane;
 
 /// `members` go by their numbers on the host.
 pub(crate) fn open(host: &Arc<Host>, lane: LaneId, members: &[usize]) -> Result<ShmLane, Error> {

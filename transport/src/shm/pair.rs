@@ -110,8 +110,17 @@ impl Pair {
             let ack = if is_far_ahead { self.outgoing.rough_ack } else { self.outgoing.ack };
             // Acquire: pairs with the releases in `release`, so the peer has finished reading.
             self.acknowledge(region.word(ack).load(Acquire));
+            if is_full(self) {
+                return None;
+            }
         }
-        (!is_full(self)).then(|| self.outgoing.ring_cell(Kind::InRing))
+        Some(self.next_in_ring())
+    }
+
+    /// It may not be vacant.
+    #[inline(always)]
+    pub fn next_in_ring(&self) -> Cell {
+        self.outgoing.ring_cell(Kind::InRing)
     }
 
     #[inline(always)]
@@ -129,13 +138,21 @@ impl Pair {
         self.outgoing.count(cell, self.cells, self.all_cells);
     }
 
+    /// The next cell of a sender that hears nothing back, if the peer has finished with it.
+    #[inline(always)]
+    pub fn next_in_stream(&self) -> Option<Cell> {
+        (self.room > self.cells && self.unacknowledged() < self.room).then(|| self.next_in_ring())
+    }
+
     /// The cell of the oldest unreleased message. One that uses `expected` bytes is fetched whole,
     /// rather than its turn first and the rest after.
     #[inline(always)]
     pub fn arrived(&self, region: &Region, expected: usize) -> Option<Cell> {
         let way = &self.incoming;
         let (in_ring, express) = (way.ring_cell(Kind::InRing), way.express_cell());
-        region.prefetch(in_ring.at + EXPRESS, expected.saturating_sub(EXPRESS));
+        if (EXPRESS + 1..=CELL).contains(&expected) {
+            region.prefetch(in_ring.at + EXPRESS, expected - EXPRESS);
+        }
         // The ring first: once its message shows, so does an express message from before it.
         let turn = region.word(in_ring.at).load(Acquire);
         if way.has_express_cell(&self.outgoing)

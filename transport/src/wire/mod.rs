@@ -117,7 +117,7 @@ impl Transport for Wired {
         self.switch.lock().now()
     }
 
-    fn tick(&self) -> u64 {
+    fn knocks(&self) -> u64 {
         self.now().saturating_duration_since(self.epoch).as_millis() as u64 / 4
     }
 }
