@@ -249,8 +249,10 @@ impl ShmLane {
         if !self.layout.holds(slot, len) {
             return Err(Error::Malformed { rank: from });
         }
-        if !self.layout.is_lendable(slot) {
-            self.region.prefetch(self.layout.state(slot), 1);
+        let is_lent = self.layout.is_lendable(slot);
+        // Its release will have to win the line that says who holds a slot.
+        if let Some(leaving) = if is_lent { self.peers[from].kept.next_to_go() } else { Some(slot) } {
+            self.region.prefetch_to_write(self.layout.state(leaving), 1);
         }
         let (payload, peer) = (self.layout.payload(slot), &mut self.peers[from]);
         self.region.prefetch(payload, len.min(PREFETCHED));

@@ -30,6 +30,12 @@ impl Kept {
         Some(self.remove(latest))
     }
 
+    /// The slot that keeping another would push out.
+    #[inline]
+    pub fn next_to_go(&self) -> Option<Slot> {
+        (self.len == KEPT).then_some(self.slots[0])
+    }
+
     /// Returns the oldest slot if it had to make way.
     #[inline]
     pub fn keep(&mut self, slot: Slot) -> Option<Slot> {
