@@ -265,7 +265,10 @@ fn in_groups<T: Element, const N: usize>(
     let (Pass { left, right, result, copy }, bytes) = (*pass, N * size_of::<T>());
     let len = result.len();
     assert!(left.len == len && right.len == len && copy.map_or(len, <[_]>::len) == len);
-    let Some(last) = len.checked_sub(bytes) else { return at };
+    if len - at < bytes {
+        return at;
+    }
+    let last = len - bytes;
     let mut advance = std::convert::identity(
         #[inline(always)]
         |copy| {

@@ -152,14 +152,14 @@ impl Cursor {
         }
         match *way {
             Way::Reply(peer) => or_wait(lane.reply(peer, header, &mut |inbox, payload| {
-                combiner.evaluate(step, segment, inbox, Outgoing::Over(peer, payload));
+                combiner.evaluate(instruction, segment, inbox, Outgoing::Over(peer, payload));
             })?)?,
             Way::Pass => {
                 or_wait(lane.send_with(&step.send, header, len, &mut |inbox, room| {
-                    combiner.evaluate(step, segment, inbox, Outgoing::Fresh(room));
+                    combiner.evaluate(instruction, segment, inbox, Outgoing::Fresh(room));
                 })?)?
             }
-            _ => combiner.evaluate(step, segment, lane, Outgoing::None),
+            _ => combiner.evaluate(instruction, segment, lane, Outgoing::None),
         }
         senders.iter().for_each(|&rank| lane.release(rank));
         self.ready = 0;

@@ -1,5 +1,6 @@
 //! A plan in the form that the interpreter runs, with all that can be read off a step ahead of time.
 
+use raben_algorithms::tree::Node;
 use raben_algorithms::{Buffer, Operand, Plan, Span, Step, Unit};
 
 pub(crate) struct Program {
@@ -33,6 +34,8 @@ pub(crate) struct Instruction {
     /// A span that is as long as each operand.
     pub measure: Span,
     pub way: Way,
+    /// The reduction tree of its operands, with children before their parents.
+    pub pairings: Vec<Pairing>,
     /// Whether it stores a part of the output that the call never reads.
     pub is_final: bool,
 }
@@ -63,6 +66,20 @@ pub(crate) struct Merge {
     pub own: Span,
     pub is_own_first: bool,
     pub store: Span,
+}
+
+/// A node of the reduction tree. Unless it is the root, its value is kept as a partial result.
+#[derive(Clone, Copy)]
+pub(crate) struct Pairing {
+    pub left: Value,
+    pub right: Value,
+    pub partial: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Value {
+    Operand(u32),
+    Partial(u32),
 }
 
 impl Program {
@@ -133,8 +150,20 @@ impl Instruction {
         let measure = measure.unwrap_or(Span::whole(Buffer::Scratch, step.len));
         let is_final =
             !reads_output && step.store.is_some_and(|span| span.buffer == Buffer::Output);
-        Self { step, senders, measure, way, is_final }
+        let mut pairings = Vec::new();
+        flatten(&Node::root(step.operands.len()), 0, &mut pairings);
+        Self { step, senders, measure, way, pairings, is_final }
     }
+}
+
+/// Partial results make a stack, of which `depth` are in use.
+fn flatten(node: &Node, depth: u32, pairings: &mut Vec<Pairing>) -> Value {
+    let Some([left, right]) = node.children() else {
+        return Value::Operand(node.members().start as u32);
+    };
+    let (left, right) = (flatten(&left, depth, pairings), flatten(&right, depth + 1, pairings));
+    pairings.push(Pairing { left, right, partial: depth as usize });
+    Value::Partial(depth)
 }
 
 fn scaled(step: &Step, scale: usize) -> Step {

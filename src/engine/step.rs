@@ -2,14 +2,12 @@
 
 use super::map::Map;
 use super::memory::Overlapping;
-use super::program::Merge;
+use super::program::{Instruction, Merge, Pairing, Value};
 use super::segment::Segment;
 use crate::kernel::{Bytes, Kernel, Level, Pass};
-use raben_algorithms::tree::{self, Node};
-use raben_algorithms::{Operand, Span, Step};
+use raben_algorithms::{Operand, Span, tree};
 use raben_transport::{Inbox, stream};
 use std::cell::Cell;
-use std::ops::Range;
 
 /// Three or more operands combine this many bytes at a time, so partial results stay in L1.
 const CHUNK: usize = 4096;
@@ -91,7 +89,7 @@ impl Combiner {
     #[inline(always)]
     pub fn evaluate(
         &mut self,
-        step: &Step,
+        Instruction { step, pairings, .. }: &Instruction,
         segment: &mut Segment<impl Map>,
         inbox: &(impl Inbox + ?Sized),
         outgoing: Outgoing,
@@ -131,8 +129,11 @@ impl Combiner {
                 kernel.combine(self.level, &pass);
             }
             operands => {
-                let operand = move |index: usize| read(&operands[index]);
-                self.combine_many((kernel, size), operands.len(), &operand, result, copy);
+                let operand = std::convert::identity(
+                    #[inline(always)]
+                    move |index: usize| read(&operands[index]),
+                );
+                self.combine_many((kernel, size), pairings, operand, result, copy);
             }
         }
     }
@@ -141,52 +142,38 @@ impl Combiner {
     fn combine_many<'a>(
         &mut self,
         (kernel, size): (&dyn Kernel, usize),
-        operands: usize,
-        operand: &dyn Fn(usize) -> Bytes<'a>,
+        pairings: &[Pairing],
+        operand: impl Fn(usize) -> Bytes<'a>,
         result: &[Cell<u8>],
         copy: Option<&[Cell<u8>]>,
     ) {
         let chunk = if result.len() <= CHUNK { result.len() } else { CHUNK.next_multiple_of(size) };
-        let room = 2 * tree::height(operands) * chunk;
+        let room = tree::height(pairings.len() + 1) * chunk;
         if self.partial_results.len() < room {
             self.partial_results.resize(room, 0);
         }
-        let spare = cells(&mut self.partial_results);
-        for start in (0..result.len()).step_by(chunk) {
+        let partial_results = cells(&mut self.partial_results);
+        let mut start = 0;
+        while start < result.len() {
             let bytes = start..result.len().min(start + chunk);
-            let copy = copy.map(|copy| &copy[bytes.clone()]);
-            let chunk = Chunk { kernel, level: self.level, operand, bytes };
-            chunk.value(&Node::root(operands), &result[chunk.bytes.clone()], copy, spare);
+            let partial = |index: usize| &partial_results[index * chunk..][..bytes.len()];
+            let find = std::convert::identity(
+                #[inline(always)]
+                |value| match value {
+                    Value::Operand(index) => operand(index as usize).slice(bytes.clone()),
+                    Value::Partial(index) => partial(index as usize).into(),
+                },
+            );
+            for (done, pairing) in pairings.iter().enumerate() {
+                let (left, right) = (find(pairing.left), find(pairing.right));
+                let (result, copy) = match done + 1 == pairings.len() {
+                    true => (&result[bytes.clone()], copy.map(|copy| &copy[bytes.clone()])),
+                    false => (partial(pairing.partial), None),
+                };
+                kernel.combine(self.level, &Pass { left, right, result, copy });
+            }
+            start = bytes.end;
         }
-    }
-}
-
-/// The same bytes of every operand.
-struct Chunk<'a, 'operands> {
-    kernel: &'a dyn Kernel,
-    level: Level,
-    operand: &'a dyn Fn(usize) -> Bytes<'operands>,
-    bytes: Range<usize>,
-}
-
-impl<'a, 'operands: 'a> Chunk<'a, 'operands> {
-    /// The value of a subtree. A leaf is read where it lies, and any other is put in `result`.
-    fn value(
-        &self,
-        node: &Node,
-        result: &'a [Cell<u8>],
-        copy: Option<&[Cell<u8>]>,
-        spare: &'a [Cell<u8>],
-    ) -> Bytes<'a> {
-        let Some([left, right]) = node.children() else {
-            return (self.operand)(node.members().start).slice(self.bytes.clone());
-        };
-        let (for_left, spare) = spare.split_at(result.len());
-        let (for_right, spare) = spare.split_at(result.len());
-        let left = self.value(&left, for_left, None, spare);
-        let right = self.value(&right, for_right, None, spare);
-        self.kernel.combine(self.level, &Pass { left, right, result, copy });
-        result.into()
     }
 }
 

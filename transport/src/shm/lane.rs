@@ -251,7 +251,8 @@ impl ShmLane {
         }
         let is_lent = self.layout.is_lendable(slot);
         // Its release will have to win the line that says who holds a slot.
-        if let Some(leaving) = if is_lent { self.peers[from].kept.next_to_go() } else { Some(slot) } {
+        if let Some(leaving) = if is_lent { self.peers[from].kept.next_to_go() } else { Some(slot) }
+        {
             self.region.prefetch_to_write(self.layout.state(leaving), 1);
         }
         let (payload, peer) = (self.layout.payload(slot), &mut self.peers[from]);
