@@ -1,10 +1,11 @@
 //! Takes one call at a time through the interpreter, and turns to control when it gets stuck.
 
 use super::cursor::{Halt, Pending, Stop};
+use super::lane::AnyLane;
 use super::map::count_of;
 use super::plans::{Plans, Prepared};
 use super::program::{Instruction, Way};
-use super::run::{AnyLane, Run, Workspace};
+use super::run::{Run, Workspace};
 use super::{Blocks, Data, Place, World};
 use crate::control::{Controller, Outcome, Stall};
 use crate::progress::{Look, Status};

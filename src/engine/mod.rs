@@ -9,6 +9,7 @@ mod data;
 mod detour;
 mod driver;
 mod job;
+mod lane;
 mod mail;
 mod map;
 mod memory;

@@ -2,18 +2,16 @@
 
 use super::cursor::{Cursor, Pending, Stop, or_wait};
 use super::detour::{Detour, Leg};
-use super::map::{Map, Verbatim};
-use super::memory::Memory;
+use super::lane::AnyLane;
+use super::map::Map;
 use super::plans::Prepared;
 use super::program::Program;
-use super::segment::{Bay, Segment, whole};
+use super::segment::{Bay, Segment, Unstaged};
 use super::star::Star;
 use super::step::Combiner;
 use super::{Data, Place};
-use crate::buffer::{Sink, Source};
 use raben_algorithms::{MAX_DEPTH, Unit};
 use raben_transport::{Lane, ShmLane};
-use std::any::Any;
 
 /// Working memory that one call after another uses.
 pub(super) struct Workspace {
@@ -23,29 +21,6 @@ pub(super) struct Workspace {
     bays: [Bay; MAX_DEPTH],
     detour: Detour,
     star: Star,
-}
-
-/// A communicator's lane. Only on shared memory is a message so quick that a virtual call shows.
-pub(super) enum AnyLane {
-    Shared(Box<ShmLane>),
-    Other(Box<dyn Lane>),
-}
-
-impl AnyLane {
-    pub fn new(lane: Box<dyn Lane>) -> Self {
-        if !(&*lane as &dyn Any).is::<ShmLane>() {
-            return Self::Other(lane);
-        }
-        Self::Shared((lane as Box<dyn Any>).downcast().expect("its type has been checked"))
-    }
-
-    #[inline]
-    pub fn get(&mut self) -> &mut dyn Lane {
-        match self {
-            Self::Shared(lane) => &mut **lane,
-            Self::Other(lane) => &mut **lane,
-        }
-    }
 }
 
 /// A call's place in its plan.
@@ -99,32 +74,20 @@ impl Run {
         if self.segments == 0 {
             self.measure(call, data);
         }
-        if let (AnyLane::Shared(lane), Sink::Plain(output)) = (&mut *lane, &mut data.output)
+        if let AnyLane::Shared(lane) = lane
             && self.segments == 1
-            && !call.needs_bay
-            && !matches!(data.input, Source::Packed(_))
+            && let Some(segment) = Unstaged::of(call, data)
         {
-            let input = if let Source::Plain(input) = data.input { Some(input) } else { None };
-            let (memory, kernel) = (Memory::new(input, output, &mut []), data.kernel);
-            let (size, combiner) = (call.element_size, &mut workspace.combiner);
-            return match data.blocks.as_ref().map(|blocks| whole(call, blocks)) {
-                None => self.run_unstaged(
-                    call,
-                    &mut Segment { memory, map: Verbatim, kernel, size },
-                    combiner,
-                    lane,
-                ),
-                Some(map) => self.run_unstaged(
-                    call,
-                    &mut Segment { memory, map, kernel, size },
-                    combiner,
-                    lane,
-                ),
+            let combiner = &mut workspace.combiner;
+            return match segment {
+                Unstaged::Vector(mut it) => self.run_unstaged(call, &mut it, combiner, lane),
+                Unstaged::Blocks(mut it) => self.run_unstaged(call, &mut it, combiner, lane),
             };
         }
         self.run_staged(call, data, lane.get(), workspace, passes)
     }
 
+    /// The same steps as `run_single`, compiled for the calls that are over in nanoseconds.
     #[inline(never)]
     fn run_unstaged(
         &mut self,
@@ -334,6 +297,7 @@ impl Run {
     }
 }
 
+/// A call that waits must flush too, or its peers may sleep on what it has sent.
 #[inline(always)]
 fn flushed(outcome: Result<(), Stop>, lane: &mut (impl Lane + ?Sized)) -> Result<(), Stop> {
     match outcome {

@@ -1,6 +1,6 @@
 //! Finds a segment's spans in memory: in the caller's buffers, or in copies staged for it.
 
-use super::map::{Map, Sliced, Whole};
+use super::map::{Map, Sliced, Verbatim, Whole};
 use super::memory::Memory;
 use super::{Blocks, Data, Prepared};
 use crate::Error;
@@ -25,6 +25,33 @@ pub(super) struct Segment<'a, M> {
     pub kernel: &'a dyn Kernel,
     /// The bytes in one element.
     pub size: usize,
+}
+
+/// The only segment of a call that needs no bay.
+pub(super) enum Unstaged<'a> {
+    Vector(Segment<'a, Verbatim>),
+    Blocks(Segment<'a, Whole<'a>>),
+}
+
+impl<'a> Unstaged<'a> {
+    #[inline(always)]
+    pub fn of(call: &Prepared, data: &'a mut Data) -> Option<Self> {
+        let memory = match (&data.input, &mut data.output) {
+            _ if call.needs_bay => return None,
+            (&Source::Plain(input), Sink::Plain(output)) => {
+                Memory::new(Some(input), output, &mut [])
+            }
+            (Source::InPlace, Sink::Plain(output)) => Memory::new(None, output, &mut []),
+            _ => return None,
+        };
+        let (kernel, size) = (data.kernel, call.element_size);
+        Some(match &data.blocks {
+            None => Self::Vector(Segment { memory, map: Verbatim, kernel, size }),
+            Some(blocks) => {
+                Self::Blocks(Segment { memory, map: whole(call, blocks), kernel, size })
+            }
+        })
+    }
 }
 
 impl Bay {
@@ -156,7 +183,7 @@ impl<M: Map> Segment<'_, M> {
 }
 
 #[inline(always)]
-pub(super) fn whole<'a>(call: &Prepared, blocks: &'a [Blocks; 2]) -> Whole<'a> {
+fn whole<'a>(call: &Prepared, blocks: &'a [Blocks; 2]) -> Whole<'a> {
     Whole { blocks, size: call.element_size, is_private: call.unit == Unit::PrivateBlock }
 }
 

@@ -81,7 +81,9 @@ impl Combiner {
         let mut pass = Pass { left: own, right: own, result, copy: None };
         let theirs = if merge.is_own_first { &mut pass.right } else { &mut pass.left };
         *theirs = payload(result.len())?.into();
-        kernel.combine(self.level, &pass);
+        if !result.is_empty() {
+            kernel.combine(self.level, &pass);
+        }
         Ok(())
     }
 

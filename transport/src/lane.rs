@@ -1,6 +1,7 @@
 //! The interface that messages pass through.
 
 use crate::Error;
+use std::any::Any;
 
 /// The most bytes in one message.
 pub const MAX_MESSAGE: usize = 512 << 10;
@@ -39,7 +40,7 @@ pub trait Inbox {
 ///
 /// No method blocks. Messages that are left unread on one lane never hold up another. Here and in
 /// errors a peer goes by its place among the members. Payloads keep within [`MAX_MESSAGE`].
-pub trait Lane: Inbox + Send + std::any::Any {
+pub trait Lane: Inbox + Send + Any {
     /// Sends each of `to`, which all differ, the `len` bytes that `fill` writes. If there is no room,
     /// it returns `false` without calling `fill`, and sends to none.
     fn send_with(
