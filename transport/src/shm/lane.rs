@@ -169,7 +169,8 @@ impl ShmLane {
             });
         }
         for &peer in to {
-            self.publish(peer, self.peers[peer].pair.next_in_ring(), header, len, slot);
+            let cell = self.vacant(peer, len)?;
+            self.publish(peer, cell, header, len, slot);
         }
         if kept.is_none() {
             self.prefetch(self.pool.after(slot, &self.layout), len);
@@ -214,7 +215,7 @@ impl ShmLane {
             unused: 0,
             header,
         };
-        // SAFETY: the cell is vacant until it is published.
+        // SAFETY: the cell holds an envelope, and is vacant until it is published.
         unsafe { self.region.bytes_mut(cell.at + ENVELOPE_AT, size_of::<Envelope>()) }
             .copy_from_slice(bytemuck::bytes_of(&envelope));
         peer.pair.publish(&self.region, cell);
@@ -313,7 +314,7 @@ impl Peer {
 
 #[inline(always)]
 fn envelope(region: &Region, cell: Cell) -> &Envelope {
-    // SAFETY: the cell is published, and is not released while its lane is borrowed.
+    // SAFETY: the cell holds one, is published, and is not released while its lane is borrowed.
     bytemuck::from_bytes(unsafe { region.bytes(cell.at + ENVELOPE_AT, size_of::<Envelope>()) })
 }
 
@@ -321,7 +322,8 @@ impl Inbox for ShmLane {
     #[inline(always)]
     fn payload(&self, from: usize) -> &[u8] {
         self.peers[from].arrived.as_ref().map_or(&[], |arrived| {
-            // SAFETY: nobody writes a published payload before `release`, which needs `&mut self`.
+            // SAFETY: `receive` found it to fit its cell or slot. Nobody writes it before
+            // `release`, which needs `&mut self`.
             unsafe { self.region.bytes(arrived.payload, arrived.len) }
         })
     }
@@ -353,7 +355,8 @@ impl Lane for ShmLane {
         let Some(cell) = self.vacant(peer, arrived.len) else { return Ok(false) };
         self.peers[peer].arrived = None;
         self.peers[peer].pair.release(&self.region, arrived.cell);
-        // SAFETY: a lent slot is its receiver's alone, and the inbox no longer shows it.
+        // SAFETY: `receive` found that the slot holds so much. A lent one is its receiver's alone,
+        // and the inbox no longer shows it.
         rewrite(self, unsafe { self.region.bytes_mut(arrived.payload, arrived.len) });
         self.publish(peer, cell, header, arrived.len, slot);
         Ok(true)
@@ -367,7 +370,7 @@ impl Lane for ShmLane {
         let Envelope { released, len, header, .. } = *envelope(&self.region, cell);
         peer.pair.acknowledge(released);
         let (payload, len) = (cell.at + INLINE_AT, len as usize);
-        if INLINE_AT + len > cell.len() {
+        if len > cell.len() - INLINE_AT {
             return self.receive_in_slot(from, cell);
         }
         peer.arrived = Some(Arrived { cell, payload, len, slot: None });

@@ -114,13 +114,7 @@ impl Pair {
                 return None;
             }
         }
-        Some(self.next_in_ring())
-    }
-
-    /// It may not be vacant.
-    #[inline(always)]
-    pub fn next_in_ring(&self) -> Cell {
-        self.outgoing.ring_cell(Kind::InRing)
+        Some(self.outgoing.ring_cell(Kind::InRing))
     }
 
     #[inline(always)]
@@ -141,7 +135,8 @@ impl Pair {
     /// The next cell of a sender that hears nothing back, if the peer has finished with it.
     #[inline(always)]
     pub fn next_in_stream(&self) -> Option<Cell> {
-        (self.room > self.cells && self.unacknowledged() < self.room).then(|| self.next_in_ring())
+        (self.room > self.cells && self.unacknowledged() < self.room)
+            .then(|| self.outgoing.ring_cell(Kind::InRing))
     }
 
     /// The cell of the oldest unreleased message. One that uses `expected` bytes is fetched whole,
