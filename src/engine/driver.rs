@@ -203,6 +203,8 @@ impl Driver {
                 Err(Stop::Halt(halt)) => {
                     run.halted = true;
                     report(*halt, call, run, data, &mut self.control);
+                    // News of the cause may have come since the last look, so the verdict waits.
+                    return Continue(Status::MOVED);
                 }
             }
         }
