@@ -148,7 +148,10 @@ fn with_no_launcher_every_survivor_names_the_killed_rank() {
         let mut ranks = by_hand(4, transport, scene);
         let victim = ranks.remove(2);
         for survivor in ranks.into_iter().map(Ended::of) {
-            assert!(survivor.stderr.contains("error: rank 2 is gone"), "{transport} {scene}: {survivor:?}");
+            assert!(
+                survivor.stderr.contains("error: rank 2 is gone"),
+                "{transport} {scene}: {survivor:?}"
+            );
         }
         assert_eq!(Ended::of(victim).status, None);
     }
