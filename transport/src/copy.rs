@@ -2,15 +2,22 @@
 
 #![allow(unsafe_code)]
 
-/// Like `copy_from_slice`, for a payload.
-///
-/// A store has to fetch the line that it writes to. A string move replaces whole lines unread,
-/// which is three times as fast where they lie in another L3 cache. `memcpy` may use either.
+/// Like `copy_from_slice`, for a payload. `memcpy` does not expect lines that another core has.
 ///
 /// # Panics
 /// If the lengths differ.
 #[inline(always)]
 pub fn copy(to: &mut [u8], from: &[u8]) {
+    copy_any::<false>(to, from);
+}
+
+/// Like [`copy`], over lines that another core was the last to use.
+pub(crate) fn reclaim(to: &mut [u8], from: &[u8]) {
+    copy_any::<true>(to, from);
+}
+
+#[inline(always)]
+fn copy_any<const RECLAIMS: bool>(to: &mut [u8], from: &[u8]) {
     assert!(to.len() == from.len());
     match to.len() {
         // A call would take longer than these copies.
@@ -18,12 +25,12 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
         8..16 => copy_ends::<8>(to, from),
         16..=32 => copy_ends::<16>(to, from),
         #[cfg(target_arch = "x86_64")]
-        len if copies_unread(len) => x86::copy_long(to, from),
+        len if is_long(len) => x86::copy_long::<RECLAIMS>(to, from),
         _ => to.copy_from_slice(from),
     }
 }
 
-/// The first `N` bytes and the last, which cover up to twice as many.
+/// The first `N` bytes and the last.
 #[inline(always)]
 fn copy_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
     let last = to.len() - N;
@@ -31,9 +38,9 @@ fn copy_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
     to[last..].copy_from_slice(&from[last..]);
 }
 
-/// Whether [`copy`] replaces so many bytes unread. For fewer, that takes too long to start.
+/// Whether so many bytes are copied in a way of their own. For fewer, it takes too long to start.
 #[inline]
-pub(crate) fn copies_unread(len: usize) -> bool {
+pub(crate) fn is_long(len: usize) -> bool {
     cfg!(target_arch = "x86_64") && len >= 2 << 10
 }
 
@@ -46,21 +53,38 @@ pub fn stream(to: &mut [u8], from: &[u8]) {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+pub(crate) mod x86 {
+    use std::arch::asm;
+    use std::arch::x86_64::{__cpuid, __m128i, __m256i, _mm_sfence, _mm_stream_si128};
+    use std::sync::LazyLock;
 
-    /// Too short for `memcpy` to choose a string move.
-    const PIECE: usize = 1024;
+    const LINE: usize = 64;
+    /// The lines that are asked for ahead of their stores, which would wait for them in turn.
+    const AHEAD: usize = 8;
 
-    pub fn copy_long(to: &mut [u8], from: &[u8]) {
-        assert_eq!(to.len(), from.len());
-        // Zen 3 takes such ends to overlap, and then moves a byte at a time: 20 times as slowly.
-        if (1..32).contains(&(to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096)) {
-            return copy_in_pieces(to, from);
+    /// A string move replaces whole lines unread, which on Zen 5 is three times as fast where they
+    /// lie in another L3 cache. Earlier Zens gain nothing, and have spells of half the speed.
+    static IS_EARLY_ZEN: LazyLock<bool> = LazyLock::new(|| {
+        let (vendor, version) = (__cpuid(0).ebx.to_le_bytes(), __cpuid(1).eax);
+        vendor == *b"Auth" && (version >> 8 & 0xf) + (version >> 20 & 0xff) < 0x1a
+    });
+
+    pub fn copy_long<const RECLAIMS: bool>(to: &mut [u8], from: &[u8]) {
+        // A Zen takes such ends to overlap, and then moves a byte at a time: 20 times as slowly.
+        let distance = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096;
+        if (*IS_EARLY_ZEN || (1..32).contains(&distance)) && is_x86_feature_detected!("avx") {
+            // SAFETY: the processor has it.
+            unsafe { by_vectors::<RECLAIMS>(to, from) }
+        } else {
+            by_string_move(to, from);
         }
+    }
+
+    pub fn by_string_move(to: &mut [u8], from: &[u8]) {
+        assert_eq!(to.len(), from.len());
         // SAFETY: both have so many bytes and are apart, and Rust keeps the direction flag clear.
         unsafe {
-            std::arch::asm!(
+            asm!(
                 "rep movsb",
                 inout("rdi") to.as_mut_ptr() => _,
                 inout("rsi") from.as_ptr() => _,
@@ -70,11 +94,31 @@ mod x86 {
         }
     }
 
-    #[cold]
-    fn copy_in_pieces(to: &mut [u8], from: &[u8]) {
-        for (to, from) in to.chunks_mut(PIECE).zip(from.chunks(PIECE)) {
-            to.copy_from_slice(from);
+    #[target_feature(enable = "avx")]
+    fn by_vectors<const RECLAIMS: bool>(to: &mut [u8], from: &[u8]) {
+        let skipped = to.as_ptr().addr().wrapping_neg() % LINE;
+        let lines = to[skipped..].as_chunks_mut::<LINE>().0;
+        let (first, count) = (lines.as_ptr(), lines.len());
+        let ask_for = |line: usize| {
+            if RECLAIMS && line < count {
+                prefetch_to_write(first.wrapping_add(line).cast());
+            }
+        };
+        (0..AHEAD).for_each(ask_for);
+        for (line, (to, from)) in lines.iter_mut().zip(from[skipped..].as_chunks().0).enumerate() {
+            ask_for(line + AHEAD);
+            let halves: [__m256i; 2] = bytemuck::cast::<[u8; LINE], _>(*from);
+            let to = to.as_mut_ptr().cast::<__m256i>();
+            // SAFETY: it is an aligned line. Plain stores would be turned into a `memcpy`.
+            unsafe { (to.write_volatile(halves[0]), to.add(1).write_volatile(halves[1])) };
         }
+        super::copy_ends::<LINE>(to, from);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_to_write(line: *const u8) {
+        // SAFETY: it cannot fault, and processors that lack it do nothing.
+        unsafe { asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) }
     }
 
     pub fn stream(to: &mut [u8], from: &[u8]) {
@@ -96,9 +140,15 @@ mod x86 {
 mod tests {
     #[test]
     fn every_byte_is_copied_at_any_alignment() {
-        let cases =
-            (0..40).flat_map(|offset| (0..35).chain([2048, 2999]).map(move |len| (offset, len)));
-        let ways = [super::copy, super::stream];
+        let lengths = || (0..35).chain([2048, 2049, 2111, 2999]);
+        let cases = (0..70).flat_map(|offset| lengths().map(move |len| (offset, len)));
+        let ways = [
+            super::copy,
+            super::reclaim,
+            super::stream,
+            #[cfg(target_arch = "x86_64")]
+            super::x86::by_string_move,
+        ];
         for ((offset, len), way) in cases.flat_map(|case| ways.map(|way| (case, way))) {
             // The ends are a page and the offset apart.
             let mut memory: Vec<u8> = (0..8192).map(|at| (at % 251) as u8).collect();

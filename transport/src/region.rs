@@ -137,9 +137,7 @@ impl Region {
     pub fn prefetch_to_write(&self, at: usize, len: usize) {
         #[cfg(target_arch = "x86_64")]
         for line in 0..len.div_ceil(64) {
-            let line = self.base.as_ptr().wrapping_add(at + line * 64);
-            // SAFETY: it cannot fault, and processors that lack it do nothing.
-            unsafe { std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly)) }
+            crate::copy::x86::prefetch_to_write(self.base.as_ptr().wrapping_add(at + line * 64));
         }
         let _ = (at, len);
     }

@@ -4,7 +4,7 @@
 //! slowly than they write to memory. Elsewhere the cache is the faster way. A virtual machine hides
 //! which is the case and changes it at will, so the copies are timed.
 
-use crate::copy::{copy, stream};
+use crate::copy::{reclaim, stream};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
 
@@ -48,7 +48,7 @@ impl Copier {
             if route == Route::Memory {
                 stream(room, payload)
             } else {
-                copy(room, payload)
+                reclaim(room, payload)
             }
             start.map(|start| {
                 // Stores that are still waiting for their lines would go uncounted.

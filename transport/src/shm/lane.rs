@@ -8,7 +8,7 @@ use super::copier::Copier;
 use super::layout::{CELL, Layout, Slot, class_of};
 use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
-use crate::copy::{copies_unread, copy};
+use crate::copy::{copy, is_long};
 use crate::host::Host;
 use crate::lane::reply_with_copy;
 use crate::region::Region;
@@ -158,7 +158,7 @@ impl ShmLane {
         let kept = only.and_then(|peer| self.peers[peer].kept.take(class_of(len)));
         let slot = kept.or_else(|| self.pool.claim(&self.region, &self.layout, len, to.len()))?;
         let at = self.layout.payload(slot);
-        if kept.is_some() || !copies_unread(len) {
+        if kept.is_some() || !is_long(len) {
             // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.
             payload.write(self, unsafe { self.region.bytes_mut(at, len) });
         } else {
@@ -181,7 +181,7 @@ impl ShmLane {
     /// Wins back what another such message would need, while this one is on its way.
     fn prefetch(&self, slot: Slot, len: usize) {
         self.region.prefetch_to_write(self.layout.state(slot), 1);
-        if !copies_unread(len) {
+        if !is_long(len) {
             self.region.prefetch_to_write(self.layout.payload(slot), len);
         }
     }
