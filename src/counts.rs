@@ -57,18 +57,20 @@ impl Counts {
             problem,
         }))
     }
+}
 
+impl Table {
     /// Checks that there are so many blocks, and that they fit a buffer of `len` elements.
-    #[inline]
-    pub(crate) fn check(&self, blocks: usize, len: usize, buffer: &str) -> Result<(), Error> {
-        let fits = self.0.problem.is_none() && self.0.blocks.len() == blocks && self.0.end <= len;
+    #[inline(always)]
+    pub fn check(&self, blocks: usize, len: usize, buffer: &str) -> Result<(), Error> {
+        let fits = self.problem.is_none() && self.blocks.len() == blocks && self.end <= len;
         if fits { Ok(()) } else { Err(self.refusal(blocks, len, buffer)) }
     }
 
     #[cold]
     fn refusal(&self, blocks: usize, len: usize, buffer: &str) -> Error {
-        let (counts, end) = (self.0.blocks.len(), self.0.end);
-        Error::argument(self.0.problem.clone().unwrap_or_else(|| match counts == blocks {
+        let (counts, end) = (self.blocks.len(), self.end);
+        Error::argument(self.problem.clone().unwrap_or_else(|| match counts == blocks {
             true => format!("the counts need {end} elements, and the {buffer} has {len}"),
             false => format!("the {buffer} has {blocks} blocks, and there are {counts} counts"),
         }))

@@ -172,7 +172,7 @@ impl Arrangement {
     #[inline(always)]
     fn check_side(&self, side: usize, holds: Side, len: usize, name: &str) -> Result<(), Error> {
         match (holds, &self.counts[side]) {
-            (Side::Blocks(count), Some(counts)) => counts.check(count, len, name),
+            (Side::Blocks(count), Some(counts)) => counts.0.check(count, len, name),
             (Side::Blocks(count), None) if !len.is_multiple_of(count) => Err(Error::argument(
                 format_args!("the {name} has {len} elements, which is not {count} equal blocks"),
             )),

@@ -94,7 +94,7 @@ impl Communicator {
         input: &(impl Buffer + ?Sized),
     ) -> Result<Vec<usize>, Error> {
         let checked =
-            input.check().and_then(|()| counts.check(blocks, input.element_count(), "input"));
+            input.check().and_then(|()| counts.0.check(blocks, input.element_count(), "input"));
         checked.map_err(|refusal| self.channel.refuse(refusal))?;
         Ok(counts.blocks().iter().map(ExactSizeIterator::len).collect())
     }

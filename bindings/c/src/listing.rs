@@ -14,6 +14,7 @@ pub struct Listing {
 
 impl Listing {
     /// Null `starts` stand for blocks that follow each other.
+    #[inline(always)]
     pub unsafe fn counts(
         &mut self,
         [each, starts]: [*const i64; 2],
@@ -22,10 +23,19 @@ impl Listing {
         let each = unsafe { array(each, len, "count") }?;
         let starts =
             if starts.is_null() { &[] } else { unsafe { array(starts, len, "displacement") }? };
-        let is_same = self.numbers[0].iter().eq(each) && self.numbers[1].iter().eq(starts);
-        if let Some(known) = self.counts.as_ref().filter(|_| is_same) {
-            return Ok(known.clone());
+        let is_same = |known: &[i64], given: &[i64]| {
+            known.len() == given.len() && known.iter().zip(given).all(|(a, b)| a == b)
+        };
+        match &self.counts {
+            Some(known) if is_same(&self.numbers[0], each) && is_same(&self.numbers[1], starts) => {
+                Ok(known.clone())
+            }
+            _ => self.replace(each, starts),
         }
+    }
+
+    #[cold]
+    fn replace(&mut self, each: &[i64], starts: &[i64]) -> Result<(Counts, usize), Problem> {
         let counts = match (naturals(each, "count")?, naturals(starts, "displacement")?) {
             (each, starts) if starts.is_empty() => Counts::new(&each),
             (each, starts) => Counts::with_displacements(&each, &starts),
@@ -36,6 +46,7 @@ impl Listing {
     }
 }
 
+#[inline(always)]
 pub unsafe fn array<'a, T>(start: *const T, len: usize, name: &str) -> Result<&'a [T], Problem> {
     Memory::new(start.cast(), len, name)?;
     Ok(if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } })
