@@ -19,8 +19,8 @@ pub(crate) struct Prepared {
     pub only_sends: bool,
     /// Zero where the counts decide it.
     pub known_segments: usize,
-    /// Whether it needs working memory or a last step, whatever its buffers.
-    pub needs_bay: bool,
+    /// The bytes of scratch that it needs, unless it has to be staged whatever its buffers.
+    pub unstaged_scratch: Option<usize>,
     pub element_size: usize,
     pub unit: Unit,
     /// The ranks that the result takes in, if the operator has a last step that needs it.
@@ -163,12 +163,13 @@ impl Plans {
         let meeting = meeting.map(|meeting| self.find(&meeting)).transpose()?;
         let program = Program::new(&plan, signature.element_size());
         let is_known = matches!(unit, Unit::Element | Unit::EqualBlock);
+        let is_staged = reduction.finishes || program.has_scratch && unit != Unit::Element;
         Ok(Prepared {
             meeting: meeting.filter(|meeting| plan.segments > 1 && meeting.program.segments == 1),
             description: signature.into(),
             only_sends,
             known_segments: if is_known { program.segments } else { 0 },
-            needs_bay: program.has_scratch || reduction.finishes,
+            unstaged_scratch: (!is_staged).then(|| plan.scratch * signature.element_size()),
             program,
             element_size: signature.element_size(),
             unit,

@@ -76,7 +76,7 @@ impl Run {
         }
         if let AnyLane::Shared(lane) = lane
             && self.segments == 1
-            && let Some(segment) = Unstaged::of(call, data)
+            && let Some(segment) = Unstaged::of(call, data, &mut workspace.bays[0])
         {
             let combiner = &mut workspace.combiner;
             return match segment {

@@ -27,7 +27,7 @@ pub(super) struct Segment<'a, M> {
     pub size: usize,
 }
 
-/// The only segment of a call that needs no bay.
+/// The only segment of a call that copies nothing to a bay, and lays out no blocks there.
 pub(super) enum Unstaged<'a> {
     Vector(Segment<'a, Verbatim>),
     Blocks(Segment<'a, Whole<'a>>),
@@ -35,13 +35,14 @@ pub(super) enum Unstaged<'a> {
 
 impl<'a> Unstaged<'a> {
     #[inline(always)]
-    pub fn of(call: &Prepared, data: &'a mut Data) -> Option<Self> {
+    pub fn of(call: &Prepared, data: &'a mut Data, bay: &'a mut Bay) -> Option<Self> {
+        let scratch = &mut bay.memory[Buffer::Scratch as usize];
+        grow(scratch, call.unstaged_scratch?);
         let memory = match (&data.input, &mut data.output) {
-            _ if call.needs_bay => return None,
             (&Source::Plain(input), Sink::Plain(output)) => {
-                Memory::new(Some(input), output, &mut [])
+                Memory::new(Some(input), output, scratch)
             }
-            (Source::InPlace, Sink::Plain(output)) => Memory::new(None, output, &mut []),
+            (Source::InPlace, Sink::Plain(output)) => Memory::new(None, output, scratch),
             _ => return None,
         };
         let (kernel, size) = (data.kernel, call.element_size);
