@@ -4,9 +4,10 @@ use crate::common::case::Case;
 use crate::common::sim::Simulation;
 use crate::common::{TRANSPORTS, errors, everywhere, on, scramble};
 use raben::algorithms::ALGORITHMS;
-use raben::call::{Allreduce, Barrier, Receive};
+use raben::call::{Allreduce, Barrier, Receive, Reduce};
 use raben::op::Sum;
-use raben::{Communicator, Error};
+use raben::{Buffer, Communicator, Error, TransportChoice};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The one value that all survivors have.
@@ -233,4 +234,42 @@ fn recovery_calls_that_differ_are_errors_too() {
         found.iter().all(|error| error.ends_with("rank 0: agree()\n  rank 1: barrier()")),
         "{found:?}"
     );
+}
+
+/// A rank looks for news, and then for its data. The peer fails and hangs up between the two.
+#[test]
+fn a_connection_that_closes_does_not_hide_the_news_of_why() {
+    struct Stalling(Arc<std::sync::Barrier>);
+    impl Buffer for Stalling {
+        type Element = u8;
+        fn element_count(&self) -> usize {
+            1
+        }
+        fn contiguous(&self) -> Option<&[u8]> {
+            None
+        }
+        fn may_wait(&self) -> bool {
+            true
+        }
+        fn pack(&self, _: usize, _: &mut [u8]) -> Result<(), Error> {
+            (0..2).for_each(|_| _ = self.0.wait());
+            Ok(())
+        }
+    }
+    let meeting = Arc::new(std::sync::Barrier::new(2));
+    let errors = on(TransportChoice::Tcp, 2, |mut world| {
+        world.barrier()?;
+        if world.rank() == 1 {
+            meeting.wait();
+            world.abort("on purpose");
+            drop(world);
+            meeting.wait();
+            return Ok(None);
+        }
+        let engine = world.engine();
+        let request = world.start(Reduce::new(Stalling(Arc::clone(&meeting)), [0], Sum, 0));
+        let _ = engine.poll();
+        Ok(request.wait().err())
+    });
+    assert_eq!(errors.unwrap()[0], Some(Error::Aborted { rank: 1, reason: "on purpose".into() }));
 }
