@@ -73,7 +73,7 @@ def build_rust() -> str:
 
 
 def build_c() -> str:
-    folder, program = build_binding("raben-c"), OWN / "c_library"
+    folder, program = build_binding("raben-c", "linked"), OWN / "c_library"
     link = [f"-I{ROOT}/bindings/c/include", f"-L{folder}", "-lraben", f"-Wl,-rpath,{folder}"]
     run(*CC, HERE / "c_library.c", OWN / "harness.o", *link, "-o", program)
     return str(program)
@@ -82,15 +82,15 @@ def build_c() -> str:
 def accelerated(ranks: int) -> Contestant:
     """Open MPI's contestant with the accelerator preloaded, for the calls that it takes."""
     host = next(mpi("openmpi", ranks, "shm"))
-    preload = f"LD_PRELOAD={build_binding('raben-mpi')}/libraben_mpi.so"
+    preload = f"LD_PRELOAD={build_binding('raben-mpi', 'release')}/libraben_mpi.so"
     *mpiexec, program = host.command
     return Contestant("raben", [*mpiexec, "env", preload, program], host.env, PASSED_THROUGH)
 
 
-def build_binding(package: str) -> Path:
+def build_binding(package: str, profile: str) -> Path:
     manifest = ["--manifest-path", str(ROOT / "Cargo.toml")]
-    run("cargo", "build", "--quiet", "--release", "--package", package, *manifest)
-    return RABEN.parent
+    run("cargo", "build", "--quiet", "--profile", profile, "--package", package, *manifest)
+    return BUILT / profile
 
 
 def mpi(library: str, ranks: int, transport: str) -> Iterator[Contestant]:
