@@ -63,20 +63,23 @@ pub(crate) mod x86 {
     const AHEAD: usize = 8;
 
     /// A string move replaces whole lines unread, which on Zen 5 is three times as fast where they
-    /// lie in another L3 cache. Earlier Zens gain nothing, and have spells of half the speed.
+    /// lie in another L3 cache. Zen 3 gains little, and has spells of half the speed. All before
+    /// Zen 5 are taken to be like it.
     static IS_EARLY_ZEN: LazyLock<bool> = LazyLock::new(|| {
         let (vendor, version) = (__cpuid(0).ebx.to_le_bytes(), __cpuid(1).eax);
         vendor == *b"Auth" && (version >> 8 & 0xf) + (version >> 20 & 0xff) < 0x1a
     });
 
     pub fn copy_long<const RECLAIMS: bool>(to: &mut [u8], from: &[u8]) {
-        // A Zen takes such ends to overlap, and then moves a byte at a time: 20 times as slowly.
+        // Zen 3 takes such ends to overlap, and then moves a byte at a time: 20 times as slowly.
         let distance = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096;
-        if (*IS_EARLY_ZEN || (1..32).contains(&distance)) && is_x86_feature_detected!("avx") {
+        if !*IS_EARLY_ZEN && !(1..32).contains(&distance) {
+            by_string_move(to, from);
+        } else if is_x86_feature_detected!("avx") {
             // SAFETY: the processor has it.
             unsafe { by_vectors::<RECLAIMS>(to, from) }
         } else {
-            by_string_move(to, from);
+            to.copy_from_slice(from);
         }
     }
 

@@ -23,6 +23,7 @@ impl Listing {
         let each = unsafe { array(each, len, "count") }?;
         let starts =
             if starts.is_null() { &[] } else { unsafe { array(starts, len, "displacement") }? };
+        // `==` would call `memcmp`.
         let is_same = |known: &[i64], given: &[i64]| {
             known.len() == given.len() && known.iter().zip(given).all(|(a, b)| a == b)
         };

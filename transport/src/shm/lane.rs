@@ -213,6 +213,7 @@ impl ShmLane {
             slot_index: index,
             slot_class: class | if len > INLINE && home as usize == rank { RETURNS } else { 0 },
             unused: 0,
+            // Word by word. Copied whole, it would go through the stack and stall.
             header: [header[0], header[1]],
         };
         // SAFETY: the cell holds an envelope, and is vacant until it is published.
