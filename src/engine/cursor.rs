@@ -23,6 +23,8 @@ pub(super) struct Cursor {
     pub spins: u32,
     /// Whether the output will not stay in any cache, so that its last copies should pass them by.
     pub streams: bool,
+    /// Whether the current step has lent its block, and so waits for its receiver.
+    pub awaits_answer: bool,
 }
 
 /// The step that a call is held up at.
@@ -107,7 +109,11 @@ impl Cursor {
 
     pub fn pending<'a>(&self, steps: &'a [Instruction]) -> Option<Pending<'a>> {
         let (instruction, later) = steps.get(self.step..)?.split_first()?;
-        Some(Pending { instruction, missing: &instruction.senders[self.ready..], later })
+        let missing = match self.awaits_answer {
+            true => &instruction.step.send,
+            false => &instruction.senders[self.ready..],
+        };
+        Some(Pending { instruction, missing, later })
     }
 
     #[inline(always)]
@@ -167,13 +173,27 @@ impl Cursor {
     }
 
     #[inline(always)]
-    fn receive<'a>(
+    pub fn receive<'a>(
         &self,
         from: usize,
         expected: Header,
         len: usize,
         lane: &'a mut (impl Lane + ?Sized),
     ) -> Result<&'a [u8], Stop> {
+        self.await_message(from, expected, len, lane)?;
+        let malformed = || raben_transport::Error::Malformed { rank: from }.into();
+        Some(lane.payload(from)).filter(|payload| payload.len() == len).ok_or_else(malformed)
+    }
+
+    /// Succeeds once a peer's next message is there, and is of this call. `len` is only a guess.
+    #[inline(always)]
+    pub fn await_message(
+        &self,
+        from: usize,
+        expected: Header,
+        len: usize,
+        lane: &mut (impl Lane + ?Sized),
+    ) -> Result<(), Stop> {
         let header = match lane.receive(from, len)? {
             Some(header) => header,
             None => self.poll(from, len, lane)?,
@@ -181,8 +201,7 @@ impl Cursor {
         if (header[0], header[1]) != (expected[0], expected[1]) {
             return Err(Stop::Halt(Box::new(Halt::Mismatch { from, header, expected })));
         }
-        let malformed = || raben_transport::Error::Malformed { rank: from }.into();
-        Some(lane.payload(from)).filter(|payload| payload.len() == len).ok_or_else(malformed)
+        Ok(())
     }
 
     /// Polling right here sees the message sooner than coming round again would.

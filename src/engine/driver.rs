@@ -2,6 +2,7 @@
 
 use super::cursor::{Halt, Pending, Stop};
 use super::lane::AnyLane;
+use super::loan::Ledger;
 use super::map::count_of;
 use super::plans::{Plans, Prepared};
 use super::program::{Instruction, Way};
@@ -54,14 +55,15 @@ impl Driver {
         place: Place,
     ) -> Result<Self, Error> {
         let (rank, planner) = (place.rank, world.planner(members));
+        let opened = AnyLane::new(world.transport.open(lane, members)?);
         Ok(Self {
             place,
             plans: Plans::new(planner, rank, members.len()),
-            lane: AnyLane::new(world.transport.open(lane, members)?),
             control: Controller::new(world, lane, name, members, rank),
             run: Run::default(),
             refusal: None,
-            workspace: Workspace::new(world.cache_share(), place),
+            workspace: Workspace::new(world, place, &opened),
+            lane: opened,
             spins: if world.machine.crowding == 1 && world.machine.network.shares_memory {
                 SPINS
             } else {
@@ -118,9 +120,16 @@ impl Driver {
         Ended::Badly
     }
 
-    /// Why the latest call ended badly.
+    /// Keeps peers from copying out of the latest call's buffers.
+    #[cold]
+    pub fn recall_loans(&mut self) {
+        self.workspace.star.ledger.iter_mut().for_each(Ledger::recall);
+    }
+
+    /// Why the latest call ended badly. Its buffers are free once this has been asked.
     #[cold]
     pub fn failure(&mut self) -> Error {
+        self.recall_loans();
         let refusal = self.refusal.take();
         self.control.state.failure().or(refusal).unwrap_or(Error::Closed)
     }

@@ -10,6 +10,7 @@ mod detour;
 mod driver;
 mod job;
 mod lane;
+mod loan;
 mod mail;
 mod map;
 mod memory;

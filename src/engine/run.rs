@@ -3,13 +3,14 @@
 use super::cursor::{Cursor, Pending, Stop, or_wait};
 use super::detour::{Detour, Leg};
 use super::lane::AnyLane;
+use super::loan::{Ledger, Loan};
 use super::map::Map;
 use super::plans::Prepared;
-use super::program::Program;
+use super::program::{Instruction, Program, Way};
 use super::segment::{Bay, Segment, Unstaged};
 use super::star::Star;
 use super::step::Combiner;
-use super::{Data, Place};
+use super::{Data, Place, World};
 use raben_algorithms::{MAX_DEPTH, Unit};
 use raben_transport::{Lane, ShmLane};
 
@@ -20,7 +21,7 @@ pub(super) struct Workspace {
     combiner: Combiner,
     bays: [Bay; MAX_DEPTH],
     detour: Detour,
-    star: Star,
+    pub star: Star,
 }
 
 /// A call's place in its plan.
@@ -32,24 +33,37 @@ pub(super) struct Run {
     pass: usize,
     pass_begun: bool,
     stage: usize,
-    /// Whether the workspace's star has its place, and not the pass and the stage.
-    is_star: bool,
+    course: Course,
     leg: Leg,
     /// Whether it has met something that it cannot get past, and awaits control's verdict.
     pub halted: bool,
 }
 
+/// What has the place of a call of several segments.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Course {
+    /// The pass counts the segments that it has borrowed, if any.
+    #[default]
+    Outset,
+    /// The workspace's star.
+    Star,
+    /// The pass and the stage.
+    Passes,
+}
+
 impl Workspace {
     /// A cache keeps much of what is only a little too long for it.
-    pub fn new(cache_share: usize, place: Place) -> Self {
+    pub fn new(world: &World, place: Place, lane: &AnyLane) -> Self {
+        let cache_share = world.cache_share();
         let cached = cache_share.saturating_add(cache_share / 4);
         let detour = Detour::new(place.rank, place.size);
+        let ledger = Ledger::new(place.size, world.machine.crowding, cached);
         Self {
             cached,
             combiner: Combiner::default(),
             bays: Default::default(),
             detour,
-            star: Star::default(),
+            star: Star::new(ledger.filter(|_| matches!(lane, AnyLane::Shared(_)))),
         }
     }
 }
@@ -135,7 +149,7 @@ impl Run {
         let mut instructions = &call.program.whole[..];
         if let Some(meeting) = self.meeting(call) {
             instructions = &meeting.program.whole;
-        } else if self.segments > 1 && !self.is_star {
+        } else if self.course == Course::Passes {
             let stage = call.program.stages.get(self.stage)?;
             instructions = stage.instructions(self.segment(stage.lag)? + 1 == self.segments);
         }
@@ -159,34 +173,41 @@ impl Run {
         self.cursor.streams = call.finish.is_none() && data.fresh_bytes() > workspace.cached;
         // Packed buffers are staged a segment at a time, for all blocks at once.
         if call.program.is_star && !data.is_packed() {
-            return self.run_star(call, data, lane, workspace, passes);
+            let Workspace { combiner, bays: [bay, ..], star, .. } = workspace;
+            if self.course != Course::Star {
+                star.begin(call.program.whole.len(), self.segments);
+            }
+            (self.course, self.pass_begun) = (Course::Star, true);
+            return star.run((call, data, bay), &mut self.cursor, combiner, lane, passes);
         }
+        if self.course == Course::Outset && workspace.star.ledger.is_some() {
+            self.borrow(call, data, lane, &mut workspace.bays[0], passes)?;
+        }
+        self.course = Course::Passes;
         self.run_passes(call, data, lane, workspace, passes)
     }
 
-    fn run_star(
+    /// Skips the passes of the segments that a root lends.
+    fn borrow(
         &mut self,
         call: &Prepared,
         data: &mut Data,
         lane: &mut dyn Lane,
-        Workspace { combiner, bays: [bay, ..], star, .. }: &mut Workspace,
+        bay: &mut Bay,
         passes: usize,
     ) -> Result<(), Stop> {
-        let (steps, cursor) = (&call.program.whole, &mut self.cursor);
-        if !self.is_star {
-            star.begin(steps.len(), self.segments);
+        let segment = &mut bay.open(call, data, 0);
+        if let [only @ Instruction { way: Way::Take(_), .. }] = &call.program.whole[..]
+            && let Some(loan) = Loan::of(only, segment, self.cursor.header)
+        {
+            self.pass_begun = true;
+            loan.borrow(segment, (&mut self.pass, passes), &mut self.cursor, lane)?;
+            self.pass_begun = false;
+            if self.pass > 0 {
+                self.pass = self.pass.min(self.segments) + call.program.depth - 1;
+            }
         }
-        (self.is_star, self.pass_begun, cursor.spins) = (true, true, 0);
-        let outcome = star.advance(steps, passes, |step, index| {
-            cursor.go_to(step);
-            cursor.run(&steps[..=step], &mut bay.open(call, data, index), combiner, lane)?;
-            // A peer that is asleep must not wait for the other blocks.
-            Ok(lane.flush().map(drop)?)
-        });
-        if !matches!(outcome, Err(Stop::Halt(_))) {
-            cursor.go_to(star.first_unfinished().unwrap_or(steps.len()));
-        }
-        outcome
+        Ok(())
     }
 
     /// It stops after each, so that its card goes out before it waits for a GPU.

@@ -206,6 +206,7 @@ impl Worker {
                 .state
                 .fail_after(calls, Error::RankLost { rank: self.driver.place.rank, how });
             self.mail.fail(|_| true, &Error::Closed);
+            self.driver.recall_loans();
             while self.has_calls() {
                 self.finish_first(Some(Box::new(Error::Closed)));
             }

@@ -1,6 +1,6 @@
 //! Real jobs under the real launcher.
 
-#![allow(unsafe_code, reason = "a child's signals can be reset only between fork and exec")]
+#![allow(unsafe_code, reason = "it resets a child's signals before exec, and filters system calls")]
 
 use super::Deadline;
 use raben::Communicator;
@@ -115,4 +115,20 @@ pub fn as_rank(rank: impl FnOnce(&mut Communicator) -> Result<(), raben::Error>)
         let outcome = Communicator::from_env().and_then(|mut world| rank(&mut world));
         exit(outcome.map_err(|error| eprintln!("error: {error}")).map_or(1, |()| 0));
     }
+}
+
+/// Makes a system call fail in this thread, as it would on a kernel without it.
+pub fn take_away(call: libc::c_long) {
+    use libc::*;
+    let step = |code, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, call as u32, 1),
+        step(BPF_RET, SECCOMP_RET_ERRNO | ENOSYS as u32, 0),
+        step(BPF_RET, SECCOMP_RET_ALLOW, 0),
+    ];
+    let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the kernel only reads the filter.
+    assert_eq!(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER as c_ulong, &filter) }, 0);
 }

@@ -1,9 +1,9 @@
 //! Real processes that disagree, die, stop or run short.
 
-#![allow(unsafe_code, reason = "ranks fork, stop themselves and filter their system calls")]
+#![allow(unsafe_code, reason = "ranks fork, and stop themselves")]
 
 use crate::common::Deadline;
-use crate::common::job::{Ended, as_rank, finish, job, signal, this_test};
+use crate::common::job::{Ended, as_rank, finish, job, signal, take_away, this_test};
 use raben::op::{Max, Sum};
 use raben::{Communicator, Error};
 use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
@@ -43,22 +43,6 @@ fn by_hand(size: usize, transport: &str, scene: &str) -> Vec<Child> {
 fn die() -> ! {
     kill_process(getpid(), Signal::KILL).unwrap();
     unreachable!()
-}
-
-/// Makes a system call fail in this thread, as it would on a kernel without it.
-fn take_away(call: libc::c_long) {
-    use libc::*;
-    let step = |code, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, call as u32, 1),
-        step(BPF_RET, SECCOMP_RET_ERRNO | ENOSYS as u32, 0),
-        step(BPF_RET, SECCOMP_RET_ALLOW, 0),
-    ];
-    let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    // SAFETY: the kernel only reads the filter.
-    assert_eq!(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER as c_ulong, &filter) }, 0);
 }
 
 /// Until the test closes the pipe.
@@ -155,6 +139,31 @@ fn with_no_launcher_every_survivor_names_the_killed_rank() {
         }
         assert_eq!(Ended::of(victim).status, None);
     }
+}
+
+#[test]
+fn a_long_scatter_outlives_a_ban_on_reading_peers_and_names_a_dead_one() {
+    const BLOCK: usize = 2_200_001;
+    as_rank(|world| {
+        let (rank, all) = (world.rank(), Vec::from_iter((0..4 * BLOCK).map(|i| (i % 251) as u8)));
+        for root in [0, 1, 0, 2, 3] {
+            match (rank, root) {
+                (2, 1) => take_away(libc::SYS_process_vm_readv),
+                (1, 3) if scene() == "dies" => {
+                    sleep(Duration::from_millis(50));
+                    die()
+                }
+                _ => {}
+            }
+            let mut own = vec![0; BLOCK];
+            world.scatter_into(&all, &mut own, root)?;
+            assert!(own == all[rank * BLOCK..][..BLOCK]);
+        }
+        Ok(())
+    });
+    assert_eq!(play("", "-n 4", "shm").status, Some(0));
+    let ranks: Vec<_> = by_hand(4, "shm", "dies").into_iter().map(Ended::of).collect();
+    assert!(ranks[3].stderr.contains("error: rank 1 is gone"), "{ranks:?}");
 }
 
 #[test]

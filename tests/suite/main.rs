@@ -15,6 +15,7 @@ mod dynamic;
 mod hosts;
 #[cfg(feature = "cli")]
 mod launcher;
+mod loans;
 mod mistakes;
 mod operators;
 #[cfg(feature = "cli")]

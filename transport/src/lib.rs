@@ -20,6 +20,7 @@ mod shm;
 mod split;
 mod system;
 mod tcp;
+mod ticket;
 mod transport;
 pub mod wire;
 
@@ -30,4 +31,5 @@ pub use host::logbook;
 pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join, join_over};
 pub use lane::{Delivery, Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
 pub use shm::ShmLane;
+pub use ticket::{Lender, Ticket};
 pub use transport::{Company, LaneId, Transport, sleep};

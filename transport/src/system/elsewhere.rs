@@ -21,6 +21,10 @@ pub(crate) fn has_ended(_: Pid) -> bool {
     false
 }
 
+pub(crate) fn read_process(_: u64, _: u64, _: &mut [u8]) -> bool {
+    false
+}
+
 pub(crate) fn ticker(_: Duration) -> Result<OwnedFd> {
     Err(Errno::NOTSUP)
 }

@@ -43,6 +43,16 @@ pub(crate) fn has_ended(process: Pid) -> bool {
             .is_ok_and(|all| is_zombie(&all))
 }
 
+/// Whether it could fill `room` from `address` on. It needs the right to trace the process.
+#[allow(unsafe_code)]
+pub(crate) fn read_process(process: u64, address: u64, room: &mut [u8]) -> bool {
+    let local = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: room.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, ..local };
+    // SAFETY: the kernel writes only to `room`, and checks what it reads.
+    let read = unsafe { libc::process_vm_readv(process as libc::pid_t, &local, 1, &remote, 1, 0) };
+    usize::try_from(read) == Ok(room.len())
+}
+
 /// It turns readable once in each period.
 pub(crate) fn ticker(period: Duration) -> Result<OwnedFd> {
     let (flags, period) = (TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK, period.try_into());
