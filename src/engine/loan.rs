@@ -10,7 +10,7 @@ use super::program::{Instruction, Way};
 use super::segment::Segment;
 use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
 use raben_algorithms::Buffer;
-use raben_transport::{Header, Lane, Lender, PER_PEER, Ticket, WINDOW};
+use raben_transport::{Header, Lane, Lender, Ticket, WINDOW};
 use std::ops::Range;
 
 /// The kernel's copy costs about as much as this many into a slot. So it takes as many ranks to gain
@@ -49,10 +49,12 @@ pub(super) struct Loan {
 impl Ledger {
     /// For ranks that all share memory, and have `cached` bytes of the caches each.
     pub fn new(ranks: usize, crowding: usize, cached: usize) -> Option<Self> {
+        // Slots win while they hold all blocks, and fit in the cache beside them.
+        let shortest = WINDOW.min(cached / 2) / ranks;
         let longest = if ranks / crowding < DEARNESS { cached } else { usize::MAX };
         (ranks >= DEARNESS).then(|| Self {
             standings: vec![Standing::Clear; ranks],
-            lengths: WINDOW / ranks..longest,
+            lengths: shortest..longest,
             lender: Lender::default(),
         })
     }
@@ -68,7 +70,7 @@ impl Ledger {
 }
 
 impl Loan {
-    /// There is none for a block that a lane would buffer, since its root need not wait.
+    /// A block of one segment is never lent, so that a short call need not look for a ticket.
     pub fn of(instruction: &Instruction, segment: &Segment<Sliced>, call: Header) -> Option<Self> {
         let partner = match (instruction.way, &instruction.step.send[..]) {
             (Way::Take(partner), _) | (Way::Send, &[partner]) => partner,
@@ -78,7 +80,7 @@ impl Loan {
         let (block, header) = (whole.bytes(span), whole.header(span, call)?);
         let segment = segment.map.window.1 * segment.size;
         // Only its length tells a ticket from a segment.
-        let is_long = block.len() > PER_PEER * segment && segment > size_of::<Ticket>();
+        let is_long = block.len() > segment && segment > size_of::<Ticket>();
         is_long.then_some(Self { partner, header, block, segment })
     }
 

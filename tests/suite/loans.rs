@@ -7,7 +7,7 @@ use raben::{Communicator, Error, Settings, TransportChoice::Shm, call};
 use std::sync::Barrier;
 use std::time::Duration;
 
-/// More than a lane buffers on any machine, and less than a quarter of a usual L3 cache.
+/// Several segments on any machine, and less than a quarter of a usual L3 cache.
 const BLOCK: usize = 2_200_001;
 
 fn blocks() -> Vec<u8> {
