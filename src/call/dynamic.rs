@@ -4,10 +4,11 @@ use super::Call;
 use super::exchange::Exchange;
 use crate::buffer::{Sink, Source};
 use crate::engine::{Data, Operation, Place};
-use crate::op::Reduction;
+use crate::op::{Chosen, Reduction};
 use crate::signature::{Purpose, Signature};
 use crate::{Buffers, Counts, Error, Graph};
 use raben_algorithms::{Collective, Unit};
+use std::borrow::Borrow;
 
 /// Any collective, on buffers of bytes that hold the elements of a [`Reduction`]. It is for
 /// bindings and tools. Counts are in elements, as ever.
@@ -25,16 +26,18 @@ use raben_algorithms::{Collective, Unit};
 /// })?;
 /// # Ok::<(), raben::Error>(())
 /// ```
-pub struct Dynamic<B: Buffers<Element = u8>>(Exchange<Grouped<B>, Reduction>);
+pub struct Dynamic<B: Buffers<Element = u8>, R = Reduction>(Exchange<Grouped<B>, Chosen<R>>);
 
 /// Bytes that count as elements of some size.
 struct Grouped<B>(B, usize);
 
-impl<B: Buffers<Element = u8>> Dynamic<B> {
-    /// `buffers` is one to use in place, or an `(input, output)` pair. The root is rank 0.
+impl<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send> Dynamic<B, R> {
+    /// `buffers` is one to use in place, or an `(input, output)` pair. The root is rank 0. A blocking
+    /// call is a little quicker with a reference to its reduction.
     #[inline(always)]
-    pub fn new(collective: Collective, buffers: B, reduction: Reduction) -> Self {
-        Self(Exchange::new(collective, 0, Grouped(buffers, reduction.element_size()), reduction))
+    pub fn new(collective: Collective, buffers: B, reduction: R) -> Self {
+        let size = reduction.borrow().element_size();
+        Self(Exchange::new(collective, 0, Grouped(buffers, size), Chosen(reduction)))
     }
 
     /// With this root, if the collective has one.
@@ -64,7 +67,7 @@ impl<B: Buffers<Element = u8>> Dynamic<B> {
     }
 }
 
-impl<B: Buffers<Element = u8>> Operation for Dynamic<B> {
+impl<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send> Operation for Dynamic<B, R> {
     #[inline(always)]
     fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
         let collective = self.0.parts.collective;
@@ -94,7 +97,7 @@ impl<B: Buffers<Element = u8>> Operation for Dynamic<B> {
     }
 }
 
-impl<B: Buffers<Element = u8>> Call for Dynamic<B> {
+impl<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send> Call for Dynamic<B, R> {
     type Buffers = B;
 
     fn buffers(&mut self) -> &mut B {

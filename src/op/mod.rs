@@ -33,6 +33,7 @@ mod reduction;
 pub use built_in::{And, BitAnd, BitOr, BitXor, Max, Mean, Min, Or, Product, Sum, Xor};
 
 pub use compound::{Fused2, Fused3, Fused4, Located, MaxLoc, MinLoc};
+pub(crate) use reduction::Chosen;
 pub use reduction::{BuiltIn, Reduction, Type};
 
 use crate::Element;

@@ -5,6 +5,7 @@ use crate::kernel::{Combines, Kernel, Level, Pass, Typed};
 use crate::signature::ReductionId;
 use crate::{Complex, Error, bf16, f16};
 use std::any::TypeId;
+use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
@@ -180,6 +181,11 @@ impl Reduction {
     }
 
     #[inline]
+    fn kernel(&self) -> &dyn Kernel {
+        self.own.as_deref().map_or(self.kind.kernel, |own| own)
+    }
+
+    #[inline]
     fn with(kind: &'static Kind) -> Self {
         Self { kind, size: kind.size, own: None }
     }
@@ -195,15 +201,19 @@ impl Kind {
     }
 }
 
-impl Combines for Reduction {
+/// A [`Reduction`], or a reference to one.
+pub(crate) struct Chosen<R>(pub R);
+
+impl<R: Borrow<Reduction> + Send> Combines for Chosen<R> {
     #[inline]
     fn id(&self) -> (ReductionId, u32) {
-        (self.kind.id, (self.size - self.kind.size).try_into().unwrap_or(u32::MAX))
+        let Reduction { kind, size, .. } = self.0.borrow();
+        (kind.id, (size - kind.size).try_into().unwrap_or(u32::MAX))
     }
 
     #[inline]
     fn kernel(&self) -> &dyn Kernel {
-        self.own.as_deref().map_or(self.kind.kernel, |own| own)
+        self.0.borrow().kernel()
     }
 }
 

@@ -10,6 +10,7 @@ use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
 use raben::op::Reduction;
 use raben::{Buffers, Communicator, Counts, Error};
+use std::borrow::Borrow;
 use std::ffi::{c_int, c_void};
 
 pub struct Call<'a> {
@@ -60,8 +61,8 @@ pub unsafe fn make<'a>(
             };
         let output = unsafe { output.bytes_mut() };
         match input.map(|input| unsafe { input.bytes() }) {
-            Some(input) => world.run(call.dynamic((input, output), reduction, counts)).map(drop),
-            None => world.run(call.dynamic(output, reduction, counts)).map(drop),
+            Some(input) => world.run(call.dynamic((input, output), &reduction, counts)).map(drop),
+            None => world.run(call.dynamic(output, &reduction, counts)).map(drop),
         }
     })
 }
@@ -109,12 +110,12 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    fn dynamic<B: Buffers<Element = u8>>(
+    fn dynamic<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send>(
         &self,
         buffers: B,
-        reduction: Reduction,
+        reduction: R,
         counts: [Option<Counts>; 2],
-    ) -> Dynamic<B> {
+    ) -> Dynamic<B, R> {
         let mut call =
             Dynamic::new(self.collective, buffers, reduction).with_root(self.root as usize);
         if let [input @ Some(_), output] | [input, output @ Some(_)] = counts {

@@ -5,7 +5,6 @@ use crate::abi::{Fault, Handle};
 use crate::communicator::Twin;
 use crate::datatype::Datatype;
 use crate::host::Host;
-use crate::loaded;
 use crate::making::{Making, Side, Stop};
 use crate::report;
 use raben::algorithms::Collective::{self, *};
@@ -127,32 +126,26 @@ impl Call {
             Allgather => input.side(&meaning.datatype, natural(input.count)?),
             _ => input.side(&meaning.datatype, read),
         };
-        match from.bytes.max(to.bytes) {
+        match (from.bytes | to.bytes).cast_signed() {
             0 => return Ok(()),
-            bytes if bytes > isize::MAX as usize => return Err(OVERFLOW),
+            ..0 => return Err(OVERFLOW),
             _ => {}
         }
 
         // In place, MPI puts a rank's share at the start, and programs rely on the rest being kept.
         let is_in_place = is_in_place && !matches!(collective, ReduceScatter | ReduceScatterBlock);
-        let overlaps = !is_in_place
-            && from.start.max(to.start)
-                < from.start.wrapping_add(from.bytes).min(to.start.wrapping_add(to.bytes));
-        let is_on_cuda = loaded::serves_cuda() && (from.is_on_cuda() || to.is_on_cuda());
-        let is_staged =
-            !from.is_plain() || !to.is_plain() || is_on_cuda && overlaps || gpu.may_see_one();
         let making = Making { world, collective, root, reduction: &meaning.reduction, counts };
-        unsafe {
-            if is_staged {
-                making.staged((host, *private), staging, [from, to], is_in_place)
-            } else if is_on_cuda {
-                making.on_cuda([from, to], is_in_place)
-            } else if overlaps {
-                making.aside(staging, [from, to])
-            } else {
-                making.plain([from, to], is_in_place)
-            }
+        let may_see_gpu = gpu.may_see_one();
+        if may_see_gpu | gpu.serves_cuda
+            || !from.is_plain()
+            || !to.is_plain()
+            || !is_in_place && from.overlaps(to)
+        {
+            return unsafe {
+                making.otherwise((host, *private), staging, [from, to], is_in_place, may_see_gpu)
+            };
         }
+        unsafe { making.plain([from, to], is_in_place) }
     }
 }
 

@@ -42,6 +42,7 @@ pub struct GpuWatch {
     tick: i64,
     loads: u64,
     is_loaded: bool,
+    pub serves_cuda: bool,
 }
 
 impl GpuWatch {
@@ -50,11 +51,17 @@ impl GpuWatch {
     pub fn may_see_one(&mut self) -> bool {
         let now = clock_gettime(ClockId::MonotonicCoarse);
         let tick = now.tv_sec << 32 | now.tv_nsec;
-        if std::mem::replace(&mut self.tick, tick) != tick && self.loads != loaded::loads() {
-            self.loads = loaded::loads();
-            self.is_loaded |= loaded::has_gpu_runtime();
+        if std::mem::replace(&mut self.tick, tick) != tick {
+            self.look();
         }
         self.is_loaded
+    }
+
+    #[cold]
+    fn look(&mut self) {
+        let loads = loaded::loads();
+        self.is_loaded |=
+            std::mem::replace(&mut self.loads, loads) != loads && loaded::has_gpu_runtime();
     }
 }
 
@@ -133,7 +140,7 @@ impl Twin {
         let planner = world.planner();
         let descriptors = 7 + size as usize / planner.placement().runs();
         DESCRIPTORS.fetch_add(descriptors, Relaxed);
-        let gpu = GpuWatch { tick: 0, loads, is_loaded: false };
+        let gpu = GpuWatch { tick: 0, loads, is_loaded: false, serves_cuda: loaded::serves_cuda() };
         Ok(Self {
             world,
             private,

@@ -32,6 +32,8 @@ pub struct Datatype {
     /// The bytes in a packed element.
     pub size: usize,
     extent: isize,
+    /// A derived type with no gaps may still list its parts in another order, so it never is.
+    pub is_packed: bool,
 }
 
 impl Datatype {
@@ -47,13 +49,8 @@ impl Datatype {
             return Err("the datatype is not valid");
         }
         let class = host.types.iter().find(|known| known.0 == handle).map(|known| known.1);
-        Ok(Self { handle, class, size: size as usize, extent: extent as isize })
-    }
-
-    /// A derived type with no gaps may still list its parts in another order.
-    #[inline]
-    pub fn is_packed(&self) -> bool {
-        self.class.is_some() && self.size as isize == self.extent
+        let is_packed = class.is_some() && size == extent;
+        Ok(Self { handle, class, size: size as usize, extent: extent as isize, is_packed })
     }
 
     /// The datatype and the operator must be the same on all ranks, so this is too.
@@ -151,7 +148,7 @@ impl Datatype {
     fn combine(&self, host: &Host, op: Handle, comm: Handle, left: &[u8], right: &mut [u8]) {
         let (count, mut start, mut span) = (left.len() / self.size, 0, 0);
         let reduce = |left, right| unsafe { (host.mpi.reduce_local)(left, right, count as c_int, self.handle, op) } == 0;
-        if self.is_packed() {
+        if self.is_packed {
             return assert!(
                 reduce(left.as_ptr(), right.as_mut_ptr()),
                 "MPI_Reduce_local has failed"

@@ -34,7 +34,6 @@ fn find_next(name: &str) -> Option<usize> {
 
 /// Whether `RABEN_MPI_CUDA` asks for CUDA buffers to be taken. An MPI that knows the GPU may well
 /// be faster than staging, so by default they are not.
-#[inline]
 pub fn serves_cuda() -> bool {
     static IS_ASKED: LazyLock<bool> =
         LazyLock::new(|| variable("RABEN_MPI_CUDA").is_some_and(|value| value != "0"));

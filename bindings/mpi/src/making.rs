@@ -3,6 +3,7 @@
 use crate::abi::{Fault, Handle};
 use crate::datatype::Datatype;
 use crate::host::Host;
+use crate::loaded;
 use crate::report::Reason;
 use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
@@ -29,11 +30,16 @@ pub struct Side<'a> {
 impl Side<'_> {
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        self.bytes == 0 || self.datatype.is_packed() && !self.start.is_null()
+        self.bytes == 0 || self.datatype.is_packed && !self.start.is_null()
     }
 
-    #[inline]
-    pub fn is_on_cuda(self) -> bool {
+    #[inline(always)]
+    pub fn overlaps(self, other: Side) -> bool {
+        self.start.max(other.start)
+            < self.start.wrapping_add(self.bytes).min(other.start.wrapping_add(other.bytes))
+    }
+
+    fn is_on_cuda(self) -> bool {
         self.bytes > 0 && Cuda::holds(self.start.addr() as u64)
     }
 
@@ -71,8 +77,7 @@ impl Making<'_> {
 
     #[inline(always)]
     fn run(self, buffers: impl Buffers<Element = u8>) -> Result<(), Stop> {
-        let mut call =
-            Dynamic::new(self.collective, buffers, self.reduction.clone()).with_root(self.root);
+        let mut call = Dynamic::new(self.collective, buffers, self.reduction).with_root(self.root);
         if let Some(counts) = self.counts {
             call = call.with_counts(Some(counts.clone()), None);
         }
@@ -80,8 +85,32 @@ impl Making<'_> {
         Ok(())
     }
 
-    #[cold]
-    pub unsafe fn on_cuda(self, [from, to]: [Side; 2], is_in_place: bool) -> Result<(), Stop> {
+    /// For buffers that may be anything but plain host memory, apart or in place.
+    #[inline(never)]
+    pub unsafe fn otherwise(
+        self,
+        host: (&Host, Handle),
+        staging: &mut [Vec<u8>; 2],
+        sides @ [from, to]: [Side; 2],
+        is_in_place: bool,
+        may_see_gpu: bool,
+    ) -> Result<(), Stop> {
+        let overlaps = !is_in_place && from.overlaps(to);
+        let is_on_cuda = loaded::serves_cuda() && (from.is_on_cuda() || to.is_on_cuda());
+        unsafe {
+            if !from.is_plain() || !to.is_plain() || is_on_cuda && overlaps || may_see_gpu {
+                self.staged(host, staging, sides, is_in_place)
+            } else if is_on_cuda {
+                self.on_cuda(sides, is_in_place)
+            } else if overlaps {
+                self.aside(staging, sides)
+            } else {
+                self.plain(sides, is_in_place)
+            }
+        }
+    }
+
+    unsafe fn on_cuda(self, [from, to]: [Side; 2], is_in_place: bool) -> Result<(), Stop> {
         if is_in_place {
             let both = Side { bytes: from.bytes.max(to.bytes), ..to };
             return self.run(unsafe { both.output() });
@@ -95,11 +124,7 @@ impl Making<'_> {
     }
 
     /// The result goes aside until the input that it overlaps has been read.
-    pub unsafe fn aside(
-        self,
-        staging: &mut [Vec<u8>; 2],
-        [from, to]: [Side; 2],
-    ) -> Result<(), Stop> {
+    unsafe fn aside(self, staging: &mut [Vec<u8>; 2], [from, to]: [Side; 2]) -> Result<(), Stop> {
         let mut output = std::mem::take(&mut staging[1]);
         resize(&mut output, to.bytes)?;
         let input = unsafe { bytes(from.start, from.bytes) };
@@ -111,7 +136,7 @@ impl Making<'_> {
 
     /// Only the host library touches the program's buffers.
     #[cold]
-    pub unsafe fn staged(
+    unsafe fn staged(
         self,
         (host, comm): (&Host, Handle),
         staging: &mut [Vec<u8>; 2],
