@@ -213,6 +213,17 @@ impl Worker {
         }
     }
 
+    #[inline(never)]
+    fn load_if_busy(&self) -> Load {
+        let has_chores =
+            matches!(self.life, Life::Leaving(_)) || self.driver.control.has_more_to_say();
+        Load {
+            jobs: self.queue.len() + self.mail.len() + usize::from(has_chores),
+            heavy: self.queued_bytes >= self.heavy_bytes,
+            over: self.life == Life::Left && !has_chores,
+        }
+    }
+
     /// What is left to do when there are no calls.
     #[cold]
     fn wind_down(&mut self) -> Status {
@@ -309,12 +320,6 @@ impl Work for Worker {
         if self.life == Life::Open && !self.is_busy() && !self.driver.control.has_more_to_say() {
             return Load { jobs: 0, heavy: false, over: false };
         }
-        let has_chores =
-            matches!(self.life, Life::Leaving(_)) || self.driver.control.has_more_to_say();
-        Load {
-            jobs: self.queue.len() + self.mail.len() + usize::from(has_chores),
-            heavy: self.queued_bytes >= self.heavy_bytes,
-            over: self.life == Life::Left && !has_chores,
-        }
+        self.load_if_busy()
     }
 }
