@@ -124,17 +124,22 @@ pub(crate) mod x86 {
         unsafe { asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) }
     }
 
+    /// A line that gets both kinds of store is very slow, so only whole ones pass the caches by.
     pub fn stream(to: &mut [u8], from: &[u8]) {
-        let (head, body, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(to);
-        let (first, rest) = from.split_at(head.len());
-        let (middle, last) = rest.split_at(size_of_val(body));
+        let skipped = to.len().min(to.as_ptr().addr().wrapping_neg() % LINE);
+        let ((head, rest), (first, later)) = (to.split_at_mut(skipped), from.split_at(skipped));
+        let ((lines, tail), (middle, last)) = (rest.as_chunks_mut::<LINE>(), later.as_chunks());
         head.copy_from_slice(first);
-        for (to, from) in body.iter_mut().zip(middle.as_chunks::<16>().0) {
-            // SAFETY: it is a reference, and the fence comes before anything reads it.
-            unsafe { _mm_stream_si128(to, bytemuck::cast(*from)) }
+        for (to, from) in lines.iter_mut().zip(middle) {
+            let quarters: [__m128i; 4] = bytemuck::cast::<[u8; LINE], _>(*from);
+            for (index, quarter) in quarters.into_iter().enumerate() {
+                // SAFETY: it is in an aligned line, and the fence comes before anything reads it.
+                unsafe { _mm_stream_si128(to.as_mut_ptr().cast::<__m128i>().add(index), quarter) }
+            }
         }
         // SAFETY: every x86-64 has it.
         unsafe { _mm_sfence() }
+        // Before the lines, this store would hold them up until its own line had come.
         tail.copy_from_slice(last);
     }
 }
@@ -143,7 +148,7 @@ pub(crate) mod x86 {
 mod tests {
     #[test]
     fn every_byte_is_copied_at_any_alignment() {
-        let lengths = || (0..35).chain([2048, 2049, 2111, 2999]);
+        let lengths = || (0..35).chain([63, 64, 65, 130, 2048, 2049, 2111, 2999]);
         let cases = (0..70).flat_map(|offset| lengths().map(move |len| (offset, len)));
         let ways = [
             super::copy,
