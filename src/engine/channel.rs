@@ -11,6 +11,7 @@ use crate::{Departure, Error};
 use raben_algorithms::Neighbours;
 use raben_transport::LaneId;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,12 +74,7 @@ impl Channel {
         }
         let ended = match driver.set_off(data) {
             Break(ended) => ended,
-            Continue(status) => {
-                let mut first = Some(status);
-                seat.wait(|worker, look| {
-                    first.take().map_or_else(|| worker.drive(data, look), Continue)
-                })
-            }
+            Continue(status) => see_through(&mut seat, data, status),
         };
         if ended == Ended::Badly {
             return Err(seat.work().driver.failure());
@@ -203,6 +199,19 @@ impl Channel {
         self.hub.submit(&self.desk, Task::Leave(parting));
         self.hub.join_if_over();
     }
+}
+
+/// Waits for a blocking collective that has had its first look.
+#[inline(never)]
+fn see_through(seat: &mut Seat<Worker>, data: &mut Data, status: Status) -> Ended {
+    let mut first = Some(status);
+    let look =
+        |worker: &mut Worker, look| first.take().map_or_else(|| worker.drive(data, look), Continue);
+    // A wait runs users' code, such as a wire's, and unwinding may free the buffers.
+    catch_unwind(AssertUnwindSafe(|| seat.wait(look))).unwrap_or_else(|panic| {
+        seat.work().driver.recall_loans();
+        resume_unwind(panic)
+    })
 }
 
 #[inline(always)]

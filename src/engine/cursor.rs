@@ -23,14 +23,12 @@ pub(super) struct Cursor {
     pub spins: u32,
     /// Whether the output will not stay in any cache, so that its last copies should pass them by.
     pub streams: bool,
-    /// Whether the current step has lent its block, and so waits for its receiver.
-    pub awaits_answer: bool,
 }
 
 /// The step that a call is held up at.
 pub(super) struct Pending<'a> {
     pub instruction: &'a Instruction,
-    /// Those of its senders whose messages may not be there. If there are none, it waits for room.
+    /// Those of its senders whose messages may not be there. With none, it waits for receivers.
     pub missing: &'a [usize],
     later: &'a [Instruction],
 }
@@ -109,11 +107,7 @@ impl Cursor {
 
     pub fn pending<'a>(&self, steps: &'a [Instruction]) -> Option<Pending<'a>> {
         let (instruction, later) = steps.get(self.step..)?.split_first()?;
-        let missing = match self.awaits_answer {
-            true => &instruction.step.send,
-            false => &instruction.senders[self.ready..],
-        };
-        Some(Pending { instruction, missing, later })
+        Some(Pending { instruction, missing: &instruction.senders[self.ready..], later })
     }
 
     #[inline(always)]

@@ -248,7 +248,12 @@ impl Driver {
                     |&rank: &usize| !matches!(self.lane.get().receive(rank, 0), Ok(Some(_)));
                 waiting_for.extend(others.iter().copied().filter(is_missing));
             }
-            Some(_) => self.lane.get().laggards(waiting_for),
+            Some(_) => {
+                self.lane.get().laggards(waiting_for);
+                waiting_for.extend(self.workspace.star.ledger.iter().flat_map(Ledger::borrowers));
+                waiting_for.sort_unstable();
+                waiting_for.dedup();
+            }
         }
         let due = self.control.judge(&mut self.stall, now)?;
         Ok(Status::due_at(due, now))

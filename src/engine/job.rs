@@ -32,7 +32,7 @@ pub trait Operation: Send {
     /// About how much it moves.
     fn bytes(&self) -> usize;
 
-    /// The buffers and the operator. They may move between one use and the next.
+    /// The buffers and the operator. They stay in place until the call ends: peers may be reading.
     fn data(&mut self, place: Place) -> Data<'_>;
 
     /// Tells a receive how many elements its message has, and which rank it is from.

@@ -59,8 +59,9 @@ impl Ledger {
         })
     }
 
-    pub fn has_lent(&self, instruction: &Instruction) -> bool {
-        instruction.step.send.iter().any(|&peer| self.standings[peer] == Standing::Lent)
+    /// The ranks that have yet to finish with their blocks.
+    pub fn borrowers(&self) -> impl Iterator<Item = usize> {
+        (0..self.standings.len()).filter(|&rank| self.standings[rank] == Standing::Lent)
     }
 
     /// Must come before a call that has not ended well gives up its buffers.

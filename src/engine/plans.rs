@@ -163,7 +163,8 @@ impl Plans {
         let meeting = meeting.map(|meeting| self.find(&meeting)).transpose()?;
         let program = Program::new(&plan, signature.element_size());
         let is_known = matches!(unit, Unit::Element | Unit::EqualBlock);
-        let is_staged = reduction.finishes || program.has_scratch && unit != Unit::Element;
+        let finishes = reduction.finishes && collective.reduces();
+        let is_staged = finishes || program.has_scratch && unit != Unit::Element;
         Ok(Prepared {
             meeting: meeting.filter(|meeting| plan.segments > 1 && meeting.program.segments == 1),
             description: signature.into(),
@@ -173,7 +174,7 @@ impl Plans {
             program,
             element_size: signature.element_size(),
             unit,
-            finish: reduction.finishes.then_some(operands),
+            finish: finishes.then_some(operands),
             written,
         })
     }

@@ -57,10 +57,7 @@ impl Star {
             Ok(lane.flush().map(|_| 1)?)
         });
         if !matches!(outcome, Err(Stop::Halt(_))) {
-            let step = pace.first_unfinished().unwrap_or(steps.len());
-            cursor.go_to(step);
-            cursor.awaits_answer =
-                ledger.iter().zip(steps.get(step)).any(|(ledger, step)| ledger.has_lent(step));
+            cursor.go_to(pace.first_unfinished().unwrap_or(steps.len()));
         }
         outcome
     }

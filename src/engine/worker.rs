@@ -15,6 +15,7 @@ use std::sync::Arc;
 const BATCH: usize = 8;
 
 pub(crate) struct Worker {
+    /// First, so that its loans are revoked before the calls' buffers are dropped.
     pub(super) driver: Driver,
     mail: Mail,
     queue: VecDeque<Submission>,

@@ -25,6 +25,16 @@ fn one_rank_may_make_the_typed_call_while_another_does_not() {
 }
 
 #[test]
+fn a_call_that_only_moves_elements_ignores_its_operator() {
+    on_both(2, |world| {
+        let mean = Reduction::new(Type::F32, BuiltIn::Mean).unwrap();
+        let own = (3.0 + world.rank() as f32).to_ne_bytes();
+        let bytes = world.run(Dynamic::new(Broadcast, own, &mean)).unwrap();
+        assert_eq!(f32::from_ne_bytes(bytes), 3.0);
+    });
+}
+
+#[test]
 fn a_function_on_elements_of_any_size_keeps_rank_order_in_any_layout() {
     on_both(3, |world| {
         // Of three bytes, the first is that of the lowest rank and the last that of the highest.

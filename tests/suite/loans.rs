@@ -4,7 +4,11 @@ use crate::common::case::cases;
 use crate::common::{Deadline, on};
 use raben::algorithms::Collective::{Scatter, Scatterv};
 use raben::{Communicator, Error, Settings, TransportChoice::Shm, call};
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Barrier;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 /// Several segments on any machine, and less than a quarter of a usual L3 cache.
@@ -77,17 +81,68 @@ fn a_root_that_has_given_up_may_reuse_its_buffer() {
             world.set_timeout(Some(Duration::from_millis(10)));
             let mut all = blocks();
             let outcome = world.scatter_into(&all, &mut vec![0; BLOCK], 0);
-            all.fill(0);
+            all.fill(255);
             is_overwritten.wait();
             is_over.wait();
             assert!(matches!(outcome, Err(Error::TimedOut { rank: 1, .. })), "{outcome:?}");
             drop(std::hint::black_box(all));
         } else {
             is_overwritten.wait();
-            let outcome = world.scatter_into(&[0_u8; 0], &mut vec![0; BLOCK], 0);
+            let mut own = vec![0; BLOCK];
+            let outcome = world.scatter_into(&[0_u8; 0], &mut own, 0);
             is_over.wait();
+            assert!(!own.contains(&255));
             assert!(matches!(outcome, Err(Error::TimedOut { .. })), "{outcome:?}");
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_root_that_unwinds_from_its_wait_may_reuse_its_buffer() {
+    thread_local!(static FUSE: Cell<Option<u32>> = const { Cell::new(None) });
+    fn burn() -> bool {
+        assert_ne!(FUSE.replace(FUSE.get().and_then(|left| left.checked_sub(1))), Some(0));
+        false
+    }
+    // The call and an agreement beside it take turns to run the check.
+    for fuse in 0..3 {
+        let (_deadline, [is_overwritten, is_over]) =
+            (Deadline::start(), [(); 2].map(|()| Barrier::new(4)));
+        let settings = Settings::default().transport(Shm).progress_thread(false);
+        let outcome = settings.interrupted_if(burn).threads(4, |mut world| {
+            let (mut copy, mut all, mut own) = (world.duplicate()?, blocks(), vec![0; BLOCK]);
+            if world.rank() == 0 {
+                let context = &mut Context::from_waker(Waker::noop());
+                assert!(pin!(copy.agree_async(true)).poll(context).is_pending());
+                FUSE.set(Some(fuse));
+                let _ = catch_unwind(AssertUnwindSafe(|| world.scatter_into(&all, &mut own, 0)));
+                all.fill(255);
+            }
+            is_overwritten.wait();
+            world.set_timeout(Some(Duration::from_millis(10)));
+            let is_served = world.rank() > 0 && world.scatter_into(&all, &mut own, 0).is_ok();
+            is_over.wait();
+            Ok(is_served)
+        });
+        assert_eq!(outcome, Ok(vec![false; 4]));
+    }
+}
+
+#[test]
+fn a_root_learns_that_one_peer_has_left_while_another_is_late() {
+    let is_over = Barrier::new(4);
+    unattended(|mut world| {
+        let mut copy = world.duplicate()?;
+        let outcome = (world.rank() == 0).then(|| scatter(&mut copy).wait().map(drop));
+        if world.rank() == 3 {
+            drop(copy);
+        }
+        is_over.wait();
+        assert!(
+            matches!(outcome, None | Some(Err(Error::RankLost { rank: 3, .. }))),
+            "{outcome:?}"
+        );
         Ok(())
     });
 }

@@ -11,6 +11,7 @@ pub struct Lender {
     /// A ticket holds while this is as it was. It starts at random, which tells this process from
     /// a later one with its id.
     seal: Box<AtomicU64>,
+    process: u32,
 }
 
 /// Says where some bytes lie. It can be sent in a message.
@@ -25,7 +26,7 @@ pub struct Ticket {
 
 impl Default for Lender {
     fn default() -> Self {
-        Self { seal: Box::new(RandomState::new().hash_one(()).into()) }
+        Self { seal: Box::new(RandomState::new().hash_one(()).into()), process: std::process::id() }
     }
 }
 
@@ -33,7 +34,7 @@ impl Lender {
     /// The bytes must stay as they are until they have been copied, or the ticket is revoked.
     pub fn ticket(&self, bytes: &[u8]) -> Ticket {
         Ticket {
-            process: std::process::id().into(),
+            process: self.process.into(),
             address: bytes.as_ptr().expose_provenance() as u64,
             seal_address: self.seal.as_ptr().expose_provenance() as u64,
             seal: self.seal.load(SeqCst),
@@ -55,15 +56,25 @@ impl Drop for Lender {
 }
 
 impl Ticket {
-    /// Fills `room` from `offset` on. It fails, and leaves anything there, if the ticket has been
-    /// revoked, its process has ended or the system forbids it.
+    /// Fills `room` from `offset` on. It fails if the ticket has been revoked, its process has ended
+    /// or the system forbids it.
     #[must_use]
     pub fn copy_to(&self, offset: usize, room: &mut [u8]) -> bool {
-        let mut seal = [0; size_of::<u64>()];
+        if !self.holds() {
+            return false;
+        }
         let is_read = read_process(self.process, self.address.wrapping_add(offset as u64), room);
         fence(SeqCst);
-        is_read
-            && read_process(self.process, self.seal_address, &mut seal)
-            && u64::from_ne_bytes(seal) == self.seal
+        let is_good = is_read && self.holds();
+        if !is_good {
+            // The lender's memory may have held something else by then.
+            room.fill(0);
+        }
+        is_good
+    }
+
+    fn holds(&self) -> bool {
+        let mut seal = [0; size_of::<u64>()];
+        read_process(self.process, self.seal_address, &mut seal) && seal == self.seal.to_ne_bytes()
     }
 }
