@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
 /// Like `copy_from_slice`, for a payload. `memcpy` does not expect lines that another core has.
 ///
 /// # Panics
@@ -14,6 +16,28 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
 /// Like [`copy`], over lines that another core was the last to use.
 pub(crate) fn reclaim(to: &mut [u8], from: &[u8]) {
     copy_any::<true>(to, from);
+}
+
+/// Like [`copy`], into lines that another core is polling, of which the first is half taken.
+///
+/// That core takes a line back after any pause, so each is written in one go. `memcpy` comes back to
+/// some, which makes a call up to half as slow again. The first comes last, as it will be written next.
+#[inline(always)]
+pub(crate) fn copy_in_order(to: &mut [u8], from: &[u8]) {
+    const HALF_LINE: usize = 32;
+    assert!(to.len() == from.len());
+    if to.len() <= HALF_LINE {
+        return copy(to, from);
+    }
+    let halves = to[HALF_LINE..].as_chunks_mut::<HALF_LINE>().0;
+    for (to, from) in halves.iter_mut().zip(from[HALF_LINE..].as_chunks().0) {
+        *to = *from;
+        // Or the loop would be turned into a `memcpy`.
+        compiler_fence(SeqCst);
+    }
+    let last = to.len() - HALF_LINE;
+    to[last..].copy_from_slice(&from[last..]);
+    to[..HALF_LINE].copy_from_slice(&from[..HALF_LINE]);
 }
 
 #[inline(always)]
@@ -152,6 +176,7 @@ mod tests {
         let cases = (0..70).flat_map(|offset| lengths().map(move |len| (offset, len)));
         let ways = [
             super::copy,
+            super::copy_in_order,
             super::reclaim,
             super::stream,
             #[cfg(target_arch = "x86_64")]

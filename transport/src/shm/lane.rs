@@ -8,7 +8,7 @@ use super::copier::Copier;
 use super::layout::{CELL, Layout, Slot, class_of};
 use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
-use crate::copy::{copy, is_long};
+use crate::copy::{copy, copy_in_order, is_long};
 use crate::host::Host;
 use crate::lane::reply_with_copy;
 use crate::region::Region;
@@ -132,7 +132,11 @@ impl ShmLane {
         let len = payload.len();
         let cell = self.vacant(peer, len)?;
         // SAFETY: the cell is vacant, so this rank alone may use it, and it holds `len`.
-        payload.write(self, unsafe { self.region.bytes_mut(cell.at + INLINE_AT, len) });
+        let room = unsafe { self.region.bytes_mut(cell.at + INLINE_AT, len) };
+        match payload.ready() {
+            Some(bytes) => copy_in_order(room, bytes),
+            None => payload.write(self, room),
+        }
         self.publish(peer, cell, header, len, Slot::default());
         Some(())
     }
