@@ -13,8 +13,8 @@ use raben_algorithms::Buffer;
 use raben_transport::{Header, Lane, Lender, Ticket, WINDOW};
 use std::ops::Range;
 
-/// The kernel's copy costs about as much as this many into a slot. So it takes as many ranks to gain
-/// by it, and as many cores where a peer's own copy would have passed the caches by.
+/// The kernel's copy costs up to so many into a slot. So it takes as many ranks to gain by it, and
+/// as many cores where a peer's own copy would have passed the caches by.
 const DEARNESS: usize = 4;
 /// The answer for the last segments of a block.
 const THE_REST: usize = usize::MAX;

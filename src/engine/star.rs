@@ -70,7 +70,8 @@ impl Pace {
         self.segments = segments;
     }
 
-    /// Has `make` do steps from a segment on, up to `passes` times for each. It says how many it did.
+    /// Calls `make` with a step and a segment, up to `passes` times for each step. That returns how
+    /// many segments it has done.
     fn advance(
         &mut self,
         steps: &[Instruction],

@@ -20,8 +20,9 @@ pub(crate) fn reclaim(to: &mut [u8], from: &[u8]) {
 
 /// Like [`copy`], into lines that another core is polling, of which the first is half taken.
 ///
-/// That core takes a line back after any pause, so each is written in one go. `memcpy` comes back to
-/// some, which makes a call up to half as slow again. The first comes last, as it will be written next.
+/// That core takes a line back after any pause, so each is written in one go. `memcpy` comes back
+/// to some, and then a call takes up to 1.5 times as long. The first line is left to the end, since
+/// the rest of it will be written next.
 #[inline(always)]
 pub(crate) fn copy_in_order(to: &mut [u8], from: &[u8]) {
     const HALF_LINE: usize = 32;

@@ -56,8 +56,8 @@ impl Drop for Lender {
 }
 
 impl Ticket {
-    /// Fills `room` from `offset` on. It fails if the ticket has been revoked, its process has ended
-    /// or the system forbids it.
+    /// Fills `room` from `offset` on. It fails if the ticket has been revoked, its process has
+    /// ended or the system forbids it.
     #[must_use]
     pub fn copy_to(&self, offset: usize, room: &mut [u8]) -> bool {
         if !self.holds() {
