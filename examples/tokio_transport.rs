@@ -117,7 +117,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 #[tokio::test]
 async fn ranks_reduce_over_it_on_one_worker() {
-    assert!(sums(5).await.unwrap() == vec![Ok(vec![10; 300_000]); 5]);
+    let is_right = |sum: Result<_, _>| sum.map(|sum| sum == vec![10; 300_000]);
+    assert_eq!(Vec::from_iter(sums(5).await.unwrap().into_iter().map(is_right)), vec![Ok(true); 5]);
 }
 
 #[test]

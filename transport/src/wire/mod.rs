@@ -141,3 +141,32 @@ impl Wake for Bell {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It never finishes a write, and has yet to tell of the end of this rank.
+    struct Stuck(Option<usize>);
+
+    impl Wire for Stuck {
+        fn send(&mut self, _: usize, _: Vec<u8>) {}
+
+        fn poll_receive(&mut self, _: &mut Context) -> Poll<(usize, Option<Vec<u8>>)> {
+            self.0.take().map_or(Poll::Pending, |rank| Poll::Ready((rank, None)))
+        }
+
+        fn poll_flush(&mut self, _: usize, _: &mut Context) -> Poll<()> {
+            Poll::Pending
+        }
+    }
+
+    #[test]
+    fn a_flush_does_not_wait_for_a_peer_that_is_gone() {
+        let mut lane = over(Stuck(Some(1)), 3).unwrap().open(LaneId(1), &[0, 1, 2]).unwrap();
+        assert_eq!((lane.send(&[1, 2], [0; 2], &[]), lane.flush()), (Ok(true), Ok(false)));
+        let mut laggards = Vec::new();
+        lane.laggards(&mut laggards);
+        assert_eq!(laggards, [2]);
+    }
+}

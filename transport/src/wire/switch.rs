@@ -93,9 +93,12 @@ impl Switch {
         }
     }
 
+    /// A wire's writer may hear of a peer's end later than its reader. To wait for it would blame a
+    /// peer that has left in good order, and is owed only credit.
     pub fn is_flushed(&mut self, to: usize) -> bool {
         let context = &mut Context::from_waker(&self.waker);
-        self.wire.as_mut().is_none_or(|wire| wire.poll_flush(to, context).is_ready())
+        self.gone[to]
+            || self.wire.as_mut().is_none_or(|wire| wire.poll_flush(to, context).is_ready())
     }
 
     pub fn is_gone(&self, rank: usize) -> bool {
