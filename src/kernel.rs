@@ -8,6 +8,7 @@
 use crate::element::{Element, normalised};
 use crate::op::Operator;
 use crate::signature::ReductionId;
+use raben_transport::interleave;
 use std::any::TypeId;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -256,7 +257,7 @@ fn combine<T: Element>(operator: &impl Fn(T, T) -> T, &pass: &Pass) {
 fn in_groups<T: Element, const N: usize>(
     operator: &impl Fn(T, T) -> T,
     pass: &Pass,
-    mut at: usize,
+    at: usize,
 ) -> usize {
     // Constants, so that only what is used is compiled.
     if const { size_of::<T>() == 0 || N > 1 && N * size_of::<T>() > LINE } {
@@ -268,29 +269,24 @@ fn in_groups<T: Element, const N: usize>(
     if len - at < bytes {
         return at;
     }
-    let last = len - bytes;
-    let mut advance = std::convert::identity(
+    // Groups of twice the size have left no more than one.
+    let groups = if const { 2 * N * size_of::<T>() <= LINE } { 1 } else { (len - at) / bytes };
+    let visit = |copy| {
         #[inline(always)]
-        |copy| {
-            let fits = at <= last;
-            if fits {
-                // SAFETY: all have `len` bytes, and the group ends within those.
-                unsafe { one_group::<T, N>(operator, &Pass { copy, ..*pass }, at) };
-                at += bytes;
-            }
-            fits
-        },
-    );
+        move |group: usize| {
+            // SAFETY: all have `len` bytes, and each of the groups ends within those.
+            unsafe { one_group::<T, N>(operator, &Pass { copy, ..*pass }, at + group * bytes) }
+        }
+    };
     if const { 2 * N * size_of::<T>() <= LINE } {
-        // Groups of twice the size have left no more than one.
-        advance(copy);
+        visit(copy)(0);
     } else if copy.is_none() {
         // A loop of its own, so that neither has a branch in it.
-        while advance(None) {}
+        interleave(groups, visit(None));
     } else {
-        while advance(copy) {}
+        interleave(groups, visit(copy));
     }
-    at
+    at + groups * bytes
 }
 
 /// A group is read before any of it is written, so the compiler can vectorise it whatever overlaps.

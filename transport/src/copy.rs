@@ -69,6 +69,24 @@ pub(crate) fn is_long(len: usize) -> bool {
     cfg!(target_arch = "x86_64") && len >= 2 << 10
 }
 
+/// Visits so many cache lines, each once, in the order that fetches them fastest.
+///
+/// A processor fetches only so far ahead in one stream, which is too little to hide a distant core
+/// or memory. So a long run is read in four places at once.
+#[inline(always)]
+pub fn interleave(lines: usize, mut visit: impl FnMut(usize)) {
+    const STREAMS: usize = 4;
+    const PAGE: usize = 64;
+    // Streams that are whole pages apart have loads taken for earlier stores, at half the speed.
+    let stride = if lines <= 2 * PAGE { 1 } else { (lines.div_ceil(PAGE) | 1) * (PAGE / STREAMS) };
+    for mut line in 0..stride {
+        while line < lines {
+            visit(line);
+            line += stride;
+        }
+    }
+}
+
 /// Like [`copy`], past the caches where the processor can.
 pub fn stream(to: &mut [u8], from: &[u8]) {
     cfg_select! {
@@ -127,18 +145,23 @@ pub(crate) mod x86 {
         let skipped = to.as_ptr().addr().wrapping_neg() % LINE;
         let lines = to[skipped..].as_chunks_mut::<LINE>().0;
         let (first, count) = (lines.as_ptr(), lines.len());
-        let ask_for = |line: usize| {
-            if RECLAIMS && line < count {
-                prefetch_to_write(first.wrapping_add(line).cast());
-            }
-        };
-        (0..AHEAD).for_each(ask_for);
-        for (line, (to, from)) in lines.iter_mut().zip(from[skipped..].as_chunks().0).enumerate() {
-            ask_for(line + AHEAD);
-            let halves: [__m256i; 2] = bytemuck::cast::<[u8; LINE], _>(*from);
-            let to = to.as_mut_ptr().cast::<__m256i>();
+        let source = &from[skipped..].as_chunks::<LINE>().0[..count];
+        let copy_line = |line: usize| {
+            let halves: [__m256i; 2] = bytemuck::cast(source[line]);
+            let to = lines[line].as_mut_ptr().cast::<__m256i>();
             // SAFETY: it is an aligned line. Plain stores would be turned into a `memcpy`.
             unsafe { (to.write_volatile(halves[0]), to.add(1).write_volatile(halves[1])) };
+        };
+        if RECLAIMS {
+            let ask_for = |line: usize| {
+                if line < count {
+                    prefetch_to_write(first.wrapping_add(line).cast());
+                }
+            };
+            (0..AHEAD).for_each(ask_for);
+            (0..count).inspect(|line| ask_for(line + AHEAD)).for_each(copy_line);
+        } else {
+            super::interleave(count, copy_line);
         }
         super::copy_ends::<LINE>(to, from);
     }
@@ -155,13 +178,14 @@ pub(crate) mod x86 {
         let ((head, rest), (first, later)) = (to.split_at_mut(skipped), from.split_at(skipped));
         let ((lines, tail), (middle, last)) = (rest.as_chunks_mut::<LINE>(), later.as_chunks());
         head.copy_from_slice(first);
-        for (to, from) in lines.iter_mut().zip(middle) {
-            let quarters: [__m128i; 4] = bytemuck::cast::<[u8; LINE], _>(*from);
+        super::interleave(lines.len().min(middle.len()), |line| {
+            let quarters: [__m128i; 4] = bytemuck::cast::<[u8; LINE], _>(middle[line]);
+            let to = &mut lines[line];
             for (index, quarter) in quarters.into_iter().enumerate() {
                 // SAFETY: it is in an aligned line, and the fence comes before anything reads it.
                 unsafe { _mm_stream_si128(to.as_mut_ptr().cast::<__m128i>().add(index), quarter) }
             }
-        }
+        });
         // SAFETY: every x86-64 has it.
         unsafe { _mm_sfence() }
         // Before the lines, this store would hold them up until its own line had come.
@@ -173,7 +197,8 @@ pub(crate) mod x86 {
 mod tests {
     #[test]
     fn every_byte_is_copied_at_any_alignment() {
-        let lengths = || (0..35).chain([63, 64, 65, 130, 2048, 2049, 2111, 2999]);
+        const APART: usize = 5 * 4096;
+        let lengths = || (0..35).chain([63, 64, 65, 130, 2048, 2049, 2111, 2999, 8321, 20_000]);
         let cases = (0..70).flat_map(|offset| lengths().map(move |len| (offset, len)));
         let ways = [
             super::copy,
@@ -184,11 +209,11 @@ mod tests {
             super::x86::by_string_move,
         ];
         for ((offset, len), way) in cases.flat_map(|case| ways.map(|way| (case, way))) {
-            // The ends are a page and the offset apart.
-            let mut memory: Vec<u8> = (0..8192).map(|at| (at % 251) as u8).collect();
+            // The ends are whole pages and the offset apart.
+            let mut memory: Vec<u8> = (0..2 * APART).map(|at| (at % 251) as u8).collect();
             let mut expected = memory.clone();
-            expected.copy_within(..len, 4096 + offset);
-            let (payload, room) = memory.split_at_mut(4096);
+            expected.copy_within(..len, APART + offset);
+            let (payload, room) = memory.split_at_mut(APART);
             way(&mut room[offset..offset + len], &payload[..len]);
             assert_eq!(memory, expected);
         }

@@ -24,7 +24,7 @@ mod ticket;
 mod transport;
 pub mod wire;
 
-pub use copy::{copy, stream};
+pub use copy::{copy, interleave, stream};
 pub use error::Error;
 pub use host::hardware::cache_share;
 pub use host::logbook;
