@@ -5,6 +5,8 @@
 
 #![allow(unsafe_code)]
 
+mod halves;
+
 use crate::element::{Element, normalised};
 use crate::op::Operator;
 use crate::signature::ReductionId;
@@ -102,7 +104,10 @@ impl Level {
         let levels = [
             (Instructions::Baseline, true),
             #[cfg(target_arch = "x86_64")]
-            (Instructions::Avx2, is_x86_feature_detected!("avx2")),
+            (
+                Instructions::Avx2,
+                is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c"),
+            ),
             #[cfg(target_arch = "x86_64")]
             (
                 Instructions::Avx512,
@@ -140,6 +145,15 @@ pub(crate) struct Pass<'a> {
     pub copy: Option<&'a [Cell<u8>]>,
 }
 
+impl<'a> Pass<'a> {
+    /// The bytes are both operands and the result.
+    #[inline(always)]
+    fn over(bytes: &'a mut [u8]) -> Self {
+        let result = Cell::from_mut(bytes).as_slice_of_cells();
+        Self { left: result.into(), right: result.into(), result, copy: None }
+    }
+}
+
 /// An operator on one element type, as the engine sees it.
 pub(crate) trait Kernel {
     fn combine(&self, level: Level, pass: &Pass);
@@ -164,6 +178,13 @@ impl<T, O> Typed<T, O> {
     }
 }
 
+impl<T: Element, O: Operator<T>> Typed<T, O> {
+    #[inline(always)]
+    fn widened() -> Option<&'static dyn Kernel> {
+        if const { size_of::<T>() == 2 } { halves::kernel(O::built_in()?) } else { None }
+    }
+}
+
 impl<T: Element, O: Operator<T>> Combines for Typed<T, O> {
     #[inline]
     fn id(&self) -> (ReductionId, u32) {
@@ -183,6 +204,9 @@ impl<T: Element, O: Operator<T>> Combines for Typed<T, O> {
 
 impl<T: Element, O: Operator<T>> Kernel for Typed<T, O> {
     fn combine(&self, level: Level, pass: &Pass) {
+        if let Some(widened) = Self::widened() {
+            return widened.combine(level, pass);
+        }
         combine_at(
             level,
             #[inline(always)]
@@ -192,15 +216,16 @@ impl<T: Element, O: Operator<T>> Kernel for Typed<T, O> {
     }
 
     fn finish(&self, level: Level, totals: &mut [u8], ranks: usize) {
+        if let Some(widened) = Self::widened() {
+            return widened.finish(level, totals, ranks);
+        }
         // A constant, so that the loop is compiled only for the operators that need it.
         if const { O::FINISHES } {
-            let result = Cell::from_mut(totals).as_slice_of_cells();
-            let pass = Pass { left: result.into(), right: result.into(), result, copy: None };
             combine_at(
                 level,
                 #[inline(always)]
                 |total, _| self.0.finish(total, ranks),
-                &pass,
+                &Pass::over(totals),
             );
         }
     }
@@ -227,7 +252,7 @@ fn combine_baseline<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
+#[target_feature(enable = "avx2,f16c")]
 fn combine_avx2<T: Element>(operator: &impl Fn(T, T) -> T, pass: &Pass) {
     combine(operator, pass);
 }

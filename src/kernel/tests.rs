@@ -100,6 +100,39 @@ fn floats() {
     check_floats!(f16, bf16, f32, f64);
 }
 
+/// Every value meets enough others to reach ties, subnormals and overflow.
+fn check_every_half<H: Element + bytemuck::Pod + Into<f32>>(operator: impl Operator<H> + Copy) {
+    let all: Vec<H> = (0..=u16::MAX).map(bytemuck::cast).collect();
+    let canonical = |half: H| Some(half.into()).filter(|wide| !wide.is_nan()).map(f32::to_bits);
+    for (level, offset) in
+        Level::available().flat_map(|level| [0, 1, 0x0481, 0x7ffd].map(|it| (level, it)))
+    {
+        let mut totals = all.clone();
+        totals.rotate_left(offset);
+        let expected: Vec<_> = (all.iter().zip(&totals))
+            .map(|(&left, &right)| canonical(operator.finish(operator.combine(left, right), 3)))
+            .collect();
+        let (kernel, bytes) = (Typed::new(operator), bytemuck::cast_slice_mut(&mut totals));
+        kernel.combine(
+            level,
+            &Pass { left: bytemuck::cast_slice::<H, u8>(&all).into(), ..Pass::over(bytes) },
+        );
+        kernel.finish(level, bytes, 3);
+        assert!(totals.into_iter().map(canonical).eq(expected), "at {level:?}, {offset} apart");
+    }
+}
+
+#[test]
+fn vectors_of_halves_round_as_single_ones_do() {
+    macro_rules! check_operators {
+        ($($operator:ident),*) => {$(
+            check_every_half::<f16>($operator);
+            check_every_half::<bf16>($operator);
+        )*};
+    }
+    check_operators!(Sum, Product, Min, Max, Mean);
+}
+
 #[test]
 fn bools() {
     check(And, |a, b| a && b);

@@ -1,6 +1,6 @@
 //! The built-in operators, and what each does to each kind of element.
 
-use super::float::{Half, divide, maximum, minimum};
+use super::float::{divide, maximum, minimum};
 use super::{BuiltIn, Operator, Type};
 use half::{bf16, f16};
 use num_complex::Complex;
@@ -111,10 +111,17 @@ define!([Complex<f32>, Complex<f64>] {
     Mean: |a, b| a + b => |total, n| Complex::new(Mean.finish(total.re, n), Mean.finish(total.im, n)),
 });
 
-define!([f16, bf16] {
-    Sum: |a, b| Half::narrow(a.widen() + b.widen()),
-    Product: |a, b| Half::narrow(a.widen() * b.widen()),
-    Min: |a, b| Half::narrow(minimum(a.widen(), b.widen())),
-    Max: |a, b| Half::narrow(maximum(a.widen(), b.widen())),
-    Mean: |a, b| Sum.combine(a, b) => |total, ranks| Half::narrow(total.widen() / ranks as f32),
-});
+macro_rules! define_halves {
+    ($($half:ident),*) => {$(
+        define!([$half] {
+            Sum: |a, b| a + b,
+            Product: |a, b| a * b,
+            Min: |a, b| $half::from_f32(minimum(a.to_f32(), b.to_f32())),
+            Max: |a, b| $half::from_f32(maximum(a.to_f32(), b.to_f32())),
+            Mean: |a, b| a + b => |total, ranks| $half::from_f32(total.to_f32() / ranks as f32),
+        });
+    )*};
+}
+
+// Vectors of them go through `kernel/halves.rs`, with the same results.
+define_halves!(f16, bf16);
