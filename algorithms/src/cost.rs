@@ -82,6 +82,8 @@ impl Core {
 
 /// Nanoseconds to interpret a step that has no message.
 const PER_LOCAL_STEP: f64 = 10.0;
+/// Beside so many bytes, what a round costs on shared memory no longer shows.
+const LONG_ENOUGH: usize = 256 << 10;
 
 impl Machine {
     /// The most bytes that a message may have, and those that it should, where each of so many
@@ -96,13 +98,14 @@ impl Machine {
         let in_flight = 2 * fan * rounds.saturating_sub(1).clamp(1, MAX_DEPTH);
         let Capacity { message, window, .. } = self.capacity;
         let longest = message.min(window / in_flight.next_power_of_two());
+        // A round's messages should stay in the cache, beside the caller's data.
+        let in_round = LONG_ENOUGH.min(self.cache / 2);
         let best = match (self.network.shares_memory && placement.runs() == 1, self.crowding) {
             // System calls are dear, and worth spreading over more bytes.
             (false, _) => self.cache / 2,
             // So are context switches.
-            (true, 2..) => self.cache / 8,
-            // A few rounds' messages should stay in the cache, beside the caller's data.
-            (true, _) => self.cache / 8 / fan.min(8),
+            (true, 2..) => in_round / 2,
+            (true, _) => in_round / fan.min(8),
         };
         (longest, best.min(longest))
     }

@@ -180,7 +180,7 @@ impl Planner {
             (best / profile.blocks_in_message / size.max(1)).max(1) * profile.messages_in_segment;
         // Where ranks would wait for each other's copies, a shorter vector is worth cutting too.
         let time = |segments: &usize| profile.time(call.len as f64 * size as f64, *segments);
-        let most = (call.len / longest.div_ceil(MAX_DEPTH)).min(MAX_DEPTH);
+        let most = (call.len / longest.div_ceil(2 * MAX_DEPTH)).min(MAX_DEPTH);
         let few =
             (call.len.div_ceil(longest).max(1)..=most).min_by(|a, b| time(a).total_cmp(&time(b)));
         Ok(few.map_or(longest, |segments| call.len.div_ceil(segments)))
