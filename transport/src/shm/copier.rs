@@ -8,8 +8,8 @@ use crate::copy::{reclaim, stream};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
 
-/// While the cache is quick, one in so many copies is timed.
-const TIME_EVERY: u32 = 16;
+/// While the cache is quick, so many copies go untimed, or fewer that have so many bytes.
+const UNTIMED: (usize, usize) = (16, 128 << 10);
 /// Fewer slow copies in a row may be down to page faults or the scheduler.
 const CONVINCING: u32 = 3;
 /// The most copies that go through memory between two tries of the cache.
@@ -17,7 +17,7 @@ const LONGEST_SPELL: u32 = 128;
 /// The last so many of a spell are timed.
 const TIMED: u32 = 4;
 /// A copy that takes fewer nanoseconds a byte than this is not waiting for a distant core.
-const SLOW: f32 = 0.125;
+const SLOW: f32 = 0.085;
 /// Memory may have been slow only for a while, so each try of the cache trusts its cost less.
 const FADING: f32 = 0.99;
 /// The nanoseconds that the clock and the fence add to a copy.
@@ -40,10 +40,10 @@ enum Route {
 }
 
 impl Copier {
-    pub const NEW: Self = Self { left: TIME_EVERY, slow_tries: 0, streamed: 0.0 };
+    pub const NEW: Self = Self { left: UNTIMED.0 as u32, slow_tries: 0, streamed: 0.0 };
 
     pub fn copy(&mut self, room: &mut [u8], payload: &[u8]) {
-        self.choose(|route, is_timed| {
+        self.choose(payload.len(), |route, is_timed| {
             let start = is_timed.then(Instant::now);
             if route == Route::Memory {
                 stream(room, payload)
@@ -59,14 +59,14 @@ impl Copier {
     }
 
     /// `copy` gives its nanoseconds a byte, if it is asked to.
-    fn choose(&mut self, copy: impl FnOnce(Route, bool) -> Option<f32>) {
+    fn choose(&mut self, len: usize, copy: impl FnOnce(Route, bool) -> Option<f32>) {
         if self.left == 0 {
             // The reader pays more for bytes from memory, so a small gain here is none.
             let is_slow = copy(Route::Cache, true) > Some(SLOW.max(1.5 * self.streamed));
             self.slow_tries = if is_slow { (self.slow_tries + 1).min(u16::BITS) } else { 0 };
             self.streamed *= FADING;
             self.left = match self.slow_tries {
-                0 => TIME_EVERY,
+                0 => UNTIMED.0.min(UNTIMED.1 / len) as u32,
                 1..CONVINCING => 0,
                 tries => LONGEST_SPELL.min(1 << tries),
             };
@@ -88,11 +88,11 @@ mod tests {
     #[test]
     fn it_goes_through_memory_only_while_the_cache_is_slow() {
         let mut copier = Copier::NEW;
-        let costs = [(0.03, 0.05), (0.2, 0.05), (0.08, 0.05), (0.25, 0.2), (0.2, 0.05)];
+        let costs = [(0.03, 0.05), (0.2, 0.05), (0.07, 0.05), (0.25, 0.2), (0.11, 0.05)];
         let percent_streamed = costs.map(|(cached, streamed)| {
             let mut count = 0;
             for _ in 0..100_000 {
-                copier.choose(|route, is_timed| {
+                copier.choose(4096, |route, is_timed| {
                     count += u32::from(route == Route::Memory);
                     is_timed.then_some(if route == Route::Memory { streamed } else { cached })
                 });
