@@ -18,6 +18,9 @@ const PAGE: usize = 4096;
 /// Long buffers start just after a page does. A copy is slow where its two ends are that close in
 /// their pages, so slots start in the middle of one.
 const SKEW: usize = PAGE / 2;
+/// A reader's core fetches on past the end of a payload. From slots of this size it would take the
+/// next one, which the sender has just won back, so they have gaps between them.
+const SPACED: usize = 2 << 10;
 
 pub(super) struct Layout {
     ranks: usize,
@@ -40,6 +43,7 @@ pub(super) struct Class {
     pub count: usize,
     states: usize,
     slots: usize,
+    stride: usize,
 }
 
 /// A slot's name, which means the same on every rank.
@@ -71,7 +75,14 @@ impl Layout {
             let lendable = (window / size).min(per_peer * (ranks - 1));
             let count = 2 * lendable;
             let states = take(count * APART, APART);
-            Class { lendable, count, states, slots: take(SKEW + count * size, PAGE) + SKEW }
+            let stride = if size == SPACED { size + size / 2 } else { size };
+            Class {
+                lendable,
+                count,
+                states,
+                slots: take(SKEW + count * stride, PAGE) + SKEW,
+                stride,
+            }
         });
         Self { ranks, cells, all_cells, classes, acks, express, rings, section: take(0, PAGE) }
     }
@@ -113,9 +124,7 @@ impl Layout {
     #[inline]
     pub fn payload(&self, slot: Slot) -> usize {
         let class = &self.classes[usize::from(slot.class)];
-        slot.home as usize * self.section
-            + class.slots
-            + usize::from(slot.index) * (CELL << slot.class)
+        slot.home as usize * self.section + class.slots + usize::from(slot.index) * class.stride
     }
 
     /// Whether there is such a slot, with room for `len` bytes.
