@@ -49,8 +49,8 @@ pub(super) struct Loan {
 impl Ledger {
     /// For ranks that all share memory, and have `cached` bytes of the caches each.
     pub fn new(ranks: usize, crowding: usize, cached: usize) -> Option<Self> {
-        // Slots win while they hold all blocks, and fit in the cache beside them.
-        let shortest = WINDOW.min(cached / 2) / ranks;
+        // Slots win while they hold most of each block, and fit in the cache beside them.
+        let shortest = (4 * WINDOW).min(cached / 2) / ranks;
         let longest = if ranks / crowding < DEARNESS { cached } else { usize::MAX };
         (ranks >= DEARNESS).then(|| Self {
             standings: vec![Standing::Clear; ranks],
