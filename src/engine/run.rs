@@ -170,7 +170,10 @@ impl Run {
         } else if let Some(meeting) = self.meeting(call) {
             return self.run_leg(call, meeting, data, lane, workspace);
         }
-        self.cursor.streams = call.finish.is_none() && data.fresh_bytes() > workspace.cached;
+        // Passing the caches by pays sooner for a root, which all its peers wait for.
+        let slack = if call.program.is_star { 0 } else { workspace.cached / 2 };
+        self.cursor.streams =
+            call.finish.is_none() && data.fresh_bytes() > workspace.cached.saturating_add(slack);
         // Packed buffers are staged a segment at a time, for all blocks at once.
         if call.program.is_star && !data.is_packed() {
             let Workspace { combiner, bays: [bay, ..], star, .. } = workspace;
