@@ -18,8 +18,8 @@ const LONGEST_SPELL: u32 = 128;
 const TIMED: u32 = 4;
 /// A copy that takes fewer nanoseconds a byte than this is not waiting for a distant core.
 const SLOW: f32 = 0.085;
-/// Memory may have been slow only for a while, so each try of the cache trusts its cost less.
-const FADING: f32 = 0.99;
+/// Memory may have been slow only for a while, so each copy trusts its cost less.
+const FADING: f32 = 0.9995;
 /// The nanoseconds that the clock and the fence add to a copy.
 const OVERHEAD: f32 = 100.0;
 
@@ -60,11 +60,11 @@ impl Copier {
 
     /// `copy` gives its nanoseconds a byte, if it is asked to.
     fn choose(&mut self, len: usize, copy: impl FnOnce(Route, bool) -> Option<f32>) {
+        self.streamed *= FADING;
         if self.left == 0 {
             // The reader pays more for bytes from memory, so a small gain here is none.
             let is_slow = copy(Route::Cache, true) > Some(SLOW.max(1.5 * self.streamed));
             self.slow_tries = if is_slow { (self.slow_tries + 1).min(u16::BITS) } else { 0 };
-            self.streamed *= FADING;
             self.left = match self.slow_tries {
                 0 => UNTIMED.0.min(UNTIMED.1 / len) as u32,
                 1..CONVINCING => 0,
