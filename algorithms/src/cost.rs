@@ -93,19 +93,22 @@ impl Machine {
         placement: &Placement,
         fan: usize,
         rounds: usize,
+        is_one_way: bool,
     ) -> (usize, usize) {
         // A message is taken one round after it is sent, so two rounds' worth may be waiting.
         let in_flight = 2 * fan * rounds.saturating_sub(1).clamp(1, MAX_DEPTH);
-        let Capacity { message, window, .. } = self.capacity;
+        let Capacity { message, per_peer, window } = self.capacity;
         let longest = message.min(window / in_flight.next_power_of_two());
-        // A round's messages should stay in the cache, beside the caller's data.
-        let in_round = LONG_ENOUGH.min(self.cache / 2);
         let best = match (self.network.shares_memory && placement.runs() == 1, self.crowding) {
             // System calls are dear, and worth spreading over more bytes.
             (false, _) => self.cache / 2,
             // So are context switches.
-            (true, 2..) => in_round / 2,
-            (true, _) => in_round / fan.min(8),
+            (true, 2..) => LONG_ENOUGH.min(self.cache / 4),
+            // What is in flight should stay in the cache, and a sender that hears nothing runs ahead.
+            (true, _) => {
+                let ahead = if is_one_way { per_peer } else { 2 };
+                LONG_ENOUGH.min(self.cache / ahead) / fan.min(8)
+            }
         };
         (longest, best.min(longest))
     }

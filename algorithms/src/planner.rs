@@ -1,6 +1,6 @@
 //! Selection: which algorithm a call gets, and in what segments.
 
-use crate::collective::{Collective, Unit};
+use crate::collective::Collective;
 use crate::cost::Machine;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
@@ -167,7 +167,10 @@ impl Planner {
     /// In elements.
     fn longest_segment(&self, profile: &Profile, call: &Call) -> Result<usize, Refusal> {
         let fan = call.neighbours.map_or(profile.fan, |graph| graph.degree.max(1));
-        let (longest, best) = self.machine.message_sizes(&self.placement, fan, profile.rounds);
+        let is_one_way = call.collective.is_rooted()
+            || matches!(call.collective, Collective::Scan | Collective::Exscan);
+        let (longest, best) =
+            self.machine.message_sizes(&self.placement, fan, profile.rounds, is_one_way);
         let (algorithm, size, limit) =
             (profile.algorithm.name, call.element_size, longest / profile.blocks_in_message);
         if profile.algorithm.order == Order::Any && !call.commutes {
@@ -179,14 +182,10 @@ impl Planner {
         let longest =
             (best / profile.blocks_in_message / size.max(1)).max(1) * profile.messages_in_segment;
         // Where ranks would wait for each other's copies, a shorter vector is worth cutting too.
-        // Where more messages cost little, blocks of unknown length are taken to be such a one.
-        let is_cheap = self.machine.crowding == 1 && self.machine.network.shares_memory;
-        let is_unknown = call.collective.unit() == Unit::PrivateBlock;
-        let len =
-            if is_unknown && is_cheap && self.placement.runs() == 1 { longest } else { call.len };
-        let time = |segments: &usize| profile.time(len as f64 * size as f64, *segments);
-        let most = (len / longest.div_ceil(2 * MAX_DEPTH)).min(MAX_DEPTH);
-        let few = (len.div_ceil(longest).max(1)..=most).min_by(|a, b| time(a).total_cmp(&time(b)));
-        Ok(few.map_or(longest, |segments| len.div_ceil(segments)))
+        let time = |segments: &usize| profile.time(call.len as f64 * size as f64, *segments);
+        let most = (call.len / longest.div_ceil(MAX_DEPTH)).min(MAX_DEPTH);
+        let few =
+            (call.len.div_ceil(longest).max(1)..=most).min_by(|a, b| time(a).total_cmp(&time(b)));
+        Ok(few.map_or(longest, |segments| call.len.div_ceil(segments)))
     }
 }
