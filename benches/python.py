@@ -137,10 +137,11 @@ def beside_gloo() -> None:
     def cases(count: int) -> tuple[Pairs, Call]:
         whole, into = (torch.ones(world.size * count) for _ in range(2))
         own, out = whole[:count], into[:count]
-        halves = own.view(torch.bfloat16)
+        bf16, f16 = own.view(torch.bfloat16), own.view(torch.float16)
         calls: dict[str, Callable[[Any, int], object]] = {
             "all_reduce": lambda group, _: dist.all_reduce(own, group=group),
-            "all_reduce of bf16": lambda group, _: dist.all_reduce(halves, group=group),
+            "all_reduce of bf16": lambda group, _: dist.all_reduce(bf16, group=group),
+            "all_reduce of f16": lambda group, _: dist.all_reduce(f16, group=group),
             "reduce": lambda group, root: dist.reduce(own, root, group=group),
             "broadcast": lambda group, root: dist.broadcast(own, root, group),
             "all_gather": lambda group, _: dist.all_gather_single(into, own, group),
