@@ -146,7 +146,7 @@ pub(crate) mod x86 {
         let lines = to[skipped..].as_chunks_mut::<LINE>().0;
         let (first, count) = (lines.as_ptr(), lines.len());
         let source = &from[skipped..].as_chunks::<LINE>().0[..count];
-        let copy_line = |line: usize| {
+        let mut copy_line = |line: usize| {
             let halves: [__m256i; 2] = bytemuck::cast(source[line]);
             let to = lines[line].as_mut_ptr().cast::<__m256i>();
             // SAFETY: it is an aligned line. Plain stores would be turned into a `memcpy`.
@@ -159,7 +159,10 @@ pub(crate) mod x86 {
                 }
             };
             (0..AHEAD).for_each(ask_for);
-            (0..count).inspect(|line| ask_for(line + AHEAD)).for_each(copy_line);
+            for line in 0..count {
+                ask_for(line + AHEAD);
+                copy_line(line);
+            }
         } else {
             super::interleave(count, copy_line);
         }
