@@ -106,7 +106,7 @@ impl Machine {
             (true, 2..) => LONG_ENOUGH.min(self.cache / 4),
             // What is in flight should stay in the cache, and a sender that hears nothing runs ahead.
             (true, _) => {
-                let ahead = if is_one_way { per_peer } else { 2 };
+                let ahead = if is_one_way { per_peer.max(1) } else { 2 };
                 LONG_ENOUGH.min(self.cache / ahead) / fan.min(8)
             }
         };

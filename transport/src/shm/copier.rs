@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn it_goes_through_memory_only_while_the_cache_is_slow() {
         let mut copier = Copier::NEW;
-        let costs = [(0.03, 0.05), (0.2, 0.05), (0.07, 0.05), (0.25, 0.2), (0.11, 0.05)];
+        let costs = [(0.03, 0.05), (0.2, 0.05), (0.08, 0.05), (0.25, 0.2), (0.11, 0.05)];
         let percent_streamed = costs.map(|(cached, streamed)| {
             let mut count = 0;
             for _ in 0..100_000 {
