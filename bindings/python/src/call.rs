@@ -3,7 +3,7 @@
 use crate::array::Array;
 use crate::communicator::{Channel, Edges, natural, naturals};
 use crate::export::{Loan, borrow};
-use crate::process::exception;
+use crate::process::{INTERRUPTED, exception};
 use crate::request::{Answer, Keeper, Request};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
@@ -171,7 +171,15 @@ impl Caller {
     }
 
     fn give(&self, py: Python, request: Request) -> PyResult<Py<PyAny>> {
-        if self.starts { Ok(Py::new(py, request)?.into_any()) } else { request.wait(py, None) }
+        if self.starts {
+            return Ok(Py::new(py, request)?.into_any());
+        }
+        request.wait(py, None).inspect_err(|_| {
+            // A receive that was left behind would take the message of the next.
+            if !request.test(py) && self.channel.get().abort(py, INTERRUPTED).is_ok() {
+                let _ = request.wait(py, None);
+            }
+        })
     }
 }
 
@@ -191,7 +199,8 @@ impl Details<'_> {
 
 fn is_number(value: &Bound<PyAny>) -> PyResult<bool> {
     static NUMBER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    value.is_instance(NUMBER.import(value.py(), "numbers", "Number")?)
+    Ok(value.is_instance(NUMBER.import(value.py(), "numbers", "Number")?)?
+        || matches!(value.get_type().name()?.to_str()?, "bool" | "bool_"))
 }
 
 #[inline]

@@ -1,11 +1,11 @@
 //! A communicator: making it, ending it, and reaching it without the GIL.
 
-use crate::process::{Parents, blocking, exception, is_interrupted};
+use crate::process::{INTERRUPTED, Parents, blocking, exception, is_interrupted, lock};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use raben::transport::rendezvous;
 use raben::{AbortHandle, Communicator, Error, Graph, Settings};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 #[pyclass(frozen, module = "raben._native")]
@@ -80,7 +80,7 @@ impl Channel {
         self.with(py, |world| world.agree(flag))
     }
 
-    fn abort(&self, py: Python, reason: &str) -> PyResult<()> {
+    pub fn abort(&self, py: Python, reason: &str) -> PyResult<()> {
         let (_, handle) = self.inner.get()?;
         py.detach(|| handle.abort(reason));
         Ok(())
@@ -99,9 +99,12 @@ impl Channel {
 
     /// On all ranks `together`, or without waiting for them.
     fn close(&self, py: Python, together: bool) -> PyResult<()> {
-        let (world, _) = self.inner.get()?;
+        let (world, handle) = self.inner.get()?;
         blocking(py, || {
-            let world = world.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let Ok(world) = lock(world).map(|mut world| world.take()) else {
+                handle.abort(INTERRUPTED);
+                return Ok(());
+            };
             world.filter(|_| together).map_or(Ok(()), Communicator::close)
         })
     }
@@ -120,15 +123,7 @@ impl Channel {
         action: impl FnOnce(&mut Communicator) -> Result<T, Error> + std::marker::Send,
     ) -> PyResult<T> {
         let (world, _) = self.inner.get()?;
-        blocking(py, || {
-            action(
-                world
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .as_mut()
-                    .ok_or(Error::Closed)?,
-            )
-        })
+        blocking(py, || action(lock(world)?.as_mut().ok_or(Error::Closed)?))
     }
 
     #[cold]

@@ -90,7 +90,8 @@ pub fn borrow(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
         b"e" | b"f" | b"d" => 2,
         b"Zf" | b"Zd" => 5,
         b"?" => 6,
-        _ if format.contains(&b'O') => {
+        // The names of fields are between colons.
+        _ if format.split(|&byte| byte == b':').step_by(2).any(|codes| codes.contains(&b'O')) => {
             return Err(PyTypeError::new_err("an array of Python objects cannot travel"));
         }
         _ => u8::MAX,

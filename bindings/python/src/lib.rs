@@ -29,7 +29,7 @@ mod _native {
         call::{Caller, Kind},
         command,
         communicator::{Channel, Edges},
-        process::forked,
+        process::{forked, is_in_handler},
         request::Request,
     };
 }

@@ -6,6 +6,7 @@ use raben::Error;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 mod exceptions {
     pyo3::import_exception!(raben._errors, Error);
@@ -15,10 +16,13 @@ mod exceptions {
     pyo3::import_exception!(raben._errors, Aborted);
 }
 
+pub const INTERRUPTED: &str = "it was interrupted";
+
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static IS_BLOCKED: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_HANDLER: Cell<bool> = const { Cell::new(false) };
     /// What a signal's handler has raised during the blocking call.
     static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
 }
@@ -60,17 +64,39 @@ pub fn blocking<T: Send>(
     py: Python,
     call: impl FnOnce() -> Result<T, Error> + Send,
 ) -> PyResult<T> {
-    IS_BLOCKED.set(true);
+    let was_blocked = IS_BLOCKED.replace(true);
     let outcome = py.detach(call);
-    IS_BLOCKED.set(false);
+    IS_BLOCKED.set(was_blocked);
     RAISED.take().map_or_else(|| outcome.map_err(exception), Err)
 }
 
 pub fn is_interrupted() -> bool {
     if IS_BLOCKED.get() && RAISED.with_borrow(Option::is_none) {
+        let was_in_handler = IS_IN_HANDLER.replace(true);
         RAISED.set(Python::attach(|py| py.check_signals().err()));
+        IS_IN_HANDLER.set(was_in_handler);
     }
     RAISED.with_borrow(Option::is_some)
+}
+
+/// Whether this thread is running a signal's handler in the middle of a blocking call.
+#[pyfunction]
+pub fn is_in_handler() -> bool {
+    IS_IN_HANDLER.get()
+}
+
+/// Fails where the call that holds it may be this thread's own.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>, Error> {
+    match mutex.try_lock() {
+        Ok(guard) => Ok(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Ok(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) if is_in_handler() => Err(Error::Unsupported {
+            reason: "a signal's handler cannot make a call within the one that it interrupts"
+                .into(),
+        }),
+        Err(TryLockError::WouldBlock) => Ok(mutex.lock().unwrap_or_else(PoisonError::into_inner)),
+    }
 }
 
 #[cold]

@@ -32,6 +32,7 @@ pub struct Request {
     answer: Answer,
     /// What the answer goes through before it is given.
     conversion: OnceLock<Py<PyAny>>,
+    bells: OnceLock<Arc<Bells>>,
 }
 
 /// What a call gives once it has ended.
@@ -57,7 +58,7 @@ trait Running: Send {
 
 impl<C: Call> Running for (raben::Request<C>, fn(C::Buffers) -> Taken) {
     fn wait(&mut self, timeout: Duration) -> bool {
-        self.0.wait_timeout(timeout)
+        if timeout.is_zero() { self.0.test() } else { self.0.wait_timeout(timeout) }
     }
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<Taken, Error>> {
@@ -65,11 +66,24 @@ impl<C: Call> Running for (raben::Request<C>, fn(C::Buffers) -> Taken) {
     }
 }
 
-struct Bell(UnixStream);
+/// A socket for each task that awaits the call, which itself keeps only one waker.
+#[derive(Default)]
+struct Bells(Mutex<Vec<UnixStream>>);
 
-impl Wake for Bell {
+impl Bells {
+    fn add(&self, bell: UnixStream) {
+        let mut bells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // A task that was cancelled has closed its end.
+        bells.retain_mut(|bell| bell.write(&[]).is_ok());
+        bells.push(bell);
+    }
+}
+
+impl Wake for Bells {
     fn wake(self: Arc<Self>) {
-        let _ = (&self.0).write(&[0]);
+        for mut bell in self.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            let _ = bell.write(&[0]);
+        }
     }
 }
 
@@ -80,24 +94,30 @@ impl Request {
         answer: Answer,
     ) -> Self {
         let state = Parents::new(Mutex::new(State::Running(Box::new((request, taken)))));
-        Self { state, answer, conversion: OnceLock::new() }
+        Self { state, answer, conversion: OnceLock::new(), bells: OnceLock::new() }
     }
 
-    fn advance(&self, py: Python, timeout: Duration, waker: &Waker) -> PyResult<Option<Taken>> {
+    /// Without a waker it polls only a call that has ended, and so leaves any other's in place.
+    fn advance(
+        &self,
+        py: Python,
+        timeout: Duration,
+        waker: Option<&Waker>,
+    ) -> PyResult<Option<Taken>> {
         let state = self.state.get()?;
         let outcome = py.detach(|| {
             let mut state = match state.try_lock() {
                 Ok(state) => state,
                 // Another thread is waiting, and a mere test must not wait for that.
                 Err(_) if timeout.is_zero() => {
-                    waker.wake_by_ref();
+                    waker.into_iter().for_each(Waker::wake_by_ref);
                     return None;
                 }
                 Err(_) => state.lock().unwrap_or_else(PoisonError::into_inner),
             };
             if let State::Running(request) = &mut *state
-                && (timeout.is_zero() || request.wait(timeout))
-                && let Poll::Ready(outcome) = request.poll(waker)
+                && (waker.is_some() || request.wait(timeout))
+                && let Poll::Ready(outcome) = request.poll(waker.unwrap_or(Waker::noop()))
             {
                 *state = State::Ended(outcome);
             }
@@ -118,7 +138,7 @@ impl Request {
         let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
         let (len, rank) = loop {
             let left = deadline.map_or(Duration::MAX, |end| end.duration_since(Instant::now()));
-            match self.advance(py, left.min(SLICE), Waker::noop())? {
+            match self.advance(py, left.min(SLICE), None)? {
                 Some(taken) => break taken,
                 None if left > SLICE => py.check_signals()?,
                 None => {
@@ -141,8 +161,8 @@ impl Request {
     }
 
     /// Advances the call a little, and says whether `wait` would return or raise at once.
-    fn test(&self, py: Python) -> bool {
-        !matches!(self.advance(py, Duration::ZERO, Waker::noop()), Ok(None))
+    pub fn test(&self, py: Python) -> bool {
+        !matches!(self.advance(py, Duration::ZERO, None), Ok(None))
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
@@ -167,6 +187,8 @@ impl Request {
     fn _poll(&self, py: Python, socket: RawFd) -> PyResult<bool> {
         // SAFETY: it is not -1, and is borrowed only to be duplicated.
         let socket = unsafe { BorrowedFd::borrow_raw(socket.max(0)) }.try_clone_to_owned()?;
-        Ok(self.advance(py, Duration::ZERO, &Arc::new(Bell(socket.into())).into())?.is_some())
+        let bells = Arc::clone(self.bells.get_or_init(Arc::default));
+        bells.add(socket.into());
+        Ok(self.advance(py, Duration::ZERO, Some(&bells.into()))?.is_some())
     }
 }

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -99,6 +100,8 @@ def test_numbers_and_messages(world):
     ]
     assert world.start.allreduce(np.float32(0.5)).wait() == SIZE / 2
     assert world.broadcast(ME + 1j, root=1) == 1 + 1j
+    assert world.allreduce(np.any([ME == 1]), "or") is True
+    assert world.broadcast(np.full(1, ME, [("Omega", "f8")]), root=1)["Omega"] == 1
     sending, room = world.start.send(b"abc", (ME + 1) % SIZE), bytearray(9)
     assert room[: world.receive(room, (ME - 1) % SIZE)] == b"abc"
     sending.wait()
@@ -119,6 +122,7 @@ def frozen():
         (lambda world: world.allreduce(np.ones(4, np.longdouble)), TypeError, "dtype"),
         (lambda world: world.allreduce(np.ones(4, ">f8")), TypeError, "dtype"),
         (lambda world: world.broadcast(np.array([None])), TypeError, "Python objects"),
+        (lambda world: world.broadcast(np.zeros(1, "f8,O")), TypeError, "Python objects"),
         (lambda world: world.allreduce([1.0]), TypeError, "expected an array"),
         (lambda world: world.allreduce((a := np.ones(5))[1:], out=a[:4]), ValueError, "overlap"),
         (lambda world: world.allreduce(np.ones(4), "total"), ValueError, "not a valid operator"),
@@ -163,12 +167,21 @@ def test_a_request_keeps_its_array_for_just_as_long_as_it_needs(world):
     assert watched() is None
 
 
-def test_other_threads_run_during_a_wait_and_a_signal_ends_it(world):
+@pytest.mark.parametrize(
+    ("wait", "handle", "raised"),
+    [
+        (lambda world: world.barrier(), lambda world: sys.exit(), SystemExit),
+        (lambda world: world.receive(bytearray(1), 1), lambda world: sys.exit(), SystemExit),
+        (lambda world: world.barrier(), lambda world: world.barrier(), raben.Error),
+        (lambda world: world.barrier(), lambda world: world.close(), raben.Aborted),
+    ],
+)
+def test_other_threads_run_during_a_wait_and_a_signal_ends_it(world, wait, handle, raised):
     if ME == 0:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-        with pytest.raises(KeyboardInterrupt):
-            world.barrier()
+        previous = signal.signal(signal.SIGINT, lambda *_: handle(world))
+        with pytest.raises(raised):
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            wait(world)
         signal.signal(signal.SIGINT, previous)
     WORLD.barrier()
     with pytest.raises(raben.Aborted, match="interrupted") as caught:
@@ -187,6 +200,19 @@ def test_the_event_loop_runs_while_a_call_is_awaited(world):
         await (waiting or world.start.barrier())
 
     asyncio.run(both())
+
+
+def test_a_request_can_be_awaited_twice_and_tested_meanwhile(world):
+    async def meddle():
+        request = world.start.barrier() if ME else None
+        waiting = [asyncio.ensure_future(request) for _ in range(2) if request]
+        for _ in range(20):
+            await asyncio.sleep(0.005)
+            assert not (request and request.test())
+        WORLD.barrier()
+        await asyncio.wait_for(asyncio.gather(*waiting or [world.start.barrier()]), 30)
+
+    asyncio.run(meddle())
 
 
 def test_timeouts_and_departures(world):

@@ -7,6 +7,7 @@ import pytest
 import raben.torch
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
@@ -107,6 +108,21 @@ def test_the_rest():
     assert mean.item() == (ME - 1) % SIZE
 
 
+def test_a_batch_of_sends_and_receives():
+    own, taken = torch.tensor([ME]), torch.tensor([-1])
+    both = [(dist.irecv, taken, (ME - 1) % SIZE), (dist.isend, own, (ME + 1) % SIZE)]
+    for work in dist.batch_isend_irecv([dist.P2POp(*one) for one in both]):
+        work.wait()
+    assert taken.item() == (ME - 1) % SIZE
+
+
+def test_a_barrier_completes_the_calls_before_it():
+    parts = many(1)
+    dist.all_gather(parts, torch.tensor([ME + 9.0]), async_op=True)
+    dist.barrier()
+    assert torch.cat(parts).tolist() == list(range(9, 9 + SIZE))
+
+
 def test_a_receive_needs_no_source():
     value = torch.tensor([10 * ME])
     if ME > 0:
@@ -134,6 +150,39 @@ def test_a_new_group_has_its_own_timeout():
     dist.barrier()
 
 
+def test_a_barrier_has_its_own_timeout():
+    group = dist.new_group()
+    if ME == 0:
+        with pytest.raises(raben.TimedOut):
+            dist.barrier(group, timeout=timedelta(seconds=0.1))
+    dist.barrier()
+
+
+def test_a_failure_reaches_the_backward_pass():
+    group = dist.new_group()
+    model = ddp(torch.nn.Linear(2, 2), group)
+    loss = model(data(2)).sum()
+    dist.barrier()
+    if ME == 0:
+        group.abort()
+    else:
+        with pytest.raises(RuntimeError, match=r"rank 0.*aborted"):
+            loss.backward()
+    dist.barrier()
+
+
+def ddp(model, group):
+    return torch.nn.parallel.DistributedDataParallel(model, process_group=group)
+
+
+def compressed(model, group):
+    """Its hook waits for calls within the callbacks of others."""
+    model = ddp(model, group)
+    state = power.PowerSGDState(group, start_powerSGD_iter=2, min_compression_rate=1)
+    model.register_comm_hook(state, power.powerSGD_hook)
+    return model
+
+
 def train(wrap):
     torch.manual_seed(0)
     model = wrap(
@@ -156,10 +205,11 @@ def train(wrap):
 @pytest.mark.parametrize(
     "wrap",
     [
-        lambda model, group: torch.nn.parallel.DistributedDataParallel(model, process_group=group),
+        ddp,
+        compressed,
         lambda model, group: fully_shard(model, mesh=DeviceMesh.from_group(group, "cpu")),
     ],
-    ids=["ddp", "fsdp2"],
+    ids=["ddp", "powersgd", "fsdp2"],
 )
 def test_training_gives_gloos_losses(wrap):
     ours, gloos = (train(lambda model, group=group: wrap(model, group)) for group in (OURS, GLOO))

@@ -1,13 +1,15 @@
 """A collective on one number, which travels in a small array."""
 
 import array
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from typing import Any
 
 from ._native import Caller, Kind, Request
 
 
 def call(caller: Caller, kind: Kind, op: str | None, value: Any, root: int) -> object:
+    # NumPy's truth values are no numbers to Python.
+    value = value if isinstance(value, Number) else bool(value)
     try:
         is_whole = isinstance(value, Integral) and op != "mean"
         parts: list[Any] = [value] if isinstance(value, Real) else [value.real, value.imag]

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -64,12 +65,17 @@ class ProcessGroup(Base):  # type: ignore[misc]
         return self._end([done], tensors, opts)
 
     def barrier(self, opts: Any = None) -> Work | None:
-        return self._end([self._calls(opts).barrier()], [], opts)
+        if opts is not None and not opts.asyncOp and opts.timeout > timedelta():
+            self.monitored_barrier(opts.timeout)
+            return None
+        finish = self._completer.all_so_far() if self._completer.unfinished else None
+        return self._end([self._calls(opts).barrier()], [], opts, finish)
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
         self.communicator.set_timeout(timeout.total_seconds())
         self.communicator.barrier()
         self.set_timeout(self._timeout)
+        self._completer.all_so_far()()
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
         return self.all_gather_single_coalesced([output], [input], opts)
@@ -165,11 +171,8 @@ class ProcessGroup(Base):  # type: ignore[misc]
     def alltoall(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work | None:
-        (flat, _, spread), sent, taken = (
-            room_for(outputs, inputs[0]),
-            [one.numel() for one in inputs],
-            [one.numel() for one in outputs],
-        )
+        flat, taken, spread = room_for(outputs, inputs[0])
+        sent = [one.numel() for one in inputs]
         done = self._calls(opts).alltoall(
             lent(joined(inputs)), out=lent(flat), counts=sent, out_counts=taken
         )
@@ -222,6 +225,16 @@ class ProcessGroup(Base):  # type: ignore[misc]
     @property
     def _device_types(self) -> list[torch.device]:
         return [torch.device(name) for name in DEVICES]
+
+    def _get_backend(self, device: torch.device) -> SimpleNamespace:
+        """PyTorch asks this what the group can do, and a group in Python cannot register one."""
+        return SimpleNamespace(
+            name=self.getBackendName,
+            supports_coalescing=False,
+            supports_splitting=False,
+            supports_time_estimate=False,
+            supports_tensor_alloc=lambda _: False,
+        )
 
     def _calls(self, opts: Any) -> Collectives[Any]:
         return self.communicator.start if getattr(opts, "asyncOp", True) else self.communicator

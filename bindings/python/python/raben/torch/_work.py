@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.futures import Future
 
-from .. import Request
+from .. import Request, _native
 
 
 class Work(dist.Work):
@@ -26,6 +26,8 @@ class Work(dist.Work):
         self._requests, self._outputs, self._finish = requests, outputs, finish
         self._completer, self._lock = completer, threading.Lock()
         self._future: Future[list[torch.Tensor]] | None = None
+        if finish is not None:
+            completer.remember(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         for request in self._requests:
@@ -33,6 +35,7 @@ class Work(dist.Work):
         with self._lock:
             finish, self._finish = self._finish, None
             if finish is not None:
+                self._completer.unfinished.pop(self, None)
                 with torch.no_grad():
                     finish()
                 # Whoever takes the result may be on another stream.
@@ -53,21 +56,39 @@ class Work(dist.Work):
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         if self._future is None:
-            self._future = Future()
-            self._completer.add(self, self._future)
+            outcome: Future[list[torch.Tensor]] = Future()
+            # To C++, an exception that is set is a value. Only a callback can make a real failure.
+            self._future = outcome.then(Future.value)
+            self._completer.add(self, outcome)
         return self._future
 
 
 class Completer:
-    """A thread that sets a group's futures, in order. It starts with the first of them."""
+    """Finishes a group's work. Its thread sets the futures in order, and starts with the first."""
 
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[tuple[Work, Future[list[torch.Tensor]]] | None] = (
             queue.SimpleQueue()
         )
         self._thread: threading.Thread | None = None
+        self.unfinished: dict[Work, None] = {}
+        """The work whose results are yet to be copied out, oldest first. Nobody may wait for it."""
+
+    def remember(self, work: Work) -> None:
+        for earlier in list(self.unfinished):
+            if not earlier.is_completed():
+                break
+        self.unfinished[work] = None
+
+    def all_so_far(self) -> Callable[[], object]:
+        """What finishes the work that has been started until now."""
+        earlier = list(self.unfinished)
+        return lambda: [work.wait() for work in earlier]
 
     def add(self, work: Work, future: Future[list[torch.Tensor]]) -> None:
+        if threading.current_thread() is self._thread:
+            # A callback is asking, and may go on to wait for it.
+            return self._complete(work, future)
         self._queue.put((work, future))
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="raben futures", daemon=True)
@@ -76,7 +97,9 @@ class Completer:
     def stop(self) -> None:
         if self._thread is not None:
             self._queue.put(None)
-            self._thread.join()
+            # The thread may be waiting for the very call that a signal's handler holds up.
+            if not _native.is_in_handler():
+                self._thread.join()
 
     def _run(self) -> None:
         while entry := self._queue.get():
