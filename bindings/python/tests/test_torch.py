@@ -54,6 +54,10 @@ CALLS = {
         else ([], dist.reduce(data(9), 1, **how))
     ),
     "broadcast": lambda **how: (x := data(9), dist.broadcast(x, 1, **how)),
+    "a method's short form": lambda group, async_op=False: (
+        x := data(9),
+        (work := group.broadcast(x, 1), work.wait())[0],
+    ),
     "barrier": lambda **how: ([], dist.barrier(**how)),
     "allgather": lambda **how: (x := many(2, 2), dist.all_gather(x, data(2, 2), **how)),
     "allgather single": lambda **how: (
@@ -117,8 +121,9 @@ def test_a_batch_of_sends_and_receives():
 
 
 def test_a_barrier_completes_the_calls_before_it():
-    parts = many(1)
-    dist.all_gather(parts, torch.tensor([ME + 9.0]), async_op=True)
+    with torch.inference_mode():
+        parts = many(1)
+        dist.all_gather(parts, torch.tensor([ME + 9.0]), async_op=True)
     dist.barrier()
     assert torch.cat(parts).tolist() == list(range(9, 9 + SIZE))
 

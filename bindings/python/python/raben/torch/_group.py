@@ -13,7 +13,7 @@ from torch._C import _to_dlpack
 
 from .. import Collectives, Operator
 from . import _meeting
-from ._work import Completer, Work
+from ._work import Completer, Work, write_into
 
 # PyTorch's own stubs leave out most of what a backend overrides.
 Base: Any = object if TYPE_CHECKING else dist.ProcessGroup
@@ -33,13 +33,25 @@ ON_BOOL: dict[Operator, Operator] = {"sum": "or", "product": "and"}
 DEVICES = ["cpu", "cuda"] if torch.backends.cuda.is_built() else ["cpu"]  # type: ignore[no-untyped-call]
 
 
+def in_any_form(method: Callable[..., Work | None]) -> Callable[..., Work | None]:
+    """PyTorch's own method turns a form such as `broadcast(tensor, 0)` into lists and options."""
+    convert = getattr(dist.ProcessGroup, method.__name__)
+
+    def call(group: Any, *given: Any, **named: Any) -> Work | None:
+        every = [*given, *named.values()] or [None]
+        is_full = hasattr(every[-1], "asyncOp") and not isinstance(every[0], Tensor)
+        return (method if is_full else convert)(group, *given, **named)
+
+    return call
+
+
 class ProcessGroup(Base):  # type: ignore[misc]
     """A process group. `communicator` is raben's own handle on it."""
 
     def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
         self.communicator = _meeting.join(store, rank, size)
-        self._completer, self._name, self._description = Completer(), "", ""
+        self._store, self._completer, self._name, self._description = store, Completer(), "", ""
         self.set_timeout(timeout)
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work | None:
@@ -53,19 +65,22 @@ class ProcessGroup(Base):  # type: ignore[misc]
         done = [calls.allreduce(lent(one), self._operator(opts, one)) for one in tensors]
         return self._end(done, tensors, opts)
 
-    allreduce_coalesced = allreduce
+    allreduce_coalesced, allreduce = allreduce, in_any_form(allreduce)
 
+    @in_any_form
     def reduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
         operator = self._operator(opts, tensors[0])
         done = self._calls(opts).reduce(lent(tensors[0]), operator, root=opts.rootRank)
         return self._end([done], tensors, opts)
 
+    @in_any_form
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work | None:
         done = self._calls(opts).broadcast(lent(tensors[0]), root=opts.rootRank)
         return self._end([done], tensors, opts)
 
-    def barrier(self, opts: Any = None) -> Work | None:
-        if opts is not None and not opts.asyncOp and opts.timeout > timedelta():
+    @in_any_form
+    def barrier(self, opts: Any) -> Work | None:
+        if not opts.asyncOp and opts.timeout > timedelta():
             self.monitored_barrier(opts.timeout)
             return None
         finish = self._completer.all_so_far() if self._completer.unfinished else None
@@ -95,8 +110,9 @@ class ProcessGroup(Base):  # type: ignore[misc]
             )
         return self._end(done, outputs, opts)
 
+    @in_any_form
     def allgather(
-        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
+        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any
     ) -> Work | None:
         flat, counts, spread = room_for(outputs[0], inputs[0])
         done = self._calls(opts).allgather(lent(inputs[0]), out=lent(flat), counts=counts)
@@ -110,6 +126,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         done = self._calls(opts).allgather(lent(joined(inputs)), out=lent(flat))
         return self._end([done], parts, opts, spread)
 
+    @in_any_form
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work | None:
         parts = outputs[0] if outputs else []
         flat, _, spread = room_for(parts, inputs[0])
@@ -120,13 +137,15 @@ class ProcessGroup(Base):  # type: ignore[misc]
         done = self._calls(opts).gather(apart(input, output), root=opts.rootRank, out=lent(output))
         return self._end([done], [output], opts)
 
+    @in_any_form
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work | None:
         flat = lent(joined(inputs[0])) if inputs and inputs[0] else None
         done = self._calls(opts).scatter(flat, root=opts.rootRank, out=lent(outputs[0]))
         return self._end([done], outputs, opts)
 
+    @in_any_form
     def reduce_scatter(
-        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
+        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any
     ) -> Work | None:
         flat, counts, operator = (
             joined(inputs[0]),
@@ -168,9 +187,8 @@ class ProcessGroup(Base):  # type: ignore[misc]
         )
         return self._end([done], [output], opts)
 
-    def alltoall(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
-    ) -> Work | None:
+    @in_any_form
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> Work | None:
         flat, taken, spread = room_for(outputs, inputs[0])
         sent = [one.numel() for one in inputs]
         done = self._calls(opts).alltoall(
@@ -207,6 +225,9 @@ class ProcessGroup(Base):  # type: ignore[misc]
         self.communicator.close(together=False)
         self._completer.stop()
 
+    def get_group_store(self) -> Any:
+        return self._store
+
     def getBackendName(self) -> str:
         return "raben"
 
@@ -240,11 +261,8 @@ class ProcessGroup(Base):  # type: ignore[misc]
         return self.communicator.start if getattr(opts, "asyncOp", True) else self.communicator
 
     def _operator(self, opts: Any, tensor: Tensor) -> Operator:
-        given = getattr(opts, "reduceOp", opts)
         # One that raben does not have is refused by name, so that the other ranks hear of it.
-        operator: Any = (
-            "sum" if given is None else BY_CODE.get(int(getattr(given, "op", given)), "premul-sum")
-        )
+        operator: Any = "sum" if opts is None else BY_CODE.get(int(opts.reduceOp.op), "premul-sum")
         return ON_BOOL.get(operator, operator) if tensor.dtype is torch.bool else operator
 
     def _end(
@@ -258,8 +276,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         if getattr(opts, "asyncOp", True):
             return Work(done, outputs, finish, self._completer)
         if finish is not None:
-            with torch.no_grad():
-                finish()
+            write_into(outputs, finish)
         return None
 
 

@@ -12,6 +12,12 @@ from torch.futures import Future
 from .. import Request, _native
 
 
+def write_into(outputs: list[torch.Tensor], write: Callable[[], object]) -> None:
+    """Whatever mode this thread is in, and whichever the outputs were made in."""
+    with torch.inference_mode() if any(map(torch.is_inference, outputs)) else torch.no_grad():
+        write()
+
+
 class Work(dist.Work):
     """Some requests, and what is left to do with their results."""
 
@@ -36,8 +42,7 @@ class Work(dist.Work):
             finish, self._finish = self._finish, None
             if finish is not None:
                 self._completer.unfinished.pop(self, None)
-                with torch.no_grad():
-                    finish()
+                write_into(self._outputs, finish)
                 # Whoever takes the result may be on another stream.
                 if self._outputs and self._outputs[0].is_cuda:
                     torch.cuda.current_stream(self._outputs[0].device).synchronize()
