@@ -129,6 +129,8 @@ impl Call {
         match (from.bytes | to.bytes).cast_signed() {
             0 => return Ok(()),
             ..0 => return Err(OVERFLOW),
+            // Another rank's one element may be all of it, and too long to pack.
+            0x8000_0000.. if op.is_none() => return Err(Stop::Pass("it moves 2 GiB or more")),
             _ => {}
         }
 

@@ -2,10 +2,10 @@
 
 use crate::abi::Handle;
 use crate::host::Host;
-use crate::loaded;
 use crate::meanings::Meanings;
 use crate::report::{Reason, say};
 use crate::wire::MpiWire;
+use crate::{loaded, retired};
 use raben::transport::rendezvous::equal_allgather;
 use raben::{Communicator, Counts, Settings, TransportChoice};
 use rustix::process::{Resource, getrlimit};
@@ -133,11 +133,15 @@ impl Twin {
         let world = settings
             .join_over(&mut equal_allgather(rank as usize, size as usize, exchange), wire.clone());
         let world = world.map_err(|error| {
+            unsafe { (host.mpi.free)(&mut private) };
             (rank == 0)
                 .then(|| say(format_args!("{error}, so calls on a communicator pass through")));
             "raben could not form a communicator"
         })?;
         let planner = world.planner();
+        if planner.placement().runs() > 1 {
+            retired::expect_some(host);
+        }
         let descriptors = 7 + size as usize / planner.placement().runs();
         DESCRIPTORS.fetch_add(descriptors, Relaxed);
         let gpu = GpuWatch { tick: 0, loads, is_loaded: false, serves_cuda: loaded::serves_cuda() };
@@ -157,11 +161,12 @@ impl Twin {
         let Self { world, mut private, wire, descriptors, .. } = self;
         let spans_hosts = world.planner().placement().runs() > 1;
         drop(world);
-        if spans_hosts {
-            wire.drain();
-        }
         DESCRIPTORS.fetch_sub(descriptors, Relaxed);
-        unsafe { (host.mpi.free)(&mut private) };
+        if spans_hosts {
+            retired::add(wire.drain());
+        } else {
+            unsafe { (host.mpi.free)(&mut private) };
+        }
     }
 }
 
@@ -172,11 +177,7 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
     if comm == host.null_comm || comm == 0 || host.is_finalized() {
         return Err(INVALID);
     }
-    let key = *KEY.get_or_init(|| {
-        let mut key = 0;
-        unsafe { (host.mpi.create_key)(never_copy, delete, &mut key, 0) };
-        key
-    });
+    let key = *KEY.get_or_init(|| host.key(delete));
     let (mut attribute, mut is_set) = (std::ptr::null_mut(), 0);
     if unsafe { (host.mpi.attribute)(comm, key, &mut attribute, &mut is_set) } != 0 {
         return Err(INVALID);
@@ -186,18 +187,6 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
         unsafe { (host.mpi.set_attribute)(comm, key, attribute) };
     }
     Ok(attribute.cast())
-}
-
-unsafe extern "C" fn never_copy(
-    _: Handle,
-    _: c_int,
-    _: usize,
-    _: usize,
-    _: usize,
-    copies: &mut c_int,
-) -> c_int {
-    *copies = 0;
-    0
 }
 
 unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {

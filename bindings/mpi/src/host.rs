@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 pub struct Status(pub [c_int; 16]);
 
 type Copier = unsafe extern "C" fn(Handle, c_int, usize, usize, usize, &mut c_int) -> c_int;
-type Deleter = unsafe extern "C" fn(Handle, c_int, *mut c_void, usize) -> c_int;
+pub type Deleter = unsafe extern "C" fn(Handle, c_int, *mut c_void, usize) -> c_int;
 
 macro_rules! functions {
     ($($field:ident = $name:literal($($type:ty),*);)*) => {
@@ -32,6 +32,7 @@ macro_rules! functions {
 }
 
 functions! {
+    initialized = "Initialized"(&mut c_int);
     finalized = "Finalized"(&mut c_int);
     rank = "Comm_rank"(Handle, &mut c_int);
     size = "Comm_size"(Handle, &mut c_int);
@@ -43,7 +44,7 @@ functions! {
     set_attribute = "Comm_set_attr"(Handle, c_int, *mut c_void);
     raise = "Comm_call_errhandler"(Handle, c_int);
     allgather = "Allgather"(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
-    alltoall = "Alltoall"(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle);
+    start_alltoall = "Ialltoall"(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, &mut Handle);
     start_send = "Isend"(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     test = "Test"(&mut Handle, &mut c_int, &mut Status);
     probe = "Iprobe"(c_int, c_int, Handle, &mut c_int, &mut Status);
@@ -89,6 +90,13 @@ impl Host {
         flag != 0
     }
 
+    /// The key of an attribute that is not copied with its communicator.
+    pub fn key(&self, delete: Deleter) -> c_int {
+        let mut key = 0;
+        unsafe { (self.mpi.create_key)(never_copy, delete, &mut key, 0) };
+        key
+    }
+
     fn find() -> Option<Self> {
         let abi = Abi::detect()?;
         Some(Self {
@@ -107,4 +115,16 @@ impl Host {
                 .collect::<Option<_>>()?,
         })
     }
+}
+
+unsafe extern "C" fn never_copy(
+    _: Handle,
+    _: c_int,
+    _: usize,
+    _: usize,
+    _: usize,
+    copies: &mut c_int,
+) -> c_int {
+    *copies = 0;
+    0
 }

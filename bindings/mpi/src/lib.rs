@@ -17,6 +17,7 @@ mod making;
 mod meanings;
 mod narrow;
 mod report;
+mod retired;
 mod wire;
 
 use abi::Handle;

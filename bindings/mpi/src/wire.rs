@@ -22,6 +22,14 @@ struct Traffic {
     taken: u64,
 }
 
+/// A wire that raben has finished with.
+pub struct Drain {
+    wire: MpiWire,
+    /// The packets that each peer has sent this rank, once the request is done.
+    due: Vec<u64>,
+    request: Handle,
+}
+
 impl MpiWire {
     pub fn new(host: &'static Host, comm: Handle, size: usize) -> Self {
         Self(Arc::new(Mutex::new(Traffic {
@@ -33,28 +41,36 @@ impl MpiWire {
         })))
     }
 
-    /// Takes in all that was sent, which could otherwise reach the communicator's successor.
-    pub fn drain(&self) {
-        let mut traffic = self.traffic();
-        let (host, mut due) = (traffic.host, traffic.sent.clone());
-        unsafe {
-            (host.mpi.alltoall)(
-                traffic.sent.as_ptr(),
-                8,
-                host.byte,
-                due.as_mut_ptr(),
-                8,
-                host.byte,
-                traffic.comm,
-            )
-        };
-        while traffic.taken < due.iter().sum() || !(0..due.len()).all(|to| traffic.has_sent(to)) {
-            traffic.receive();
-        }
+    /// Begins to take in all that was sent, which could otherwise reach the communicator's successor.
+    pub fn drain(self) -> Drain {
+        let traffic = self.traffic();
+        let Traffic { host: &Host { ref mpi, byte, .. }, comm, ref sent, .. } = *traffic;
+        let (mut due, mut request) = (sent.clone(), 0);
+        let (sent, room) = (sent.as_ptr(), due.as_mut_ptr());
+        unsafe { (mpi.start_alltoall)(sent, 8, byte, room, 8, byte, comm, &mut request) };
+        drop(traffic);
+        Drain { wire: self, due, request }
     }
 
     fn traffic(&self) -> MutexGuard<'_, Traffic> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drain {
+    /// Returns whether it is over, and has freed the communicator.
+    pub fn advance(&mut self) -> bool {
+        let (mut traffic, mut is_counted) = (self.wire.traffic(), 0);
+        let mpi = &traffic.host.mpi;
+        unsafe { (mpi.test)(&mut self.request, &mut is_counted, &mut Status::default()) };
+        while traffic.receive().is_some() {}
+        let is_over = is_counted != 0
+            && traffic.taken == self.due.iter().sum::<u64>()
+            && (0..self.due.len()).all(|to| traffic.has_sent(to));
+        if is_over {
+            unsafe { (mpi.free)(&mut traffic.comm) };
+        }
+        is_over
     }
 }
 

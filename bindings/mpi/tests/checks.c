@@ -29,6 +29,25 @@ static void types_that_only_match(void) {
     MPI_Type_free(&spaced), free(all);
 }
 
+static void absolute_addresses(void) {
+    int value = me + 1;
+    MPI_Aint address;
+    MPI_Datatype type;
+    MPI_Get_address(&value, &address);
+    MPI_Type_create_hindexed(1, (int[]){1}, &address, MPI_INT, &type), MPI_Type_commit(&type);
+    MPI_Bcast(MPI_BOTTOM, 1, type, 1, WORLD), MPI_Type_free(&type);
+    EXPECT(value == 2);
+}
+
+// More than MPI_Pack can count. A communicator of one rank need not touch the memory.
+static void an_element_of_four_gigabytes(void) {
+    MPI_Datatype type;
+    void *data = malloc(4L << 30);
+    MPI_Type_contiguous(1 << 30, MPI_INT, &type), MPI_Type_commit(&type);
+    EXPECT(MPI_Bcast(data, 1, type, 0, MPI_COMM_SELF) == MPI_SUCCESS);
+    MPI_Type_free(&type), free(data);
+}
+
 struct digits { double unused; long value; char gap; int base; };
 
 static void append(void *left, void *right, int *count, MPI_Datatype *type) {
@@ -92,6 +111,18 @@ static void the_library_makes_progress(void) {
     MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Type_free(&spaced);
 }
 
+// Under MPICH, rank 0's request keeps its communicator until after the barrier.
+static void freeing_waits_for_nobody(void) {
+    MPI_Comm comm;
+    MPI_Request request = MPI_REQUEST_NULL;
+    int value = me;
+    MPI_Comm_dup(WORLD, &comm), MPI_Barrier(comm);
+    if (me == 0) MPI_Irecv(&value, 1, MPI_INT, 1, 0, comm, &request);
+    if (me == 1) MPI_Send(&value, 1, MPI_INT, 0, 0, comm);
+    MPI_Comm_free(&comm), MPI_Barrier(WORLD), MPI_Wait(&request, MPI_STATUS_IGNORE);
+    EXPECT(value == (me ? me : 1));
+}
+
 // Freed handles come round again, with other members.
 static void *churn(void *parent) {
     for (int round = 0; round < 6; round++) {
@@ -144,6 +175,7 @@ int main(int count, char **arguments) {
     MPI_Comm_rank(WORLD, &me), MPI_Comm_size(WORLD, &ranks);
     EXPECT(level == MPI_THREAD_MULTIPLE);
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
+    absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
     calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
     MPI_Finalize();
 }
