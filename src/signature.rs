@@ -82,6 +82,11 @@ impl Signature {
         matches!(self.purpose, Purpose::Agree | Purpose::Shrink)
     }
 
+    pub(crate) fn lacks_operator(&self) -> bool {
+        let none = <crate::op::Keep as Operator<u8>>::name();
+        self.collective.reduces() && (self.reduction.get().operator)() == none
+    }
+
     pub(crate) fn element_size(&self) -> usize {
         self.reduction.get().element_size * self.width.max(1) as usize
     }

@@ -1,8 +1,8 @@
 //! The ways to form a world.
 
 use crate::engine::{Channel, Launcher, World};
-use crate::progress::Hub;
 use crate::progress::sync::{Mutex, lock};
+use crate::progress::{Hub, STACK};
 use crate::settings::invalid;
 use crate::{Communicator, Departure, Error, Settings};
 use raben_algorithms::{Capacity, Core, Machine, Network};
@@ -55,7 +55,7 @@ impl Settings {
         let failures: Vec<_> = thread::scope(|scope| {
             let spawn = |mut seat: Seat| {
                 let builder = thread::Builder::new().name(format!("rank {}", seat.rank()));
-                builder.spawn_scoped(scope, move || rank(self.join(&mut seat)?))
+                builder.stack_size(STACK).spawn_scoped(scope, move || rank(self.join(&mut seat)?))
             };
             let ranks: Vec<_> = Seat::table(size).into_iter().map(spawn).collect();
             let failure =

@@ -58,6 +58,17 @@ pub enum Unit {
     PrivateBlock,
 }
 
+impl Unit {
+    /// The length that selection goes by. Rounding lets one plan serve counts that keep changing.
+    #[inline]
+    pub fn rounded(self, longest: usize) -> usize {
+        match self {
+            Self::KnownBlock => longest.checked_next_power_of_two().unwrap_or(usize::MAX),
+            _ => longest,
+        }
+    }
+}
+
 impl Collective {
     /// What its spans count.
     #[inline]

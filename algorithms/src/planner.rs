@@ -56,7 +56,7 @@ pub enum Reason {
 pub enum Refusal {
     /// The algorithm reorders operands, and the operator may not commute.
     #[error(
-        "`{algorithm}` combines operands out of rank order, so it takes only built-in operators"
+        "`{algorithm}` combines operands out of rank order, so it takes only operators that commute"
     )]
     Reorders {
         /// The algorithm's name.
@@ -107,6 +107,7 @@ impl Planner {
 
     /// The nanoseconds that selection expects of an algorithm, if that can run the call.
     pub fn estimate(&self, call: &Call, algorithm: &str) -> Option<f64> {
+        let call = &Call { len: call.collective.unit().rounded(call.len), ..*call };
         self.named(call, Some(algorithm))
             .map(|profile| self.time(profile, call))
             .filter(|time| time.is_finite())
@@ -124,6 +125,7 @@ impl Planner {
     }
 
     fn choose(&self, call: &Call) -> (&Profile, Reason) {
+        let call = &Call { len: call.collective.unit().rounded(call.len), ..*call };
         let rule = self.rules.iter().rfind(|rule| rule.collective == call.collective);
         let tuned = rule.and_then(|rule| rule.choice(call.len.saturating_mul(call.element_size)));
         let tuned =

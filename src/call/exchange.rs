@@ -68,11 +68,9 @@ impl<B: Buffers, K: Combines> Exchange<B, K> {
 
         let [input, output] = arrangement.blocks(sides, lengths, B::IN_PLACE, place);
         let longest = input.longest().max(output.longest());
-        // Rounding lets one plan serve counts that change from call to call.
         let len = match parts.collective.unit() {
             Unit::PrivateBlock => 0,
-            Unit::KnownBlock => longest.checked_next_power_of_two().unwrap_or(usize::MAX),
-            Unit::Element | Unit::EqualBlock => longest,
+            unit => unit.rounded(longest),
         };
         let root = arrangement.graph.as_ref().map_or(parts.root, Graph::number);
         Ok(Signature { root, ..parts.signature(len, place) })

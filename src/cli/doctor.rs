@@ -53,7 +53,7 @@ pub fn doctor() -> Result<ExitCode> {
         samples: 3,
         ..jobs.sweep(vec![Subject::Collective(Collective::Allreduce)], vec![8, 1 << 20])
     };
-    let (status, results) = jobs.measure(&sweep)?;
+    let (status, results) = jobs.measure(&sweep, || Ok(()))?;
     for row in results.iter().flat_map(|results| &results.rows) {
         crate::print(&format!(
             "{:<12} {}, {}: right{}\n",

@@ -70,10 +70,12 @@ pub(crate) fn command(path: Option<PathBuf>, arguments: Vec<OsString>) -> ExitCo
         Command::Guard => run::guard(),
         Command::Agent => run::agent(),
     };
-    outcome.unwrap_or_else(|error| {
-        report(format_args!("{error:#}"));
-        ExitCode::FAILURE
-    })
+    outcome.unwrap_or_else(|error| failure(&error))
+}
+
+pub(crate) fn failure(error: &anyhow::Error) -> ExitCode {
+    report(format_args!("{error:#}"));
+    ExitCode::FAILURE
 }
 
 /// What starts this command again.

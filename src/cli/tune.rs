@@ -34,9 +34,8 @@ pub fn tune(arguments: &Arguments) -> Result<ExitCode> {
     subjects
         .retain(|subject| subject.collective().is_some_and(|one| Algorithm::of(one).count() > 1));
     ensure!(!subjects.is_empty(), "there is no choice of algorithm to tune");
-    results::check_writable(path)?;
-    let (status, results) =
-        arguments.jobs.measure(&arguments.jobs.sweep(subjects, Sizes::all(&arguments.sizes)))?;
+    let sweep = arguments.jobs.sweep(subjects, Sizes::all(&arguments.sizes));
+    let (status, results) = arguments.jobs.measure(&sweep, || results::check_writable(path))?;
     if let Some(results) = results.filter(|_| status == ExitCode::SUCCESS) {
         results::write(path, &text(results)?)?;
         crate::print(&format!(

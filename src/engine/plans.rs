@@ -145,6 +145,9 @@ impl Plans {
 
     fn prepare(&mut self, signature: Signature) -> Result<Prepared, Error> {
         let collective = signature.collective;
+        if signature.lacks_operator() {
+            return Err(Error::argument(format_args!("{collective} needs an operator")));
+        }
         let graph = self.graphs.get(&signature.root).filter(|_| collective.has_neighbours());
         let plan =
             self.planner.plan(&signature.call(graph.and_then(Weak::upgrade).as_deref()), self.rank);

@@ -115,6 +115,10 @@ impl<R: Reducer> Operator<R::Element> for R {
 pub(crate) struct Keep;
 
 impl<T: Element> Operator<T> for Keep {
+    fn name() -> String {
+        "no operator".into()
+    }
+
     fn combine(&self, left: T, _: T) -> T {
         left
     }

@@ -12,6 +12,7 @@ mod sleepers;
 pub(crate) mod sync;
 mod work;
 
+pub(crate) use background::STACK;
 pub(crate) use desk::Desk;
 pub(crate) use hub::{Hub, Turn};
 pub(crate) use pace::Wait;

@@ -59,6 +59,10 @@ fn what_does_not_fit_is_refused() {
     let found =
         errors(1, |world| world.run(Dynamic::new(Scan, [0; 7], Reduction::opaque(2))).map(drop));
     assert_eq!(found[0], "7 bytes are not a number of 2-byte elements");
+    let moving = |world: &mut raben::Communicator| {
+        world.run(Dynamic::new(Scan, [0; 4], Reduction::moving(Type::F32))).map(drop)
+    };
+    assert_eq!(errors(2, moving), ["scan needs an operator"; 4]);
     let found = errors(1, |world| {
         world.run(Dynamic::new(NeighborAlltoall, ([0], [0]), Reduction::opaque(1))).map(drop)
     });

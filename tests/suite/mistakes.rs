@@ -28,7 +28,7 @@ fn bad_arguments_are_refused_and_nothing_is_lost() {
         world.force_algorithm("ring").unwrap();
         assert_eq!(
             error(world.allreduce(&mut values, op::from_fn(|a, _| a))),
-            "`ring` combines operands out of rank order, so it takes only built-in operators"
+            "`ring` combines operands out of rank order, so it takes only operators that commute"
         );
         assert_eq!((values, longer), ([1, 2], [7, 8, 9]));
 

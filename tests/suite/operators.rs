@@ -28,6 +28,21 @@ impl Reducer for Append {
 }
 
 #[test]
+fn the_largest_elements_fit_on_a_ranks_stack() {
+    const WORDS: usize = 64 << 10;
+    let firsts = raben::threads(2, |mut world| {
+        let mut own = vec![world.rank() as u64 + 1; 2 * WORDS];
+        let add = |mut left: [u64; WORDS], right: [u64; WORDS]| {
+            left.iter_mut().zip(right).for_each(|(left, right)| *left += right);
+            left
+        };
+        world.allreduce(own.as_chunks_mut().0, op::from_fn(add))?;
+        Ok(own[WORDS])
+    });
+    assert_eq!(firsts, Ok(vec![3; 2]));
+}
+
+#[test]
 fn ties_and_nans_go_to_the_lower_index() {
     on_both(4, |world| {
         let (rank, nan) = (world.rank(), f64::NAN);

@@ -106,6 +106,14 @@ fn under_a_launcher_the_bench_is_one_of_the_ranks() {
 }
 
 #[test]
+fn saving_follows_a_link_to_a_file_that_is_not_there_yet() {
+    let place = Place::new();
+    std::os::unix::fs::symlink("today.json", place.0.join("latest.json")).unwrap();
+    place.run("bench barrier -n 2 --samples 1 --save latest.json");
+    assert!(place.read("today.json").contains("barrier"));
+}
+
+#[test]
 fn a_stored_run_opens_and_its_text_stays_text() {
     let place = Place::new();
     let stored: Value = serde_json::from_str(&place.read("results-1.json")).unwrap();

@@ -10,7 +10,7 @@ mod export;
 mod process;
 mod request;
 
-use cli::{bench, model, own_path, print, report, results, run, size};
+use cli::{bench, failure, model, own_path, print, report, results, run, size};
 use pyo3::prelude::*;
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -88,14 +88,14 @@ pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
         memory: arguments.memory,
         ..arguments.jobs.sweep(subjects, Sizes::all(&arguments.sizes))
     };
-    arguments.output.check()?;
     arguments.memory.timer()?;
-    let (status, results) = arguments.jobs.measure(&sweep)?;
-    // What was timed before a failure is still shown.
-    results
-        .filter(|results| !results.rows.is_empty())
-        .map(|results| arguments.output.write(&results))
-        .transpose()?;
+    let output = &arguments.output;
+    let (status, results) = arguments.jobs.measure(&sweep, || output.check())?;
+    match results.filter(|results| !results.rows.is_empty()) {
+        Some(results) if status == ExitCode::SUCCESS => output.write(&results)?,
+        Some(results) => output.sparing_files().write(&results)?,
+        None => {}
+    }
     Ok(status)
 }
 
@@ -139,13 +139,20 @@ impl Jobs {
     }
 
     /// Starts the ranks, unless a launcher has started this process as one. Then only rank 0 gets
-    /// the results.
-    pub fn measure(&self, sweep: &Sweep) -> Result<(ExitCode, Option<Results>)> {
+    /// the results. Only the process that will get them has to `prepare`.
+    pub fn measure(
+        &self,
+        sweep: &Sweep,
+        prepare: impl FnOnce() -> Result<()>,
+    ) -> Result<(ExitCode, Option<Results>)> {
         sweep.cases()?;
         let (bar, (sender, all_news)) = (ProgressBar::no_length(), mpsc::channel());
         let tell = follow(bar.clone(), sender);
         let settings = settings(self.job.tuning.as_ref().map(Tuning::read).transpose()?)?;
         let world = launcher_name().map(|_| settings.world()).transpose()?;
+        if world.as_ref().is_none_or(|world| world.rank() == 0) {
+            prepare()?;
+        }
         let status = match world.filter(|world| world.size() > 1) {
             Some(world) => sweep
                 .run(world, &settings, |news| {
@@ -166,7 +173,11 @@ impl Jobs {
                 }
             }
         }
-        Ok((status?, results))
+        let status = match status {
+            Err(error) if results.is_some() => crate::failure(&error),
+            status => status?,
+        };
+        Ok((status, results))
     }
 
     fn launch(&self, sweep: &Sweep, tell: impl Fn(News) + Send + 'static) -> Result<ExitCode> {

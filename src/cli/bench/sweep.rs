@@ -7,7 +7,7 @@ use super::subject::Subject;
 use super::workload::Shape;
 use crate::results::{Host, Row, Setting};
 use anyhow::{Result, ensure};
-use raben::algorithms::{Call, Collective, Planner, Unit};
+use raben::algorithms::{Collective, Planner};
 use raben::op::{BuiltIn, Max, Reduction, Type};
 use raben::transport::rendezvous;
 use raben::{Communicator, Settings};
@@ -96,6 +96,8 @@ impl Sweep {
             if self.ranks.is_empty() { vec![all.size()] } else { self.ranks.clone() },
             self.cases()?,
         );
+        // Ranks that sit out a smaller count wait for long.
+        all.set_timeout(None);
         let most = counts.iter().copied().max().unwrap_or(0);
         ensure!(
             most <= all.size(),
@@ -165,27 +167,13 @@ fn row(
     timing: &Timing,
 ) -> Row {
     let chosen = |collective: Collective| {
-        let len = if collective.unit() == Unit::KnownBlock {
-            shape.len.next_power_of_two()
-        } else {
-            shape.len
-        };
-        let call = Call {
-            collective,
-            len,
-            element_size: shape.element_size,
-            root: 0,
-            commutes: true,
-            algorithm: None,
-            neighbours: None,
-        };
+        let call = crate::model::call(collective, shape.len, shape.element_size, "auto");
         planner.select(&call).0.name.into()
     };
     let memory = (memory != Memory::Host).then(|| super::name_of(&memory));
     let setting =
         Setting { memory, ..Setting::new(planner, shape.subject, shape.element, shape.operator) };
-    let quantile =
-        |quarters: usize| timing.samples[(timing.samples.len() - 1) * quarters / 4] * 1e6;
+    let quantile = |quarters: usize| timing.samples[timing.samples.len() * quarters / 4] * 1e6;
     let row = Row::new(
         setting,
         shape.subject,

@@ -130,7 +130,10 @@ impl Arguments {
                     vec![Subject::Collective(Collective::Allreduce)],
                     Sizes::all(&["8..4M".parse().expect("a range")]),
                 );
-                fit(&mut machine, &jobs.measure(&sweep)?.1.context("the bench has failed")?)?
+                fit(
+                    &mut machine,
+                    &jobs.measure(&sweep, || Ok(()))?.1.context("the bench has failed")?,
+                )?
             }
         };
         let Machine { network, link, core, .. } = &mut machine;

@@ -2,6 +2,7 @@
 
 use super::{Chart, Results, chart, page, table};
 use anyhow::{Context, Result, ensure};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -72,6 +73,12 @@ impl Output {
             .try_for_each(|path| check_writable(path))
     }
 
+    /// For the part of a run that was timed, which is no reason to lose a whole one.
+    pub fn sparing_files(&self) -> Self {
+        let new = |path: &Option<PathBuf>| path.clone().filter(|path| !path.exists());
+        Self { save: new(&self.save), report: new(&self.report), plot: new(&self.plot), ..*self }
+    }
+
     pub fn write(&self, results: &Results) -> Result<()> {
         let (charts, json) =
             (Chart::all(&results.rows), serde_json::to_string_pretty(results)? + "\n");
@@ -91,10 +98,11 @@ impl Output {
 }
 
 pub fn check_writable(path: &Path) -> Result<()> {
-    let existed = path.exists();
-    let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
-    file.with_context(|| format!("cannot write `{}`", path.display()))?;
-    Ok(if existed { Ok(()) } else { std::fs::remove_file(path) }?)
+    let outcome = match File::create_new(path) {
+        Ok(_) => std::fs::remove_file(path),
+        Err(_) => File::options().create(true).append(true).open(path).map(drop),
+    };
+    outcome.with_context(|| format!("cannot write `{}`", path.display()))
 }
 
 pub fn write(path: &Path, text: &str) -> Result<()> {
