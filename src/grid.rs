@@ -28,14 +28,7 @@ impl Grid {
 
     /// Of `ranks` ranks, with lengths that are near each other and do not grow.
     pub fn balanced(ranks: usize, wraps: &[bool]) -> Self {
-        let (mut lengths, mut left) = (Vec::new(), ranks);
-        for dimensions in (1..=wraps.len() as u32).rev() {
-            let is_enough =
-                |&len: &usize| len.saturating_pow(dimensions) >= left && left.is_multiple_of(len);
-            lengths.push((1..left).find(is_enough).unwrap_or(left));
-            left /= lengths[lengths.len() - 1].max(1);
-        }
-        lengths.sort_unstable_by(|a, b| b.cmp(a));
+        let lengths = factors(ranks, wraps.len(), ranks).unwrap_or(vec![ranks; wraps.len()]);
         Self(lengths.into_iter().zip(wraps.iter().copied()).collect())
     }
 
@@ -63,5 +56,28 @@ impl Grid {
 
     fn stride(&self, axis: usize) -> usize {
         self.0[axis + 1..].iter().fold(1, |stride, &(len, _)| len.saturating_mul(stride))
+    }
+}
+
+/// So many factors of `number`, of at most `most`. The largest is as small as can be, and so on.
+fn factors(number: usize, count: usize, most: usize) -> Option<Vec<usize>> {
+    if number == 1 || count < 2 {
+        return (number <= most).then(|| vec![number; count]);
+    }
+    let small = (1..=number.isqrt()).filter(|&factor| number.is_multiple_of(factor));
+    let mut all = small.clone().chain(small.rev().map(|factor| number / factor));
+    all.find_map(|first| {
+        let rest = (2..=most).contains(&first).then(|| factors(number / first, count - 1, first));
+        Some([vec![first], rest??].concat())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lengths_are_as_near_as_can_be() {
+        let of = |ranks| super::Grid::balanced(ranks, &[false; 3]).lengths();
+        let expected = [[0; 3], [1; 3], [7, 1, 1], [5, 2, 2], [7, 2, 2], [11, 4, 2], [16; 3]];
+        assert_eq!([0, 1, 7, 20, 28, 88, 4096].map(of), expected);
     }
 }
