@@ -3,7 +3,7 @@
 use crate::call::Allreduce;
 use crate::op::{Operator, Sum};
 use crate::progress::sync::{Mutex, lock};
-use crate::{BufferMut, Communicator, Element, Error, Settings};
+use crate::{BufferMut, Communicator, Departure, Element, Error, Settings};
 use std::ops::{Deref, DerefMut};
 
 /// One thread of a rank's team. It is a [`Communicator`] of the team's threads, and can also take
@@ -14,6 +14,8 @@ pub struct Member<'a> {
     /// The first thread speaks for the team.
     ranks: Option<&'a mut Communicator>,
     everyone: usize,
+    /// The error of a call among the ranks.
+    theirs: &'a Mutex<Option<Error>>,
 }
 
 /// An operator at one level, where the last step waits for the top and counts every thread.
@@ -43,10 +45,19 @@ impl Communicator {
         body: impl Fn(&mut Member) -> Result<R, Error> + Sync,
     ) -> Result<Vec<R>, Error> {
         let [everyone] = self.run(Allreduce::in_place([threads], Sum))?;
+        let (rank, theirs) = (self.rank(), &Mutex::new(None));
         let ranks = Mutex::new(Some(&mut *self));
         let outcome = Settings::default().threads(threads, |team| {
             let ranks = lock(&ranks).take_if(|_| team.rank() == 0);
-            body(&mut Member { team, ranks, everyone })
+            body(&mut Member { team, ranks, everyone, theirs })
+        });
+        // In an error of the team's own, the ranks are its threads.
+        let outcome = outcome.map_err(|error| match error.culprit() {
+            Some(_) if lock(theirs).as_ref() != Some(&error) => {
+                let cause = format!("in its team, {error}");
+                Error::RankLost { rank, how: Departure::Failed { cause } }
+            }
+            _ => error,
         });
         // The other teams may be waiting for a call that this one will never make.
         outcome.inspect_err(|error| self.channel.give_up(error))
@@ -84,7 +95,10 @@ impl Member<'_> {
         call: impl FnOnce(&mut Communicator, &mut B) -> Result<(), Error>,
     ) -> Result<(), Error> {
         if let Some(ranks) = &mut self.ranks {
-            call(ranks, values).inspect_err(|error| self.team.channel.fail(error.clone()))?;
+            call(ranks, values).inspect_err(|error| {
+                *lock(self.theirs) = Some(error.clone());
+                self.team.channel.fail(error.clone());
+            })?;
         }
         self.team.broadcast(values, 0)
     }

@@ -156,3 +156,16 @@ fn a_failure_in_one_team_reaches_every_thread_of_the_others() {
         assert_eq!(*others, Ok(vec![Some(Error::RankLost { rank: 1, how }); 3]));
     }
 }
+
+#[test]
+fn a_thread_that_is_lost_is_not_taken_for_a_rank() {
+    let outcomes = raben::threads(2, |mut world| {
+        let rank = world.rank();
+        let outcome = world.team(3, |member| match (rank, member.rank()) {
+            (1, 2) => Ok(()),
+            _ => member.allreduce_across(&mut [1], Max),
+        });
+        Ok(outcome.unwrap_err().culprit())
+    });
+    assert_eq!(outcomes, Ok(vec![Some(1); 2]));
+}
