@@ -103,6 +103,7 @@ impl Post {
             }
             is_kept
         });
-        lane.flush() != Ok(false)
+        // Each error is one lost peer's, and says nothing of what waits for the others.
+        (0..=members.len()).find_map(|_| lane.flush().ok()).unwrap_or(true)
     }
 }

@@ -307,9 +307,10 @@ impl State {
 
     /// Fails every call that has not ended, everywhere.
     pub fn abort(&mut self, error: Error) {
-        if self.failure.is_none() {
-            let first = self.news.take().map_or(error, |(_, first)| first);
-            self.announce(0, first);
+        // Peers that are in an earlier call than a failure's go on, unless they are told this.
+        if self.failure.as_ref().is_none_or(|&(sequence, _)| sequence > 0) {
+            let first = self.failure.take().or(self.news.take());
+            self.announce(0, first.map_or(error, |(_, first)| first));
         }
     }
 

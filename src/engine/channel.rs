@@ -13,10 +13,12 @@ use raben_transport::LaneId;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A start waits while its communicator has more unfinished calls than this.
 const BACKLOG: usize = 1 << 16;
+/// How long a rank that leaves waits for its desk. In a waker, its own thread may be what holds it.
+const PARTING: Duration = Duration::from_secs(1);
 /// The nanoseconds of work that make a thread worth waking.
 const HEAVY: f64 = 100_000.0;
 
@@ -197,6 +199,11 @@ impl Channel {
             false => Parting::Now,
         };
         self.hub.submit(&self.desk, Task::Leave(parting));
+        // The process may be about to end, and its goodbye must not be left in the tray.
+        let since = Instant::now();
+        while self.hub.try_look(&self.desk, Look::Glance).is_none() && since.elapsed() < PARTING {
+            std::thread::yield_now();
+        }
         self.hub.join_if_over();
     }
 }

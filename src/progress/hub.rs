@@ -59,15 +59,17 @@ impl<W: Work> Hub<W> {
     /// Advances a desk, unless another thread is at it.
     #[inline]
     pub fn look(&self, desk: &Desk<W>, look: Look) -> Status {
-        let work = if look == Look::Thorough { desk.take_or_book() } else { desk.try_take() };
-        let Some(mut work) = work else {
-            return Status::still(Company::Awaited);
-        };
+        self.try_look(desk, look).unwrap_or(Status::still(Company::Awaited))
+    }
+
+    #[inline]
+    pub fn try_look(&self, desk: &Desk<W>, look: Look) -> Option<Status> {
+        let mut work = if look == Look::Thorough { desk.take_or_book() } else { desk.try_take() }?;
         let took_in = desk.empty_tray(&mut work);
         let mut status = work.advance(look);
         status.moved |= took_in;
         self.leave(desk, work, status.moved);
-        status
+        Some(status)
     }
 
     /// Repeats `attempt` until it breaks. It is tried again within the time that it says is due.

@@ -1,7 +1,7 @@
 //! Both built-in transports keep the contract.
 
 use raben_transport::rendezvous::{Rendezvous, Seat};
-use raben_transport::{Error, Kind, Options, Transport, conformance, join};
+use raben_transport::{Error, Kind, LaneId, Options, Transport, conformance, join};
 
 fn join_all(
     size: usize,
@@ -70,4 +70,20 @@ fn ranks_that_cannot_work_together_all_fail_to_join() {
 fn a_seat_that_is_given_up_fails_the_others() {
     let mut first = Seat::table(2).swap_remove(0);
     assert_eq!(first.allgather(b"hello"), Err(Error::Lost { rank: 1 }));
+}
+
+#[test]
+fn a_lost_peers_backlog_fails_no_send_to_another() {
+    let joined = join_all(3, |_| on(Kind::Tcp, 0)).into_iter().map(Result::unwrap);
+    let [own, lost, _other] = <[_; 3]>::try_from(Vec::from_iter(joined)).ok().unwrap();
+    let mut lane = own.open(LaneId(1), &[0, 1, 2]).unwrap();
+    while lane.send(&[1], [0; 2], &[0; 4096]).unwrap() {}
+    drop(lost);
+    let failure = loop {
+        lane.send(&[2], [0; 2], &[]).unwrap();
+        if let Err(failure) = lane.flush() {
+            break failure;
+        }
+    };
+    assert_eq!(failure, Error::Lost { rank: 1 });
 }

@@ -101,6 +101,18 @@ fn a_dispute_does_not_wait_for_ever_for_a_busy_rank() {
 }
 
 #[test]
+fn a_rank_that_has_failed_can_still_abort_earlier_calls() {
+    let mut job = Job::new(&[&[1], &[1, 1], &[1, 1]]);
+    job.ranks[2].0.give_up(Departure::Panicked);
+    job.deliver(2);
+    let cause = job.judge(1, 2).unwrap_err();
+    assert!(job.judge(0, 1).is_ok());
+    job.ranks[1].0.abort(Error::Aborted { rank: 1, reason: String::new() });
+    job.deliver(1);
+    assert_eq!(job.judge(0, 1), Err(cause));
+}
+
+#[test]
 fn a_goodbye_fails_only_later_calls() {
     let mut job = Job::new(&[&[1], &[1]]);
     job.ranks[1].0.leave([0].into_iter());

@@ -16,13 +16,29 @@ pub(crate) struct TcpLane {
     links: Vec<Link>,
     /// The peers for which bytes wait outside the kernel.
     backlogged: Vec<usize>,
+    /// Those whose connections broke under such bytes, which has yet to be reported.
+    broken: Vec<(usize, Broken)>,
     outgoing: Lines,
 }
 
 impl TcpLane {
     pub fn new(switchboard: Arc<Switchboard>, id: LaneId, members: &[usize]) -> Self {
         let (links, members) = (members.iter().map(|_| Link::default()).collect(), members.into());
-        Self { switchboard, id, members, links, backlogged: Vec::new(), outgoing: Lines::default() }
+        let (backlogged, broken, outgoing) = Default::default();
+        Self { switchboard, id, members, links, backlogged, broken, outgoing }
+    }
+
+    /// Like `flush`, and fails only for a peer that the caller is concerned with.
+    fn push(&mut self, is_concerned: impl Fn(usize) -> bool) -> Result<bool, Error> {
+        self.backlogged.retain(|&rank| {
+            self.broken.extend(self.links[rank].flush().err().map(|broken| (rank, broken)));
+            self.links[rank].is_backlogged()
+        });
+        let Some(at) = self.broken.iter().position(|&(rank, _)| is_concerned(rank)) else {
+            return Ok(self.backlogged.is_empty());
+        };
+        let (rank, broken) = self.broken.remove(at);
+        Err(self.blame(rank, broken))
     }
 
     #[cold]
@@ -49,7 +65,7 @@ impl TcpLane {
 
 impl FarLane for TcpLane {
     fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
-        if self.flush()? {
+        if self.push(|rank| to.contains(&rank))? {
             return Ok(true);
         }
         // The margins are for frames and greetings, which the promised room does not count.
@@ -141,15 +157,7 @@ impl Lane for TcpLane {
     }
 
     fn flush(&mut self) -> Result<bool, Error> {
-        let mut failure = None;
-        self.backlogged.retain(|&rank| {
-            if let Err(broken) = self.links[rank].flush() {
-                failure.get_or_insert((rank, broken));
-            }
-            self.links[rank].is_backlogged()
-        });
-        failure
-            .map_or(Ok(self.backlogged.is_empty()), |(rank, broken)| Err(self.blame(rank, broken)))
+        self.push(|_| true)
     }
 
     fn senders(&mut self, found: &mut Vec<usize>) -> Result<(), Error> {
