@@ -17,6 +17,12 @@ pub struct Place {
     pub(crate) identity: usize,
 }
 
+impl Place {
+    pub(super) fn others(self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.size).filter(move |&rank| rank != self.rank)
+    }
+}
+
 /// What each call provides. Every call form is built on it.
 pub trait Operation: Send {
     /// For a collective: checks the arguments, and says what all ranks must agree on.

@@ -176,7 +176,7 @@ impl Worker {
             catch_unwind(AssertUnwindSafe(|| action(&mut self.mail, &mut self.driver.control)));
         if outcome.is_err() {
             self.driver.panicked();
-            self.mail.fail(|_| true, &self.driver.failure());
+            self.mail.fail(&self.driver.failure());
         }
         outcome.ok()
     }
@@ -206,7 +206,7 @@ impl Worker {
                 .control
                 .state
                 .fail_after(calls, Error::RankLost { rank: self.driver.place.rank, how });
-            self.mail.fail(|_| true, &Error::Closed);
+            self.mail.fail(&Error::Closed);
             self.driver.recall_loans();
             while self.has_calls() {
                 self.finish_first(Some(Box::new(Error::Closed)));

@@ -1,10 +1,11 @@
 //! Sends and receives.
 
-use crate::common::{Form, everywhere};
+use crate::common::{Form, everywhere, on};
 use raben::call::{Allreduce, Receive, Send, SendReceive};
 use raben::op::Sum;
-use raben::{Departure, Error, Strided, wait_all};
+use raben::{Departure, Error, Strided, TransportChoice as Transport, wait_all};
 use std::assert_matches;
+use std::time::Duration;
 
 const LONG: usize = 3_000_001;
 
@@ -79,6 +80,52 @@ fn transfers_and_collectives_pass_each_other() {
         assert_eq!(sum.wait()?, [6]);
         Ok(())
     });
+}
+
+#[test]
+fn tens_of_thousands_can_be_outstanding() {
+    const MANY: u32 = 50_000;
+    on(Transport::Shm, 2, |mut world| {
+        if world.rank() == 0 {
+            world.barrier()?;
+            let sends = (0..MANY).map(|value| world.start(Send::new([value], 1, 0)));
+            return wait_all(Vec::from_iter(sends)).map(drop);
+        }
+        let receives = Vec::from_iter((0..MANY).map(|_| world.start(Receive::new([0_u32], 0, 0))));
+        world.barrier()?;
+        assert!(wait_all(receives)?.into_iter().map(|one| one.buffers[0]).eq(0..MANY));
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn receives_from_one_rank_and_from_any_are_served_in_their_order() {
+    everywhere(2, |mut world| {
+        if world.rank() == 0 {
+            world.barrier()?;
+            return (0..4).try_for_each(|value| world.send(&[value], 1, 0));
+        }
+        let any = || Receive::from_any([9], 0);
+        let calls = [any(), Receive::new([9], 0, 0), any(), Receive::new([9], 0, 0)];
+        let receives = calls.map(|call| world.start(call));
+        world.barrier()?;
+        assert!(wait_all(receives)?.into_iter().map(|one| one.buffers[0]).eq(0..4));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_receive_does_not_time_out_behind_others_that_are_being_served() {
+    on(Transport::Shm, 2, |mut world| {
+        if world.rank() == 0 {
+            let pause = || std::thread::sleep(Duration::from_millis(50));
+            return (0..50).inspect(|_| pause()).try_for_each(|_| world.send(&[0], 1, 0));
+        }
+        world.set_timeout(Some(Duration::from_secs(2)));
+        wait_all([(); 50].map(|()| world.start(Receive::new([0], 0, 0)))).map(drop)
+    })
+    .unwrap();
 }
 
 #[test]
@@ -186,7 +233,7 @@ fn a_receive_from_any_rank_keeps_each_senders_order_and_outlasts_those_that_leav
     everywhere(4, |mut world| {
         let (rank, lengths) = (world.rank(), [1, LONG, 0, 300]);
         if rank > 0 {
-            std::thread::sleep(std::time::Duration::from_millis(40 * (rank as u64 - 1)));
+            std::thread::sleep(Duration::from_millis(40 * (rank as u64 - 1)));
             world.send(&[0_u8], 0, 8)?;
             return lengths.iter().try_for_each(|&len| world.send(&vec![rank as u8; len], 0, 7));
         }

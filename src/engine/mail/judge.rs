@@ -1,24 +1,31 @@
 //! Fails the transfers that can never end, or have waited for too long.
 
 use super::Mail;
-use super::transfer::Transfer;
+use super::queues::Waiting;
 use crate::control::{Controller, NOTE_AFTER};
 use crate::progress::Status;
 use crate::{Departure, Error};
 use raben_transport::rendezvous::launcher::Wait;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 impl Mail {
     #[cold]
     pub(super) fn judge(&mut self, control: &mut Controller) -> Status {
         let now = control.world.transport.now();
-        let mut due = None;
-        for at in 0..self.len() {
-            let loss = self.check_peers(at, control, now);
-            let wait = check_wait(&mut self.matcher.transfers[at], control, now);
-            due = due.into_iter().chain(loss).chain(wait).min();
+        let mut dues = Vec::new();
+        for rank in self.queues.busy.clone() {
+            dues.push(self.check_peer(rank, control, now));
+            if self.queues.peers[rank].is_awaited() {
+                dues.push(self.queues.peers[rank].waiting.check([rank].into_iter(), control, now));
+            }
         }
-        Status::due_at(due, now).and(self.take_news(control))
+        if self.queues.has_open_receives() {
+            dues.push(self.check_anyone(control, now));
+        }
+        if self.queues.has_open_receives() {
+            dues.push(self.queues.anyone.waiting.check(self.place.others(), control, now));
+        }
+        Status::due_at(dues.into_iter().flatten().min(), now).and(self.take_news(control))
     }
 
     /// Fails all transfers if the communicator has failed.
@@ -29,66 +36,86 @@ impl Mail {
         match control.judge(&mut self.stall, now) {
             Ok(due) => Status::due_at(due, now),
             Err(failure) => {
-                self.fail(|_| true, &failure);
+                self.fail(&failure);
                 Status::MOVED
             }
         }
     }
 
     /// Gives up on a peer that will send no more, once nothing of its can be on the way.
-    fn check_peers(&mut self, at: usize, control: &Controller, now: Instant) -> Option<Instant> {
-        let (transfer, state) = (&mut self.matcher.transfers[at], &control.state);
-        let vanished = |rank| {
-            self.stall
-                .gone
-                .contains(&rank)
-                .then_some(Error::RankLost { rank, how: Departure::Vanished })
-        };
-        let end = |peer| Some((peer, state.farewell_of(peer).or_else(|| vanished(peer))?));
-        // A receive from any rank outlasts those that leave in good order, but for the last.
-        let is_fatal = |(_, error): &(usize, Error)| {
-            !transfer.is_open()
-                || !matches!(error, Error::RankLost { how: Departure::Left { .. }, .. })
-        };
-        let last = || transfer.peers().map(end).collect::<Option<Vec<_>>>()?.pop();
-        let (lost, error) = transfer.peers().filter_map(end).find(is_fatal).or_else(last)?;
-        let record = state.last_records.get(&lost).and_then(Option::as_ref);
-        let all_have_come =
-            record.is_some_and(|record| record.sent_to(self.place.rank) == self.taken[lost]);
-        let lag = if (all_have_come || transfer.source() != Some(lost)) && !transfer.is_open() {
-            Duration::ZERO
-        } else {
-            control.world.transport.delivery_lag()
-        };
-        let give_up_at = *transfer.waiting.missed_since.get_or_insert(now) + lag;
-        if now >= give_up_at {
+    fn check_peer(&mut self, rank: usize, control: &Controller, now: Instant) -> Option<Instant> {
+        let error = self.end_of(rank, control).filter(|_| self.queues.peers[rank].is_awaited())?;
+        let (peer, record) = (&mut self.queues.peers[rank], control.state.last_records.get(&rank));
+        let record = record.and_then(Option::as_ref);
+        let all_have_come = record.is_some_and(|it| it.sent_to(self.place.rank) == peer.taken);
+        let may_come = peer.is_listened_to() && !all_have_come;
+        let due = peer.waiting.give_up_at(control, now).filter(|_| may_come);
+        if due.is_none() {
             control.blame(&error);
-            transfer.fail(|peer| peer == lost, &error);
+            self.queues.fail_sends(rank, &error);
+            self.queues.fail_receives(Some(rank), &error);
         }
-        Some(give_up_at)
+        due
+    }
+
+    /// A receive from any rank outlasts those that leave in good order, but for the last.
+    fn check_anyone(&mut self, control: &Controller, now: Instant) -> Option<Instant> {
+        let mut ends = Vec::new();
+        for rank in self.place.others() {
+            let Some(error) = self.end_of(rank, control) else { continue };
+            ends.push((self.queues.peer(rank).waiting.give_up_at(control, now), error));
+        }
+        let is_fatal = |(_, error): &&(_, Error)| {
+            !matches!(error, Error::RankLost { how: Departure::Left { .. }, .. })
+        };
+        let last =
+            ends.iter().max_by_key(|end| end.0).filter(|_| ends.len() + 1 == self.place.size);
+        let (due, error) = ends.iter().find(is_fatal).or(last)?.clone();
+        if due.is_none() {
+            control.blame(&error);
+            self.queues.fail_receives(None, &error);
+        }
+        due
+    }
+
+    /// Why a peer will send no more, if that is so.
+    fn end_of(&self, rank: usize, control: &Controller) -> Option<Error> {
+        let vanished = Error::RankLost { rank, how: Departure::Vanished };
+        control.state.farewell_of(rank).or(self.stall.gone.contains(&rank).then_some(vanished))
     }
 }
 
-/// A timeout may leave a message half moved, so it fails the whole communicator.
-fn check_wait(transfer: &mut Transfer, control: &mut Controller, now: Instant) -> Option<Instant> {
-    let present = transfer.peers().find(|&peer| control.state.farewell_of(peer).is_none());
-    let (peer, since) =
-        (present.or(transfer.peers().next())?, *transfer.waiting.since.get_or_insert(now));
-    let watch_at = since + NOTE_AFTER;
-    if now >= watch_at {
-        transfer.peers().for_each(|peer| control.state.watch(peer));
+impl Waiting {
+    /// When nothing more can be on its way, unless that has come.
+    fn give_up_at(&mut self, control: &Controller, now: Instant) -> Option<Instant> {
+        let lag = control.world.transport.delivery_lag();
+        Some(*self.missed_since.get_or_insert(now) + lag).filter(|&due| due > now)
     }
-    let timeout = control.state.timeout.and_then(|after| Some((since.checked_add(after)?, after)));
-    if let Some((_, after)) = timeout.filter(|&(due, _)| now >= due) {
-        control.state.abort(Error::TimedOut { rank: peer, after });
+
+    /// A timeout may leave a message half moved, so it fails the whole communicator.
+    fn check(
+        &mut self,
+        peers: impl Iterator<Item = usize> + Clone,
+        control: &mut Controller,
+        now: Instant,
+    ) -> Option<Instant> {
+        let present = peers.clone().find(|&peer| control.state.farewell_of(peer).is_none());
+        let (peer, since) = (present.or(peers.clone().next())?, *self.since.get_or_insert(now));
+        let watch_at = since + NOTE_AFTER;
+        if now >= watch_at {
+            peers.for_each(|peer| control.state.watch(peer));
+        }
+        let timeout =
+            control.state.timeout.and_then(|after| Some((since.checked_add(after)?, after)));
+        if let Some((_, after)) = timeout.filter(|&(due, _)| now >= due) {
+            control.state.abort(Error::TimedOut { rank: peer, after });
+        }
+        let (wait, launcher) = (Wait::Peer(control.members[peer]), control.world.launcher.get());
+        let report = launcher.and_then(|to| to.report(wait, since, now, &mut self.is_reported));
+        [Some(watch_at), timeout.map(|(due, _)| due), report]
+            .into_iter()
+            .flatten()
+            .filter(|&due| due > now)
+            .min()
     }
-    let (wait, is_reported) =
-        (Wait::Peer(control.members[peer]), &mut transfer.waiting.is_reported);
-    let report =
-        control.world.launcher.get().and_then(|to| to.report(wait, since, now, is_reported));
-    [Some(watch_at), timeout.map(|(due, _)| due), report]
-        .into_iter()
-        .flatten()
-        .filter(|&due| due > now)
-        .min()
 }

@@ -1,41 +1,35 @@
 //! Pairs messages with receives: by sender and tag, and then in order.
 
-use super::transfer::Transfer;
+use super::queues::{Early, Id, Peer, Posted, Queues};
+use super::transfer::{Piece, tag_of};
 use crate::Error;
 use raben_transport::Header;
-use std::collections::VecDeque;
 
 /// The most bytes of messages that a communicator keeps for receives that have yet to come.
 const EARLY: usize = 1 << 30;
 /// What keeping a message costs besides its bytes.
 const OVERHEAD: usize = 128;
 
-#[derive(Default)]
-pub(super) struct Matcher {
-    /// In the order that they were started.
-    pub transfers: Vec<Transfer>,
-    early: VecDeque<Early>,
-    early_bytes: usize,
-}
-
-/// A message, or as much as has come of it.
-struct Early {
-    from: usize,
-    header: Header,
-    bytes: Vec<u8>,
-}
-
-impl Matcher {
-    pub fn post(&mut self, transfer: Transfer) {
-        self.transfers.push(transfer);
-        let [.., transfer] = &mut self.transfers[..] else { return };
-        if let Some(at) =
-            self.early.iter().position(|early| transfer.matches(early.from, early.header))
-            && transfer.adopt(self.early[at].from, self.early[at].header)
-            && let Some(early) = self.early.remove(at)
-        {
-            self.early_bytes -= early.header[1] as usize + OVERHEAD;
-            transfer.take_piece(&early.bytes);
+impl Queues {
+    pub fn post_receive(&mut self, id: Id, from: Option<usize>) {
+        let (tag, known) = (self.transfers[id].route.tag, self.peers.len());
+        let senders = from.map_or(0..known, |from| from..known.min(from + 1));
+        let first_from = |from: usize| {
+            let early = &self.peers[from].early;
+            let at = early.iter().position(|early| tag_of(early.header) == tag)?;
+            Some((early[at].number, from, at))
+        };
+        let Some((_, from, at)) = senders.filter_map(first_from).min() else {
+            let posted = Posted { tag, number: self.tick(), id };
+            return self.engage(from).receives.push_back(posted);
+        };
+        if let Err(misfit) = self.transfers[id].adopt(from, self.peers[from].early[at].header) {
+            return self.end_half(id, Some(&misfit));
+        }
+        let Some(early) = self.peers[from].early.remove(at) else { return };
+        self.early_bytes -= early.header[1] as usize + OVERHEAD;
+        if let Err(error) = self.give(id, from, &early.bytes) {
+            self.end_half(id, Some(&error));
         }
     }
 
@@ -48,38 +42,79 @@ impl Matcher {
         piece: &[u8],
         eager: bool,
     ) -> Result<bool, Error> {
-        let malformed = || raben_transport::Error::Malformed { rank: from }.into();
-        let mut taker = self.transfers.iter().position(|transfer| transfer.is_taking_from(from));
-        let latest = self.early.iter_mut().rfind(|early| taker.is_none() && early.from == from);
-        if let Some(early) = latest.filter(|early| early.bytes.len() < early.header[1] as usize) {
+        let is_unfinished = |early: &&mut Early| early.bytes.len() < early.header[1] as usize;
+        if let Some(early) = self.peer(from).early.back_mut().filter(is_unfinished) {
             let fits = early.bytes.len() + piece.len() <= early.header[1] as usize;
             return fits
                 .then(|| early.bytes.extend_from_slice(piece))
                 .map(|()| true)
-                .ok_or_else(malformed);
+                .ok_or_else(|| malformed(from));
+        }
+        if self.peers[from].taker.is_none() {
+            self.find_taker(from, header);
+        }
+        if let Some(taker) = self.peers[from].taker {
+            return self.give(taker, from, piece).map(|()| true);
         }
 
-        let mut candidates = self.transfers.iter_mut();
-        taker = taker.or_else(|| {
-            candidates.position(|one| one.matches(from, header) && one.adopt(from, header))
-        });
-        if let Some(taker) = taker {
-            return self.transfers[taker].take_piece(piece).then_some(true).ok_or_else(malformed);
-        }
-
-        let is_in_the_way = self.transfers.iter().any(|transfer| transfer.is_unmatched(from));
+        let is_in_the_way = self.peers[from].is_listened_to() || self.has_open_receives();
         let cost = (header[1] as usize).saturating_add(OVERHEAD);
         if piece.len() as u64 > header[1] {
-            return Err(malformed());
+            return Err(malformed(from));
         } else if cost > EARLY - self.early_bytes && is_in_the_way {
             return Err(too_many_early(from));
         } else if cost > EARLY - self.early_bytes || !(is_in_the_way || eager) {
             return Ok(false);
         }
         self.early_bytes += cost;
-        self.early.push_back(Early { from, header, bytes: piece.into() });
+        let early = Early { number: self.tick(), header, bytes: piece.into() };
+        self.peers[from].early.push_back(early);
         Ok(true)
     }
+
+    /// The earliest receive with the message's tag, of those that it fits. The others before it fail.
+    fn find_taker(&mut self, from: usize, header: Header) {
+        loop {
+            let first = |peer: &Peer, source| {
+                let at = peer.receives.iter().position(|posted| posted.tag == tag_of(header))?;
+                Some((peer.receives[at].number, source, at))
+            };
+            let (source, at) =
+                match (first(&self.peers[from], Some(from)), first(&self.anyone, None)) {
+                    (Some(named), Some(open)) if open < named => (open.1, open.2),
+                    (Some((_, source, at)), _) | (None, Some((_, source, at))) => (source, at),
+                    (None, None) => return,
+                };
+            let Some(Posted { id, .. }) = self.peer(source).receives.remove(at) else { return };
+            match self.transfers[id].adopt(from, header) {
+                Ok(()) => return self.engage(Some(from)).taker = Some(id),
+                Err(misfit) => self.end_half(id, Some(&misfit)),
+            }
+        }
+    }
+
+    /// Hands a receive the next piece of its message.
+    fn give(&mut self, id: Id, from: usize, piece: &[u8]) -> Result<(), Error> {
+        let place = self.transfers[id].take_piece(piece).ok_or_else(|| malformed(from))?;
+        self.note_fault(id);
+        match place {
+            Piece::Earlier => self.engage(Some(from)).taker = Some(id),
+            Piece::Last => {
+                self.peers[from].taker.take_if(|taker| *taker == id);
+                self.end_half(id, None);
+            }
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+}
+
+fn malformed(rank: usize) -> Error {
+    raben_transport::Error::Malformed { rank }.into()
 }
 
 pub(super) fn too_many_early(from: usize) -> Error {

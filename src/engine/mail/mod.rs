@@ -5,6 +5,7 @@
 
 mod judge;
 mod matching;
+mod queues;
 mod transfer;
 
 pub use transfer::Route;
@@ -13,10 +14,10 @@ use super::{Place, Submission};
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::{Departure, Error};
-use matching::Matcher;
+use queues::{Queues, Waiting};
 use raben_transport::Lane;
 use raben_transport::logbook::Page;
-use transfer::Transfer;
+use transfer::{Piece, Transfer};
 
 /// The pieces to or from one peer after which a look gives way.
 const BATCH: usize = 8;
@@ -26,204 +27,235 @@ pub(super) struct Mail {
     place: Place,
     /// The bytes in a piece.
     piece: usize,
-    matcher: Matcher,
+    queues: Queues,
+    /// The peers of the transfer that has just been started, which are all that a glance is for.
+    latest: [Option<usize>; 2],
+    /// The transfers whose buffers may hold up the thread.
+    slow: usize,
     stall: Stall,
-    peers: Vec<usize>,
-    /// The pieces that have been taken from each peer.
-    taken: Vec<u64>,
-    /// Whether each peer has been sent anything.
-    written_to: Vec<bool>,
+    ranks: Vec<usize>,
     own_piece: Vec<u8>,
 }
 
 impl Mail {
     pub fn new(lane: Box<dyn Lane>, place: Place, piece: usize, stall: Stall) -> Self {
-        Self {
-            lane,
-            place,
-            piece,
-            matcher: Matcher::default(),
-            stall,
-            peers: Vec::new(),
-            taken: vec![0; place.size],
-            written_to: vec![false; place.size],
-            own_piece: Vec::new(),
-        }
+        let (queues, ranks, own_piece) = Default::default();
+        Self { lane, place, piece, queues, latest: [None; 2], slow: 0, stall, ranks, own_piece }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.matcher.transfers.len()
+        self.queues.transfers.len()
     }
 
     pub fn post(&mut self, call: Submission, route: Route) {
-        route.to.into_iter().for_each(|(peer, _)| self.written_to[peer] = true);
-        self.matcher.post(Transfer::new(call, route, self.place));
-        let latest = self.matcher.transfers.last_mut();
-        if let Some(futile) = latest.filter(|latest| self.place.size == 1 && latest.is_open()) {
-            futile.fail(|_| true, &Error::argument("there is no other rank to receive from"));
+        let transfer = Transfer::new(call, route, self.place);
+        let (to, from) = (route.to.map(|(to, _)| to), route.from.and_then(|(from, _)| from));
+        self.latest = [to, from.filter(|&from| Some(from) != to)];
+        self.slow += usize::from(transfer.may_wait);
+        let id = self.queues.transfers.insert(transfer);
+        if to.is_some() {
+            let peer = self.queues.engage(to);
+            peer.sends.push_back(id);
+            peer.is_written_to = true;
+        }
+        if route.from.is_some() {
+            self.queues.post_receive(id, from);
+        }
+        if self.place.size == 1 && self.queues.has_open_receives() {
+            let futile = Error::argument("there is no other rank to receive from");
+            self.queues.fail_receives(None, &futile);
         }
     }
 
     pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
         let status = self.move_pieces(control, look);
-        // The end of a connection can be seen before the reason that its peer gave.
-        for failure in self.matcher.transfers.iter_mut().filter_map(|one| one.failure.as_mut()) {
-            if let Error::RankLost { rank, how: Departure::Vanished } = *failure {
+        for &id in &self.queues.ended {
+            let transfer = &mut self.queues.transfers[id];
+            transfer.settle();
+            // The end of a connection can be seen before the reason that its peer gave.
+            if let Some(Error::RankLost { rank, how: Departure::Vanished }) = transfer.failure {
                 control.read();
-                *failure = control.state.farewell_of(rank).unwrap_or_else(|| failure.clone());
+                transfer.failure = control.state.farewell_of(rank).or(transfer.failure.take());
             }
         }
         status
     }
 
+    pub fn fail(&mut self, error: &Error) {
+        self.queues.fail_all(error);
+    }
+
+    pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool) {
+        self.queues.cancel_unmatched(chosen);
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Submission> {
+        self.queues.transfers.iter().map(|(_, transfer)| &transfer.call)
+    }
+
+    /// The peers that may have sent something, or been sent it.
+    pub fn correspondents(&mut self) -> &[usize] {
+        let peers = &self.queues.peers;
+        self.ranks.clear();
+        self.ranks.extend((0..peers.len()).filter(|&rank| peers[rank].is_written_to));
+        let _ = self.lane.senders(&mut self.ranks);
+        &self.ranks
+    }
+
+    /// Takes out the transfers that have ended.
+    pub fn ended(&mut self) -> impl Iterator<Item = (Submission, Option<Error>)> {
+        self.queues.ended.drain(..).map(|id| {
+            let transfer = self.queues.transfers.remove(id);
+            self.slow -= usize::from(transfer.may_wait);
+            (transfer.call, transfer.fault.or(transfer.failure))
+        })
+    }
+
     fn move_pieces(&mut self, control: &mut Controller, look: Look) -> Status {
-        if look == Look::Glance && self.matcher.transfers.iter().any(|one| one.may_wait) {
-            return Status::STILL;
+        let (latest, thorough) = (std::mem::take(&mut self.latest), look == Look::Thorough);
+        let mut ranks = std::mem::take(&mut self.ranks);
+        ranks.clear();
+        if look != Look::Glance {
+            self.queues.forget_the_idle();
+            ranks.extend(self.queues.busy.iter().copied());
+        } else if self.slow == 0 {
+            latest.into_iter().flatten().for_each(|rank| ranks.push(rank));
         }
-        let thorough = look == Look::Thorough;
-        let moved = (thorough && control.listen(&mut self.stall))
-            | self.send(control.page.as_ref())
-            | self.receive(thorough);
-        if let Some(fault) = self.matcher.transfers.iter().find_map(|one| one.fault.as_ref()) {
+        let mut moved = thorough && control.listen(&mut self.stall);
+        for &to in &ranks {
+            moved |= self.send(to, control.page.as_ref());
+        }
+        // A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
+        if thorough || look == Look::Quick && self.queues.has_open_receives() {
+            let _ = self.lane.senders(&mut ranks);
+            ranks.sort_unstable();
+            ranks.dedup();
+        }
+        for &from in &ranks {
+            moved |= from != self.place.rank && self.receive(from, thorough);
+        }
+        moved |= self.flush(&mut ranks);
+        self.ranks = ranks;
+
+        if let Some(fault) = self.queues.fault.take() {
             control.give_up(Departure::Failed { cause: fault.to_string() });
             return self.take_news(control);
         }
-
-        self.peers.clear();
-        match self.lane.flush().map_err(Error::from) {
-            Ok(true) => {}
-            Ok(false) => self.lane.laggards(&mut self.peers),
-            Err(error) => {
-                let is_lost = |peer| !matches!(error, Error::RankLost { rank, .. } if rank != peer);
-                self.fail(is_lost, &error);
-                return Status::MOVED;
-            }
-        }
-        self.matcher.transfers.iter_mut().for_each(|transfer| transfer.note_flush(&self.peers));
         match look {
             _ if moved => Status::MOVED,
-            Look::Quick => Status::still(
-                control.company(self.matcher.transfers.iter().take(1).flat_map(Transfer::peers)),
-            ),
+            Look::Quick => {
+                let others = self.place.others().take_while(|_| self.queues.has_open_receives());
+                Status::still(control.company(self.queues.busy.iter().copied().chain(others)))
+            }
             Look::Thorough if self.len() > 0 => self.judge(control),
             _ => Status::STILL,
         }
     }
 
-    pub fn fail(&mut self, lost: impl Fn(usize) -> bool, error: &Error) {
-        self.matcher.transfers.iter_mut().for_each(|transfer| transfer.fail(&lost, error));
+    /// Ends the sends to `ranks` that the lane has finished with. Returns whether it has failed.
+    fn flush(&mut self, ranks: &mut Vec<usize>) -> bool {
+        let concerned = ranks.len();
+        match self.lane.flush().map_err(Error::from) {
+            Ok(true) => {}
+            Ok(false) => self.lane.laggards(ranks),
+            Err(error) => {
+                match error {
+                    Error::RankLost { rank, .. } => self.queues.fail_sends(rank, &error),
+                    _ => self.fail(&error),
+                }
+                return true;
+            }
+        }
+        let (ranks, unflushed) = ranks.split_at_mut(concerned);
+        unflushed.sort_unstable();
+        for &to in ranks.iter().filter(|to| unflushed.binary_search(to).is_err()) {
+            self.queues.note_flush(to);
+        }
+        false
     }
 
-    pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool) {
-        let transfers = self.matcher.transfers.iter_mut();
-        transfers.filter(|transfer| chosen(&transfer.call)).for_each(Transfer::cancel_unmatched);
-    }
-
-    pub fn calls(&self) -> impl Iterator<Item = &Submission> {
-        self.matcher.transfers.iter().map(|transfer| &transfer.call)
-    }
-
-    /// The peers that may have sent something, or been sent it.
-    pub fn correspondents(&mut self) -> &[usize] {
-        self.peers.clear();
-        self.peers.extend((0..self.place.size).filter(|&peer| self.written_to[peer]));
-        let _ = self.lane.senders(&mut self.peers);
-        &self.peers
-    }
-
-    /// Takes out the transfers that have ended.
-    pub fn ended(&mut self) -> impl Iterator<Item = (Submission, Option<Error>)> {
-        let ended = self.matcher.transfers.extract_if(.., |transfer| transfer.has_ended());
-        ended.map(|transfer| (transfer.call, transfer.fault.or(transfer.failure)))
-    }
-
-    /// Messages to one peer go in order, so one that is held up holds up those after it.
-    fn send(&mut self, page: Option<&Page>) -> bool {
+    fn send(&mut self, to: usize, page: Option<&Page>) -> bool {
         let mut moved = false;
-        self.peers.clear();
-        for at in 0..self.len() {
-            let Some(to) =
-                self.matcher.transfers[at].destination().filter(|to| !self.peers.contains(to))
-            else {
-                continue;
-            };
-            for _ in 0..BATCH {
-                match self.send_piece(at, to, page) {
-                    Ok(true) => moved = true,
-                    Ok(false) => break,
-                    Err(error) => self.matcher.transfers[at].fail(|peer| peer == to, &error),
+        for _ in 0..BATCH {
+            let Some(&id) = self.queues.peer(to).sends.front() else { break };
+            let sent = self.send_piece(id, to, page);
+            self.queues.note_fault(id);
+            let peer = self.queues.peer(to);
+            match sent {
+                Ok(None) => break,
+                Ok(Some(Piece::Earlier)) => {}
+                Ok(Some(Piece::Last)) => peer.handed_over.extend(peer.sends.pop_front()),
+                Err(error) => {
+                    self.queues.fail_sends(to, &error);
+                    // What a lost peer has sent can still be received.
+                    if !matches!(error, Error::RankLost { .. }) {
+                        self.queues.fail_receives(Some(to), &error);
+                    }
+                    return true;
                 }
             }
-            self.peers.extend(self.matcher.transfers[at].has_more_to_send().then_some(to));
+            (peer.waiting, moved) = (Waiting::default(), true);
         }
         moved
     }
 
-    fn send_piece(&mut self, at: usize, to: usize, page: Option<&Page>) -> Result<bool, Error> {
-        let transfer = &mut self.matcher.transfers[at];
+    fn send_piece(
+        &mut self,
+        id: queues::Id,
+        to: usize,
+        page: Option<&Page>,
+    ) -> Result<Option<Piece>, Error> {
+        let transfer = &mut self.queues.transfers[id];
         if to != self.place.rank {
             // Counted first, so that a rank which dies here has never counted too few.
             page.inspect(|page| page.count_sent(to, 1));
             let sent = transfer.send_piece(self.piece, |header, piece| {
                 Ok(self.lane.send(&[to], header, piece)?)
             });
-            page.filter(|_| sent != Ok(true)).inspect(|page| page.count_sent(to, -1));
+            page.filter(|_| !matches!(sent, Ok(Some(_)))).inspect(|page| page.count_sent(to, -1));
             return sent;
         }
-        let mut sent = None;
-        transfer.send_piece(self.piece, |header, piece| {
+        let mut header = [0; 2];
+        let sent = transfer.send_piece(self.piece, |its_header, piece| {
             piece.clone_into(&mut self.own_piece);
-            sent = Some(header);
+            header = its_header;
             Ok(true)
         })?;
-        let Some(header) = sent else { return Ok(false) };
-        let taken = self.matcher.sort(to, header, &self.own_piece, true)?;
-        taken.then_some(true).ok_or_else(|| matching::too_many_early(to))
+        let is_refused = sent.is_some() && !self.queues.sort(to, header, &self.own_piece, true)?;
+        if is_refused { Err(matching::too_many_early(to)) } else { Ok(sent) }
     }
 
-    /// A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
-    fn receive(&mut self, is_stuck: bool) -> bool {
-        let (mut peers, mut moved) = (std::mem::take(&mut self.peers), false);
-        peers.clear();
-        peers.extend(self.matcher.transfers.iter().filter_map(Transfer::source));
-        if is_stuck || self.matcher.transfers.iter().any(Transfer::is_open) {
-            let _ = self.lane.senders(&mut peers);
-        }
-        peers.sort_unstable();
-        peers.dedup();
-        peers.retain(|&from| from != self.place.rank);
-        for &from in &peers {
-            for _ in 0..BATCH {
-                match self.receive_piece(from, is_stuck) {
-                    Ok(true) => moved = true,
-                    Ok(false) => break,
-                    Err(error) => {
-                        // A peer whose connection has ended may have left in good order.
-                        let is_end = matches!(error, Error::RankLost { .. });
-                        (self.matcher.transfers.iter_mut())
-                            .filter(|one| one.listens_to(from) && !(is_end && one.is_open()))
-                            .for_each(|transfer| transfer.fail(|peer| peer == from, &error));
-                        break;
+    fn receive(&mut self, from: usize, eager: bool) -> bool {
+        for taken in 0..BATCH {
+            match self.receive_piece(from, eager) {
+                Ok(true) => {}
+                Ok(false) => return taken > 0,
+                Err(error) => {
+                    self.queues.fail_receives(Some(from), &error);
+                    // A peer whose connection has ended may have left in good order.
+                    if !matches!(error, Error::RankLost { .. }) {
+                        self.queues.fail_receives(None, &error);
                     }
+                    return taken > 0;
                 }
             }
         }
-        self.peers = peers;
-        moved
+        true
     }
 
     fn receive_piece(&mut self, from: usize, eager: bool) -> Result<bool, Error> {
-        let is_wanted =
-            eager || self.matcher.transfers.iter().any(|transfer| transfer.listens_to(from));
-        let Some(header) = is_wanted.then(|| self.lane.receive(from, 0)).transpose()?.flatten()
-        else {
+        let Self { queues, lane, .. } = self;
+        let is_wanted = eager || queues.peer(from).is_listened_to() || queues.has_open_receives();
+        let Some(header) = is_wanted.then(|| lane.receive(from, 0)).transpose()?.flatten() else {
             return Ok(false);
         };
-        let taken = self.matcher.sort(from, header, self.lane.payload(from), eager)?;
+        let taken = queues.sort(from, header, lane.payload(from), eager)?;
         if taken {
-            self.lane.release(from);
-            self.taken[from] += 1;
+            lane.release(from);
+            let peer = queues.peer(from);
+            (peer.taken, peer.waiting) = (peer.taken + 1, Waiting::default());
+            queues.anyone.waiting = Waiting::default();
         }
         Ok(taken)
     }
