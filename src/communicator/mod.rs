@@ -59,6 +59,12 @@ impl Communicator {
         &self.channel.members
     }
 
+    /// The address at which other hosts reach that of `rank`, for a program's own connections.
+    /// There is none where raben uses no TCP, as on one host.
+    pub fn address_of(&self, rank: usize) -> Option<std::net::IpAddr> {
+        self.channel.world.transport.address_of(*self.members().get(rank)?)
+    }
+
     /// Makes a call, and gives back its buffers once it is done.
     #[inline(always)]
     pub fn run<C: Call>(&mut self, call: C) -> Result<C::Buffers, Error> {

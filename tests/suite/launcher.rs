@@ -2,7 +2,7 @@
 
 use crate::common::job::{Ended, Marker, await_ready, finish, raben, signal};
 use rustix::process::Signal;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
 
 fn shell(flags: &str, script: &str) -> Command {
@@ -38,6 +38,22 @@ fn lines_stay_whole_and_can_be_tagged() {
 fn arguments_after_the_program_are_its_own() {
     let job = finish(raben("run -n 1 printf %s, -n 7 --help").arg("two words"));
     assert_eq!(job.stdout, "-n,7,--help,two words,");
+}
+
+#[test]
+fn on_a_terminal_a_progress_bar_shows_and_nothing_stops_the_ranks() {
+    let rank =
+        r#"stty -F /dev/tty -echo; while printf "\r%s%%" $RABEN_LOCAL_RANK; do sleep 0.02; done"#;
+    let job = format!("exec {} run -n 1 sh -c '{rank}'", env!("CARGO_BIN_EXE_raben"));
+    let mut terminal = Command::new("timeout");
+    terminal.args(["60", "script", "-qc", &job, "/dev/null"]);
+    let mut terminal = terminal.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut shown = Vec::new();
+    BufReader::new(terminal.stdout.as_mut().unwrap()).read_until(b'%', &mut shown).unwrap();
+    assert!(shown.ends_with(b"\r0%"), "{shown:?}");
+    // Ctrl-C.
+    terminal.stdin.as_mut().unwrap().write_all(&[3]).unwrap();
+    terminal.wait_with_output().unwrap();
 }
 
 #[test]

@@ -62,13 +62,13 @@ fn each_launchers_variables_form_a_world_in_any_order() {
     let launchers = [
         format!("{} RABEN_SIZE=3 RABEN_RANK", address()),
         format!(
-            "PMIX_NAMESPACE={job} OMPI_COMM_WORLD_LOCAL_SIZE=3 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_RANK"
+            "RANK=0 WORLD_SIZE=1 PMIX_NAMESPACE={job} OMPI_COMM_WORLD_LOCAL_SIZE=3 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_RANK"
         ),
         format!(
             "WORLD_SIZE=3 SLURM_JOB_ID={job} SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=1 SLURM_STEP_NUM_TASKS=3 SLURM_PROCID"
         ),
         format!(
-            "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 TORCHELASTIC_RUN_ID={job} LOCAL_WORLD_SIZE=3 WORLD_SIZE=3 RANK"
+            "RABEN_LAUNCHER=outer RABEN_RANK=0 RABEN_SIZE=1 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 TORCHELASTIC_RUN_ID={job} LOCAL_WORLD_SIZE=3 WORLD_SIZE=3 RANK"
         ),
     ];
     for variables in launchers {

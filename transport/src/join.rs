@@ -190,7 +190,13 @@ fn connect(
     cards
         .iter()
         .for_each(|card| kernels.entry(&card.identity.kernel).or_default().push(&card.hardware));
-    let crowding = kernels.values().map(|ranks| Hardware::crowding(ranks)).fold(1, usize::max);
+    let mut on_hosts = vec![0; size];
+    hosts.iter().for_each(|&host| on_hosts[host] += 1);
+    // Containers share a kernel's cores, and each has a quota of its own.
+    let on_quotas =
+        cards.iter().zip(&hosts).map(|(card, &host)| card.hardware.sharing(on_hosts[host]));
+    let on_cores = kernels.values().map(|ranks| Hardware::crowding(ranks));
+    let crowding = on_cores.chain(on_quotas).fold(1, usize::max);
     let cache = cards.iter().fold(usize::MAX, |least, card| least.min(card.hardware.cache));
     Ok(Joined { transport, hosts, cache, crowding })
 }

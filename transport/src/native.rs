@@ -7,6 +7,7 @@ use crate::tcp::{Switchboard, TcpLane};
 use crate::transport::coarse_time;
 use crate::wire::Wired;
 use crate::{Company, Error, Lane, LaneId, Transport, shm};
+use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -104,6 +105,10 @@ impl Transport for Native {
 
     fn logbook_place(&self) -> Option<(RawFd, u64)> {
         Some(self.host.logbook_place())
+    }
+
+    fn address_of(&self, rank: usize) -> Option<IpAddr> {
+        self.tcp.as_ref().map(|tcp| tcp.address_of(rank).ip())
     }
 
     /// The kernel goes on sending for a process that has ended, and may have to resend. Usually

@@ -5,6 +5,7 @@ use crate::logbook::{Page, Record};
 use crate::{Error, Lane};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
@@ -68,6 +69,12 @@ pub trait Transport: Send + Sync {
 
     /// The descriptor of the file that has this rank's pages, and their offset in it.
     fn logbook_place(&self) -> Option<(RawFd, u64)> {
+        None
+    }
+
+    /// The address at which it reaches a rank's host, if it uses IP.
+    fn address_of(&self, rank: usize) -> Option<IpAddr> {
+        let _ = rank;
         None
     }
 

@@ -72,6 +72,10 @@ impl Channel {
         self.with(py, |world| world.graph(&sources, &destinations)).map(Edges)
     }
 
+    fn address_of(&self, py: Python, rank: usize) -> PyResult<Option<String>> {
+        self.with(py, |world| Ok(world.address_of(rank).map(|address| address.to_string())))
+    }
+
     fn shrink(&self, py: Python) -> PyResult<Self> {
         self.with(py, Communicator::shrink).map(Self::new)
     }

@@ -1,5 +1,6 @@
 """The backend beside Gloo. Each test runs on all ranks: `raben run -n 3 python -m pytest`."""
 
+import os
 import time
 from datetime import timedelta
 
@@ -12,6 +13,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 
 torch.set_num_threads(1)
+assert int(os.environ["LOCAL_RANK"]) <= int(os.environ["RANK"])
 dist.init_process_group("raben")
 ME, SIZE, Op = dist.get_rank(), dist.get_world_size(), dist.ReduceOp
 OURS, GLOO = dist.group.WORLD, dist.new_group(backend="gloo")
@@ -153,6 +155,18 @@ def test_a_new_group_has_its_own_timeout():
         with pytest.raises(raben.TimedOut, match="rank 1"):
             dist.all_reduce(torch.ones(1), group=pair)
     dist.barrier()
+
+
+def test_ranks_meet_in_a_store_that_a_failed_attempt_has_used():
+    store = dist.PrefixStore("attempts", OURS.get_group_store())
+    if ME == 1:
+        store.set_timeout(timedelta(seconds=0.05))
+        with pytest.raises(dist.DistStoreError):
+            raben.torch.ProcessGroup(store, ME, SIZE, timedelta(seconds=60))
+        store.set_timeout(timedelta(seconds=60))
+    dist.barrier()
+    group = raben.torch.ProcessGroup(store, ME, SIZE, timedelta(seconds=60))
+    assert group.communicator.allreduce(1) == SIZE
 
 
 def test_a_barrier_has_its_own_timeout():

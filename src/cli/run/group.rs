@@ -6,10 +6,12 @@
 
 #![allow(unsafe_code)]
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
@@ -45,9 +47,10 @@ impl Group {
         let descriptors = self.descriptors;
         let prepare = move || {
             process::setrlimit(Resource::Nofile, descriptors)?;
+            leave_terminal();
             Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
         };
-        // SAFETY: the closure makes two system calls, which is safe after a fork.
+        // SAFETY: the closure only makes system calls, which is safe after a fork.
         unsafe { rank.pre_exec(prepare) }.process_group(self.id().as_raw_pid()).spawn()
     }
 
@@ -83,6 +86,15 @@ impl Drop for Group {
         // In case something else killed the guard.
         self.signal(Signal::KILL, []);
         let _ = self.guard.wait();
+    }
+}
+
+/// In the background, a process that asked the terminal for a password would stop its whole group.
+fn leave_terminal() {
+    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    if let Ok(terminal) = rustix::fs::open(c"/dev/tty", flags, Mode::empty()) {
+        // SAFETY: it takes no argument, and affects only this process, which leads no session.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) };
     }
 }
 

@@ -6,14 +6,14 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 
 /// A line that is longer than this goes out in parts.
 const LONGEST_LINE: usize = 16 << 20;
-/// On a terminal, an unfinished line is shown after this long, since it may be a prompt.
+/// On a terminal, an unfinished line is shown after this long, as a prompt or a progress bar.
 const PROMPT: Duration = Duration::from_millis(250);
 
 /// A process that escaped the job may hold a pipe open, and write to it, for ever. So once the job
@@ -72,9 +72,11 @@ impl Output {
         };
         self.readers.spawn(async move {
             let (mut held, mut open, (mut reads_left, last_wait)) = (Vec::new(), true, LAST_READS);
+            let mut held_since = None;
             // Dropping the pipe tells the rank, as a shell would, that nobody is reading.
             while open && !shared.closed[stream as usize].load(Relaxed) {
                 let (before, job_over) = (held.len(), shared.job_over.load(Relaxed));
+                let since = *held_since.get_or_insert_with(Instant::now);
                 held.reserve(16 << 10);
                 let patience = if job_over { last_wait } else { PROMPT };
                 let read = tokio::time::timeout(patience, pipe.read_buf(&mut held)).await;
@@ -82,12 +84,14 @@ impl Output {
                 open = reads_left > 0
                     && read.as_ref().map_or(!job_over, |read| matches!(read, Ok(1..)));
                 let whole = held[before..].iter().rposition(|&byte| byte == b'\n');
+                let is_overdue = before > 0 && since.elapsed() >= PROMPT;
                 let ready = match whole {
                     _ if !open => held.len(),
                     Some(last) => before + last + 1,
-                    None if held.len() > LONGEST_LINE || terminal && read.is_err() => held.len(),
+                    None if held.len() > LONGEST_LINE || terminal && is_overdue => held.len(),
                     None => 0,
                 };
+                held_since.take_if(|_| before == 0 || ready > 0);
                 if ready > 0 {
                     let _ = pieces
                         .send(Piece { rank, stream, bytes: held.drain(..ready).collect() })

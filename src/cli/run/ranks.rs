@@ -13,6 +13,8 @@ use std::process::{ExitStatus, Stdio};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinSet;
 
+const UNBUFFERED: &str = "PYTHONUNBUFFERED";
+
 /// What every rank runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Program {
@@ -50,10 +52,15 @@ impl Ranks {
         let mut command = Command::new(&program.command[0]);
         command
             .args(&program.command[1..])
+            // On a pipe, Python would hold its output back, and lose it if it were killed.
+            .env(UNBUFFERED, std::env::var_os(UNBUFFERED).unwrap_or("1".into()))
+            // A rank that has it must have been started by a torchrun within this job.
+            .env_remove("TORCHELASTIC_RUN_ID")
             .envs(program.variables.iter().map(|(name, value)| (name, value)))
             .env(ADDRESS_VARIABLE, meeting)
             .env(RANK_VARIABLE, rank.to_string())
             .env(SIZE_VARIABLE, program.size.to_string())
+            .env("RABEN_LOCAL_RANK", self.exits.len().to_string())
             .stdin(stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());

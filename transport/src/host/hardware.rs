@@ -24,11 +24,14 @@ impl Hardware {
         Self { cache, quota: (usable < cores.len()).then_some(usable), cores }
     }
 
-    /// How many of a host's ranks take turns on one core.
+    /// How many of a kernel's ranks take turns on one core.
     pub fn crowding(ranks: &[&Self]) -> usize {
-        let cores = Self::all_cores(ranks).len();
-        let usable = ranks.iter().filter_map(|rank| rank.quota).fold(cores, usize::min);
-        ranks.len().div_ceil(usable.max(1))
+        ranks.len().div_ceil(Self::all_cores(ranks).len().max(1))
+    }
+
+    /// How many of so many ranks share one core's worth of this quota.
+    pub fn sharing(&self, ranks: usize) -> usize {
+        self.quota.map_or(1, |quota| ranks.div_ceil(quota.max(1)))
     }
 
     /// The core for `rank`, if ranks have to share. They are dealt out in turn, so that one which
@@ -76,7 +79,7 @@ mod tests {
         let on = |cores: &[usize], quota| Hardware { cache: 1, cores: cores.into(), quota };
         assert_eq!(Hardware::crowding(&[&on(&[0], None), &on(&[1], None)]), 1);
         assert_eq!(Hardware::crowding(&[&on(&[0, 1], None); 5]), 3);
-        assert_eq!(Hardware::crowding(&[&on(&[0, 1, 2, 3, 4, 5], Some(2)); 5]), 3);
+        assert_eq!(on(&[0, 1, 2, 3, 4, 5], Some(2)).sharing(5), 3);
     }
 
     #[test]

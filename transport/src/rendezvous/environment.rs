@@ -87,13 +87,20 @@ pub fn launcher_name() -> Option<&'static str> {
 }
 
 fn started_by() -> Option<(Launcher, &'static str, &'static str)> {
-    LAUNCHERS.into_iter().find(|&(launcher, rank, size)| match launcher {
+    let is_torchrun = variable("TORCHELASTIC_RUN_ID").is_some();
+    let mut present = LAUNCHERS.into_iter().filter(|&(launcher, rank, size)| match launcher {
+        // `raben run` removes the mark of a torchrun that is outside it.
+        Launcher::Raben if is_torchrun && variable(launcher::ADDRESS_VARIABLE).is_some() => false,
         // Batch scripts export one of these for ranks that another launcher will start.
         Launcher::Torch => variable(rank).and(variable(size)).is_some(),
         // A batch script itself has a rank, and no step.
         Launcher::Slurm => variable(size).is_some(),
         _ => variable(rank).or(variable(size)).is_some(),
-    })
+    });
+    let first = present.next()?;
+    // A lone pod has these too, and must not make worlds of one from the ranks that it starts.
+    let is_ambient = first.0 == Launcher::Torch && !is_torchrun && variable(first.2)? == "1";
+    present.next().filter(|_| is_ambient).or(Some(first))
 }
 
 fn chosen_venue(options: &Options) -> Result<Option<Venue>, Error> {

@@ -82,6 +82,10 @@ impl Switchboard {
         Self { rank, host, listener, keys, peers, callers: Mutex::default() }
     }
 
+    pub fn address_of(&self, rank: usize) -> SocketAddr {
+        self.peers[rank].address
+    }
+
     pub fn is_gone(&self, rank: usize) -> bool {
         self.peers[rank].gone.load(Relaxed)
     }

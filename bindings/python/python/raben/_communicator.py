@@ -37,6 +37,10 @@ class Communicator(Collectives[Any]):
         """Forms a world through a function that returns every rank's bytes, in rank order."""
         return cls(Channel.join(rank, size, allgather))
 
+    def address_of(self, rank: int) -> str | None:
+        """The IP address at which other hosts reach that of `rank`, if raben uses TCP."""
+        return self._channel.address_of(rank)
+
     def duplicate(self) -> Self:
         """Another communicator of the same ranks, whose calls never wait for this one's."""
         return type(self)(self._channel.duplicate())
