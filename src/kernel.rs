@@ -57,12 +57,18 @@ impl Bytes<'_> {
     }
 
     #[inline]
-    pub fn copy_to(self, cells: &[Cell<u8>]) {
-        self.copy_by(cells, raben_transport::copy);
+    pub fn address(self) -> usize {
+        self.start.addr()
     }
 
     #[inline]
-    pub fn copy_by(self, cells: &[Cell<u8>], copy: impl FnOnce(&mut [u8], &[u8])) {
+    pub fn copy_to(self, cells: &[Cell<u8>]) {
+        self.onto(cells, raben_transport::copy);
+    }
+
+    /// Has `write` set the cells from these bytes, unless they are the same memory.
+    #[inline]
+    pub fn onto(self, cells: &[Cell<u8>], write: impl FnOnce(&mut [u8], &[u8])) {
         assert!(cells.len() == self.len);
         let (from, to, len) = (self.start, cells.as_ptr().cast_mut().cast::<u8>(), self.len);
         if from != to {
@@ -70,7 +76,7 @@ impl Bytes<'_> {
             // SAFETY: both have `len` bytes and are apart, and cells may be written.
             let (to, from) =
                 unsafe { (slice::from_raw_parts_mut(to, len), slice::from_raw_parts(from, len)) };
-            copy(to, from);
+            write(to, from);
         }
     }
 }

@@ -54,7 +54,7 @@ impl<'a, M: Map> Spans<'a, M> {
 pub(super) fn copy(from: Span, to: Span, segment: &mut Segment<impl Map>, streams: bool) {
     let spans = Spans::of(segment);
     if let to @ [_, ..] = spans.writable(to) {
-        spans.readable(from).copy_by(to, |to, from| {
+        spans.readable(from).onto(to, |to, from| {
             if streams { stream(to, from) } else { raben_transport::copy(to, from) }
         });
     }

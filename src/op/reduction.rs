@@ -1,11 +1,12 @@
 //! Element types and operators that are chosen at run time.
 
 use super::*;
-use crate::kernel::{Combines, Kernel, Level, Pass, Typed};
+use crate::kernel::{Bytes, Combines, Kernel, Level, Pass, Typed};
 use crate::signature::ReductionId;
 use crate::{Complex, Error, bf16, f16};
 use std::any::TypeId;
 use std::borrow::Borrow;
+use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
@@ -151,13 +152,18 @@ impl Reduction {
     }
 
     /// An operator on elements of `size` bytes. `combine` gets a run of them from the lower ranks
-    /// and one from the higher, both aligned to 16 bytes, and leaves the results in the second.
+    /// and one from the higher, and leaves the results in the second. Both are aligned to the
+    /// greatest power of two that divides `size`, up to 16.
     pub fn from_fn(
         size: usize,
         combine: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
         let kind = &const { Kind { size: 0, ..Kind::of::<u8, FromFn<fn(u8, u8) -> u8>>(&Idle) } };
-        Self { kind, size, own: Some(Arc::new(Foreign(Box::new(combine)))) }
+        Self {
+            kind,
+            size,
+            own: Some(Arc::new(Foreign(Box::new(combine), 1 << (size | 16).trailing_zeros()))),
+        }
     }
 
     /// The bytes in one element.
@@ -172,7 +178,7 @@ impl Reduction {
         if left.len() != right.len() || !left.len().is_multiple_of(self.size) {
             return Err(Error::argument("both sides need the same whole number of elements"));
         }
-        let result = std::cell::Cell::from_mut(right).as_slice_of_cells();
+        let result = Cell::from_mut(right).as_slice_of_cells();
         self.kernel().combine(
             Level::best(),
             &Pass { left: left.into(), right: result.into(), result, copy: None },
@@ -243,21 +249,30 @@ impl Kernel for Idle {
     }
 }
 
-/// Works on copies, since operands may be unaligned, or overlap the result.
-struct Foreign(Box<Combine>);
+/// With the alignment that it is promised.
+struct Foreign(Box<Combine>, usize);
 
 type Combine = dyn Fn(&[u8], &mut [u8]) + Send + Sync;
 
 impl Kernel for Foreign {
-    fn combine(&self, _: Level, pass: &Pass) {
-        let (len, padded) = (pass.result.len(), pass.result.len().next_multiple_of(16));
-        let mut copies = vec![0_u128; padded / 8];
-        let (left, right) = bytemuck::cast_slice_mut(&mut copies).split_at_mut(padded);
-        let (left, right) = (&mut left[..len], &mut right[..len]);
-        pass.left.copy_to(std::cell::Cell::from_mut(left).as_slice_of_cells());
-        pass.right.copy_to(std::cell::Cell::from_mut(right).as_slice_of_cells());
-        self.0(left, right);
-        let value = crate::kernel::Bytes::from(&*right);
-        pass.copy.into_iter().chain([pass.result]).for_each(|place| value.copy_to(place));
+    /// It works where the result goes, and copies only what is out of line or in the way.
+    fn combine(&self, _: Level, &Pass { mut left, right, result, copy }: &Pass) {
+        thread_local! {
+            static SPARE: Cell<Vec<u128>> = const { Cell::new(Vec::new()) };
+        }
+        let (len, mut spare) = (result.len(), SPARE.take());
+        spare.resize(spare.len().max(2 * len.div_ceil(16)), 0);
+        let cells = Cell::from_mut(bytemuck::cast_slice_mut(&mut spare)).as_slice_of_cells();
+        let (for_left, for_result) = cells.split_at(cells.len() / 2);
+        let is_aligned = |address: usize| address & (self.1 - 1) == 0;
+        let work = if is_aligned(result.as_ptr().addr()) { result } else { &for_result[..len] };
+        if !is_aligned(left.address()) || left.address() == work.as_ptr().addr() {
+            left.copy_to(&for_left[..len]);
+            left = for_left[..len].into();
+        }
+        right.copy_to(work);
+        left.onto(work, |work, left| self.0(left, work));
+        copy.into_iter().chain([result]).for_each(|place| Bytes::from(work).copy_to(place));
+        SPARE.set(spare);
     }
 }

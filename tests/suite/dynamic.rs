@@ -1,6 +1,7 @@
 //! Calls whose collective, type and operator are chosen at run time.
 
 use crate::common::{errors, on_both};
+use bytemuck::{cast_slice, cast_slice_mut};
 use raben::Strided;
 use raben::algorithms::Collective::*;
 use raben::call::Dynamic;
@@ -47,6 +48,23 @@ fn a_function_on_elements_of_any_size_keeps_rank_order_in_any_layout() {
         let view = Strided::new(&mut memory, 0, &[(200_000, 4), (3, 1)]);
         world.run(Dynamic::new(Allreduce, view, ends)).unwrap();
         assert!(memory.chunks(4).all(|bytes| bytes == [1, 6, 3, world.rank() as u8 + 1]));
+    });
+}
+
+#[test]
+fn a_function_gets_aligned_elements_from_any_buffer() {
+    on_both(3, |world| {
+        let digits = Reduction::from_fn(8, |left, right| {
+            let (left, right): (&[u64], &mut [u64]) = (cast_slice(left), cast_slice_mut(right));
+            left.iter().zip(right).for_each(|(left, right)| *right += 10 * left);
+        });
+        for (len, skipped) in [(3, 0), (3, 1), (90_000, 0), (90_000, 1)] {
+            let own = vec![world.rank() as u64 + 1; len];
+            let mut memory = [&[0][..skipped], cast_slice(&own)].concat();
+            world.run(Dynamic::new(Scan, &mut memory[skipped..], &digits)).unwrap();
+            let expected = vec![[1_u64, 12, 123][world.rank()]; len];
+            assert!(memory[skipped..] == *cast_slice::<_, u8>(&expected));
+        }
     });
 }
 

@@ -96,7 +96,7 @@ impl Call {
     #[inline(always)]
     unsafe fn make(self, host: &'static Host, twin: &mut Twin) -> Result<(), Stop> {
         let Self { collective, buffers: [input, output], op, root, lengths, .. } = self;
-        let Twin { world, private, meanings, counts, staging, gpu, .. } = twin;
+        let Twin { world, private, meanings, counts, room, gpu, .. } = twin;
         let (rank, ranks, root) = (world.rank(), world.size(), root as usize);
         if collective == Barrier {
             return Ok(world.barrier()?);
@@ -120,7 +120,7 @@ impl Call {
         let from = match collective {
             _ if is_in_place => output.side(&meaning.datatype, read),
             Allgather if host.abi.clean(input.datatype) != host.abi.clean(output.datatype) => {
-                sent = Datatype::of(host, host.abi.clean(input.datatype))?;
+                sent = Datatype::of(host, host.abi.clean(input.datatype), *private)?;
                 input.side(&sent, natural(input.count)?)
             }
             Allgather => input.side(&meaning.datatype, natural(input.count)?),
@@ -144,7 +144,7 @@ impl Call {
             || !is_in_place && from.overlaps(to)
         {
             return unsafe {
-                making.otherwise((host, *private), staging, [from, to], is_in_place, may_see_gpu)
+                making.otherwise((host, *private), room, [from, to], is_in_place, may_see_gpu)
             };
         }
         unsafe { making.plain([from, to], is_in_place) }

@@ -30,8 +30,8 @@ pub struct Twin {
     pub meanings: Meanings,
     /// Those of the latest call that had a count for each rank.
     pub counts: Option<Counts>,
-    /// For buffers that the host library has to pack.
-    pub staging: [Vec<u8>; 2],
+    /// For a result that overlaps its input.
+    pub room: Vec<u8>,
     pub gpu: GpuWatch,
     wire: MpiWire,
     descriptors: usize,
@@ -150,7 +150,7 @@ impl Twin {
             private,
             meanings: Meanings::default(),
             counts: None,
-            staging: Default::default(),
+            room: Vec::new(),
             wire,
             descriptors,
             gpu,
@@ -177,7 +177,7 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
     if comm == host.null_comm || comm == 0 || host.is_finalized() {
         return Err(INVALID);
     }
-    let key = *KEY.get_or_init(|| host.key(delete));
+    let key = *KEY.get_or_init(|| Host::key(host.mpi.create_key, delete));
     let (mut attribute, mut is_set) = (std::ptr::null_mut(), 0);
     if unsafe { (host.mpi.attribute)(comm, key, &mut attribute, &mut is_set) } != 0 {
         return Err(INVALID);

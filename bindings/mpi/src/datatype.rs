@@ -4,10 +4,16 @@ use crate::abi::Handle;
 use crate::host::Host;
 use crate::report::Reason;
 use raben::op::{BuiltIn, Located, MaxLoc, MinLoc, Operator, Reduction, Type};
-use std::ffi::c_int;
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The most bytes that are packed at a time, since the counts of those calls are `int`s.
-const PIECE: usize = 1 << 30;
+/// The most bytes in an element whose layout is looked into. That takes up to three passes over it.
+const PROBED: usize = 16 << 20;
+
+/// Counts the datatypes that were known and have been freed, since their handles come round again.
+pub static FREED: AtomicUsize = AtomicUsize::new(0);
 
 /// What a predefined type holds. Its size is asked for, since Fortran's depend on the compiler.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,12 +38,12 @@ pub struct Datatype {
     /// The bytes in a packed element.
     pub size: usize,
     extent: isize,
-    /// A derived type with no gaps may still list its parts in another order, so it never is.
-    pub is_packed: bool,
+    /// Up to so many bytes of it lie in memory as they do when packed: none, one element, or any.
+    pub plain_bytes: usize,
 }
 
 impl Datatype {
-    pub fn of(host: &Host, handle: Handle) -> Result<Self, Reason> {
+    pub fn of(host: &Host, handle: Handle, comm: Handle) -> Result<Self, Reason> {
         let (mut size, mut start, mut extent) = (0, 0, 0);
         if handle == host.null_type
             || handle == 0
@@ -49,8 +55,21 @@ impl Datatype {
             return Err("the datatype is not valid");
         }
         let class = host.types.iter().find(|known| known.0 == handle).map(|known| known.1);
-        let is_packed = class.is_some() && size == extent;
-        Ok(Self { handle, class, size: size as usize, extent: extent as isize, is_packed })
+        let (size, extent) = (size as usize, extent as isize);
+        let mut this = Self { handle, class, size, extent, plain_bytes: usize::MAX };
+        if class.is_none() || size as isize != extent {
+            this.plain_bytes = this.remembered(host, || this.probe(host, comm));
+        }
+        Ok(this)
+    }
+
+    /// Otherwise a null buffer may be `MPI_BOTTOM`.
+    pub fn starts_at_its_address(&self) -> bool {
+        self.class.is_some() || self.plain_bytes > 0
+    }
+
+    pub fn element(&self, start: *mut u8, index: usize) -> *mut u8 {
+        start.wrapping_offset(index as isize * self.extent)
     }
 
     /// The datatype and the operator must be the same on all ranks, so this is too.
@@ -64,7 +83,7 @@ impl Datatype {
             Some(&(_, operator)) => operator
                 .and_then(|operator| self.built_in(operator))
                 .ok_or("raben has no such operator on that type"),
-            None if op == 0 || self.extent < 0 || self.size > PIECE => {
+            None if op == 0 || self.extent < 0 || self.size > c_int::MAX as usize => {
                 Err("the operator or its datatype is not one that raben can use")
             }
             None => Ok(Reduction::from_fn(self.size, move |left, right| {
@@ -73,51 +92,56 @@ impl Datatype {
         }
     }
 
-    /// Returns whether it could.
+    /// Returns whether it could. `to` holds whole elements, and its length fits an `int`.
     pub unsafe fn pack(&self, host: &Host, comm: Handle, from: *const u8, to: &mut [u8]) -> bool {
-        self.size <= c_int::MAX as usize
-            && to.chunks_mut(self.piece()).enumerate().all(|(at, piece)| {
-                let (len, mut done) = (piece.len() as c_int, 0);
-                let code = unsafe {
-                    (host.mpi.pack)(
-                        from.wrapping_offset(self.offset(at)),
-                        len / self.size as c_int,
-                        self.handle,
-                        piece.as_mut_ptr(),
-                        len,
-                        &mut done,
-                        comm,
-                    )
-                };
-                code == 0 && done == len
-            })
+        let (len, count, mut done) = (to.len() as c_int, (to.len() / self.size) as c_int, 0);
+        let to = to.as_mut_ptr();
+        unsafe {
+            (host.mpi.pack)(from, count, self.handle, to, len, &mut done, comm) == 0 && done == len
+        }
     }
 
-    /// Returns whether it could.
+    /// The opposite of `pack`.
     pub unsafe fn unpack(&self, host: &Host, comm: Handle, from: &[u8], to: *mut u8) -> bool {
-        self.size <= c_int::MAX as usize
-            && from.chunks(self.piece()).enumerate().all(|(at, piece)| {
-                let len = piece.len() as c_int;
-                unsafe {
-                    (host.mpi.unpack)(
-                        piece.as_ptr(),
-                        len,
-                        &mut 0,
-                        to.wrapping_offset(self.offset(at)),
-                        len / self.size as c_int,
-                        self.handle,
-                        comm,
-                    ) == 0
-                }
-            })
+        let (len, count) = (from.len() as c_int, (from.len() / self.size) as c_int);
+        unsafe { (host.mpi.unpack)(from.as_ptr(), len, &mut 0, to, count, self.handle, comm) == 0 }
     }
 
-    fn piece(&self) -> usize {
-        (PIECE / self.size.max(1)).max(1) * self.size.max(1)
+    /// Keeps an answer in an attribute of the type, whose deletion says that the type is gone.
+    fn remembered(&self, host: &Host, find: impl FnOnce() -> usize) -> usize {
+        unsafe extern "C" fn delete(_: Handle, _: c_int, _: *mut c_void, _: usize) -> c_int {
+            FREED.fetch_add(1, Relaxed);
+            0
+        }
+        static KEY: OnceLock<c_int> = OnceLock::new();
+        let key = *KEY.get_or_init(|| Host::key(host.mpi.create_type_key, delete));
+        let (mut answer, mut is_set) = (0, 0);
+        unsafe { (host.mpi.type_attribute)(self.handle, key, &mut answer, &mut is_set) };
+        if is_set == 0 {
+            answer = find();
+            unsafe { (host.mpi.set_type_attribute)(self.handle, key, answer) };
+        }
+        answer
     }
 
-    fn offset(&self, piece: usize) -> isize {
-        (piece * self.piece() / self.size) as isize * self.extent
+    /// A type with no gaps may still list its parts in another order. So this packs an element whose
+    /// bytes say where they lie, one digit at a time.
+    fn probe(&self, host: &Host, comm: Handle) -> usize {
+        let (mut start, mut span) = (0, 0);
+        unsafe { (host.mpi.true_extent)(self.handle, &mut start, &mut span) };
+        let is_in_order = |digit: u32| {
+            let places = Vec::from_iter((0..self.size).map(|at| (at >> (8 * digit)) as u8));
+            let mut packed = vec![0; self.size];
+            unsafe { self.pack(host, comm, places.as_ptr(), &mut packed) && packed == places }
+        };
+        let is_plain = (1..=PROBED).contains(&self.size)
+            && (start, span as usize) == (0, self.size)
+            && (0..=(self.size - 1).max(1).ilog(256)).all(is_in_order);
+        match is_plain {
+            true if self.size as isize == self.extent => usize::MAX,
+            true => self.size,
+            false => 0,
+        }
     }
 
     fn built_in(&self, operator: BuiltIn) -> Option<Reduction> {
@@ -146,9 +170,12 @@ impl Datatype {
 
     /// A user's operator expects elements as they lie in the program. A panic here fails the call.
     fn combine(&self, host: &Host, op: Handle, comm: Handle, left: &[u8], right: &mut [u8]) {
+        thread_local! {
+            static ROOMS: Cell<[Vec<u128>; 2]> = const { Cell::new([Vec::new(), Vec::new()]) };
+        }
         let (count, mut start, mut span) = (left.len() / self.size, 0, 0);
         let reduce = |left, right| unsafe { (host.mpi.reduce_local)(left, right, count as c_int, self.handle, op) } == 0;
-        if self.is_packed {
+        if self.plain_bytes == usize::MAX {
             return assert!(
                 reduce(left.as_ptr(), right.as_mut_ptr()),
                 "MPI_Reduce_local has failed"
@@ -158,7 +185,8 @@ impl Datatype {
         // An operator may copy whole structs, with padding before and after what the type lists.
         let margin = self.extent.unsigned_abs().next_multiple_of(16);
         let bytes = 2 * margin + 16 + count * self.extent as usize + span as usize;
-        let mut rooms = [(); 2].map(|()| vec![0_u128; bytes.div_ceil(16)]);
+        let mut rooms = ROOMS.take();
+        rooms.iter_mut().for_each(|room| room.resize(room.len().max(bytes.div_ceil(16)), 0));
         let [first, second] = rooms.each_mut().map(|room| {
             room.as_mut_ptr()
                 .cast::<u8>()
@@ -172,6 +200,9 @@ impl Datatype {
                 && self.pack(host, comm, second, right)
         };
         assert!(is_done, "MPI_Reduce_local has failed");
+        if bytes <= crate::making::KEPT {
+            ROOMS.set(rooms);
+        }
     }
 }
 

@@ -14,6 +14,7 @@ pub struct Status(pub [c_int; 16]);
 
 type Copier = unsafe extern "C" fn(Handle, c_int, usize, usize, usize, &mut c_int) -> c_int;
 pub type Deleter = unsafe extern "C" fn(Handle, c_int, *mut c_void, usize) -> c_int;
+type KeyMaker = unsafe extern "C" fn(Copier, Deleter, &mut c_int, usize) -> c_int;
 
 macro_rules! functions {
     ($($field:ident = $name:literal($($type:ty),*);)*) => {
@@ -50,6 +51,9 @@ functions! {
     probe = "Iprobe"(c_int, c_int, Handle, &mut c_int, &mut Status);
     count = "Get_count"(&Status, Handle, &mut c_int);
     receive = "Recv"(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Status);
+    create_type_key = "Type_create_keyval"(Copier, Deleter, &mut c_int, usize);
+    type_attribute = "Type_get_attr"(Handle, c_int, &mut usize, &mut c_int);
+    set_type_attribute = "Type_set_attr"(Handle, c_int, usize);
     type_size = "Type_size_x"(Handle, &mut i64);
     extent = "Type_get_extent_x"(Handle, &mut i64, &mut i64);
     true_extent = "Type_get_true_extent_x"(Handle, &mut i64, &mut i64);
@@ -90,10 +94,10 @@ impl Host {
         flag != 0
     }
 
-    /// The key of an attribute that is not copied with its communicator.
-    pub fn key(&self, delete: Deleter) -> c_int {
+    /// The key of an attribute that is not copied with its object.
+    pub fn key(create: KeyMaker, delete: Deleter) -> c_int {
         let mut key = 0;
-        unsafe { (self.mpi.create_key)(never_copy, delete, &mut key, 0) };
+        unsafe { create(never_copy, delete, &mut key, 0) };
         key
     }
 

@@ -16,6 +16,7 @@ mod loaded;
 mod making;
 mod meanings;
 mod narrow;
+mod packed;
 mod report;
 mod retired;
 mod wire;

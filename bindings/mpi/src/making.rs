@@ -4,13 +4,17 @@ use crate::abi::{Fault, Handle};
 use crate::datatype::Datatype;
 use crate::host::Host;
 use crate::loaded;
+use crate::packed::Packed;
 use crate::report::Reason;
-use raben::algorithms::Collective::{self, *};
+use raben::algorithms::Collective;
 use raben::call::Dynamic;
 use raben::device::{Cuda, Device};
 use raben::op::Reduction;
 use raben::{BufferMut, Buffers, Communicator, Counts, Error};
 use std::slice;
+
+/// The most bytes of room that are kept between calls.
+pub const KEPT: usize = 1 << 20;
 
 /// Why a call ends other than well.
 pub enum Stop {
@@ -30,7 +34,7 @@ pub struct Side<'a> {
 impl Side<'_> {
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        self.bytes == 0 || self.datatype.is_packed && !self.start.is_null()
+        self.bytes == 0 || self.bytes <= self.datatype.plain_bytes && !self.start.is_null()
     }
 
     #[inline(always)]
@@ -90,7 +94,7 @@ impl Making<'_> {
     pub unsafe fn otherwise(
         self,
         host: (&Host, Handle),
-        staging: &mut [Vec<u8>; 2],
+        room: &mut Vec<u8>,
         sides @ [from, to]: [Side; 2],
         is_in_place: bool,
         may_see_gpu: bool,
@@ -99,11 +103,11 @@ impl Making<'_> {
         let is_on_cuda = loaded::serves_cuda() && (from.is_on_cuda() || to.is_on_cuda());
         unsafe {
             if !from.is_plain() || !to.is_plain() || is_on_cuda && overlaps || may_see_gpu {
-                self.staged(host, staging, sides, is_in_place)
+                self.staged(host, sides, is_in_place)
             } else if is_on_cuda {
                 self.on_cuda(sides, is_in_place)
             } else if overlaps {
-                self.aside(staging, sides)
+                self.aside(room, sides)
             } else {
                 self.plain(sides, is_in_place)
             }
@@ -124,66 +128,36 @@ impl Making<'_> {
     }
 
     /// The result goes aside until the input that it overlaps has been read.
-    unsafe fn aside(self, staging: &mut [Vec<u8>; 2], [from, to]: [Side; 2]) -> Result<(), Stop> {
-        let mut output = std::mem::take(&mut staging[1]);
-        resize(&mut output, to.bytes)?;
-        let input = unsafe { bytes(from.start, from.bytes) };
-        self.run((input, &mut output[..]))?;
-        unsafe { bytes_mut(to.start, to.bytes) }.copy_from_slice(&output);
-        staging[1] = kept_if_small(output);
+    unsafe fn aside(self, room: &mut Vec<u8>, [from, to]: [Side; 2]) -> Result<(), Stop> {
+        room.try_reserve(to.bytes.saturating_sub(room.len()))
+            .map_err(|_| Stop::Refuse(Fault::Other, "there is no memory to copy a buffer to"))?;
+        room.resize(to.bytes, 0);
+        self.run((unsafe { bytes(from.start, from.bytes) }, &mut room[..]))?;
+        unsafe { bytes_mut(to.start, to.bytes) }.copy_from_slice(room);
+        if room.capacity() > KEPT {
+            *room = Vec::new();
+        }
         Ok(())
     }
 
-    /// Only the host library touches the program's buffers.
-    #[cold]
+    /// Only the host library touches the program's buffers. Where a reduce-scatter's output overlaps
+    /// its input, each segment is written after all that lay there has been read.
     unsafe fn staged(
         self,
-        (host, comm): (&Host, Handle),
-        staging: &mut [Vec<u8>; 2],
-        [mut from, to]: [Side; 2],
+        host: (&Host, Handle),
+        sides @ [from, to]: [Side; 2],
         is_in_place: bool,
     ) -> Result<(), Stop> {
-        if [from, to]
-            .iter()
-            .any(|side| side.bytes > 0 && side.start.is_null() && side.datatype.class.is_some())
-        {
+        let is_null = |side: &Side| side.bytes > 0 && side.start.is_null();
+        if sides.iter().any(|side| is_null(side) && side.datatype.starts_at_its_address()) {
             return Err(Stop::Refuse(Fault::Buffer, "a buffer is null"));
         }
-        let is_kept = is_in_place && self.collective == Broadcast && from.bytes > 0;
-        if is_in_place && self.collective == Allgather {
-            from.bytes = to.bytes;
-        }
-        let [mut input, mut output] = std::mem::take(staging);
-        let lengths =
-            if is_in_place { [0, from.bytes.max(to.bytes)] } else { [from.bytes, to.bytes] };
-        for (room, len) in [&mut input, &mut output].into_iter().zip(lengths) {
-            resize(room, len)?;
-        }
-        let packed = &mut if is_in_place { &mut output } else { &mut input }[..from.bytes];
-        if !unsafe { from.datatype.pack(host, comm, from.start, packed) } {
-            return Err(Stop::Refuse(Fault::Other, "MPI_Pack has failed"));
-        }
+        let packed = |side| unsafe { Packed::new(host, side) };
         match is_in_place {
-            true => self.run(&mut output[..]),
-            false => self.run((&input[..], &mut output[..])),
-        }?;
-        if !is_kept && !unsafe { to.datatype.unpack(host, comm, &output[..to.bytes], to.start) } {
-            return Err(Stop::Refuse(Fault::Other, "MPI_Unpack has failed"));
+            true => self.run(packed(Side { bytes: from.bytes.max(to.bytes), ..to })),
+            false => self.run((packed(from), packed(to))),
         }
-        *staging = [input, output].map(kept_if_small);
-        Ok(())
     }
-}
-
-fn resize(room: &mut Vec<u8>, len: usize) -> Result<(), Stop> {
-    room.try_reserve(len.saturating_sub(room.len()))
-        .map_err(|_| Stop::Refuse(Fault::Other, "there is no memory to copy a buffer to"))?;
-    room.resize(len, 0);
-    Ok(())
-}
-
-fn kept_if_small(room: Vec<u8>) -> Vec<u8> {
-    if room.capacity() <= 1 << 20 { room } else { Vec::new() }
 }
 
 impl From<Reason> for Stop {

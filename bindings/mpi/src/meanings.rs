@@ -1,10 +1,14 @@
 //! What a call's handles stand for. Programs repeat them, so the answers are kept.
 
 use crate::abi::Handle;
-use crate::datatype::Datatype;
+use crate::datatype::{Datatype, FREED};
 use crate::host::Host;
 use crate::report::Reason;
 use raben::op::Reduction;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The meanings of a program's own that are worth searching.
+const MOST: usize = 32;
 
 pub struct Meaning {
     handles: (Handle, Option<Handle>),
@@ -15,8 +19,9 @@ pub struct Meaning {
 #[derive(Default)]
 pub struct Meanings {
     predefined: Vec<Meaning>,
-    /// The handles of a program's own come round again, so this serves one call.
-    own: Option<Meaning>,
+    /// Those with a program's own datatype or operator, since so many datatypes had been freed.
+    own: Vec<Meaning>,
+    freed: usize,
 }
 
 impl Meanings {
@@ -32,25 +37,33 @@ impl Meanings {
         let handles = (host.abi.clean(datatype), op.map(|op| host.abi.clean(op)));
         match self.predefined.iter().position(|known| known.handles == handles) {
             Some(at) => Ok(&self.predefined[at]),
-            None => self.add(host, handles, comm),
+            None => self.find_own(host, handles, comm),
         }
     }
 
-    #[cold]
-    fn add(
+    /// An operator is called by its handle, so that may come round again.
+    #[inline(never)]
+    fn find_own(
         &mut self,
         host: &'static Host,
         handles @ (datatype, op): (Handle, Option<Handle>),
         comm: Handle,
     ) -> Result<&Meaning, Reason> {
-        let datatype = Datatype::of(host, datatype)?;
+        let freed = FREED.load(Relaxed);
+        if std::mem::replace(&mut self.freed, freed) != freed || self.own.len() > MOST {
+            self.own.clear();
+        }
+        if let Some(at) = self.own.iter().position(|known| known.handles == handles) {
+            return Ok(&self.own[at]);
+        }
+        let datatype = Datatype::of(host, datatype, comm)?;
         let reduction =
             op.map_or(Ok(Reduction::opaque(1)), |op| datatype.reduction(host, op, comm))?;
         let meaning = Meaning { handles, datatype, reduction };
         let is_predefined = |op| host.operators.iter().any(|known| known.0 == op);
         Ok(match datatype.class.is_some() && op.is_none_or(is_predefined) {
             true => self.predefined.push_mut(meaning),
-            false => self.own.insert(meaning),
+            false => self.own.push_mut(meaning),
         })
     }
 }

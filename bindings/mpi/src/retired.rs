@@ -23,7 +23,8 @@ pub fn expect_some(host: &Host) {
     if let Some(own) = host.abi.handle(abi::COMM_SELF).filter(|_| has_world != 0)
         && !WAS_ASKED.swap(true, Relaxed)
     {
-        unsafe { (host.mpi.set_attribute)(own, host.key(finalize), std::ptr::null_mut()) };
+        let key = Host::key(host.mpi.create_key, finalize);
+        unsafe { (host.mpi.set_attribute)(own, key, std::ptr::null_mut()) };
         IS_PROVIDED_FOR.store(true, Relaxed);
     }
 }

@@ -29,6 +29,31 @@ static void types_that_only_match(void) {
     MPI_Type_free(&spaced), free(all);
 }
 
+// Rank 0's elements are cut by segments, and have no gaps but list their halves the other way round.
+static void long_buffers_of_odd_elements(int half) {
+    enum { INTS = 576000 };
+    int count = INTS / half / 2, *all = malloc(sizeof(int) * INTS * ranks), *own = all + me * INTS;
+    MPI_Datatype swapped, pair;
+    MPI_Type_indexed(2, (int[]){half, half}, (int[]){half, 0}, MPI_INT, &swapped), MPI_Type_commit(&swapped);
+    MPI_Type_contiguous(2, MPI_INT, &pair), MPI_Type_commit(&pair);
+    for (int i = 0; i < INTS; i++) own[i] = me * INTS + i;
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_INT, all, me ? INTS / 2 : count, me ? pair : swapped, WORLD);
+    for (int i = 0; i < ranks * INTS; i++) {
+        int is_swapped = (i < INTS) != (me == 0);
+        EXPECT(all[i] == (!is_swapped ? i : i / half % 2 ? i - half : i + half));
+    }
+    MPI_Type_free(&swapped), MPI_Type_free(&pair), free(all);
+}
+
+static void a_padded_reduce_scatter_in_place(void) {
+    enum { EACH = 50000 };
+    struct { double value; int index; } *all = malloc(16 * EACH * ranks);
+    for (int i = 0; i < EACH * ranks; i++) all[i].value = i + (i % ranks != me), all[i].index = me;
+    MPI_Reduce_scatter_block(MPI_IN_PLACE, all, EACH, MPI_DOUBLE_INT, MPI_MINLOC, WORLD);
+    for (int i = 0; i < EACH; i++) EXPECT(all[i].value == me * EACH + i && all[i].index == (me * EACH + i) % ranks);
+    free(all);
+}
+
 static void absolute_addresses(void) {
     int value = me + 1;
     MPI_Aint address;
@@ -175,7 +200,8 @@ int main(int count, char **arguments) {
     MPI_Comm_rank(WORLD, &me), MPI_Comm_size(WORLD, &ranks);
     EXPECT(level == MPI_THREAD_MULTIPLE);
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
-    absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
+    long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
+    a_padded_reduce_scatter_in_place(), absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
     calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
     MPI_Finalize();
 }
