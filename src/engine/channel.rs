@@ -153,7 +153,7 @@ impl Channel {
     }
 
     pub fn set_timeout(&self, timeout: Option<Duration>) {
-        self.hub.occupy(&self.desk).work().driver.control.state.timeout = timeout;
+        self.hub.occupy(&self.desk).work().set_timeout(timeout);
     }
 
     /// The collectives that have begun.

@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The calls, and the passes of one call, after which a look gives way to whatever else is due.
 const BATCH: usize = 8;
@@ -179,6 +180,11 @@ impl Worker {
             self.mail.fail(&self.driver.failure());
         }
         outcome.ok()
+    }
+
+    pub(super) fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.driver.control.state.timeout = timeout;
+        self.mail.restart_clocks();
     }
 
     /// Ends the chosen receives that no message has come for.

@@ -260,7 +260,7 @@ impl Kernel for Foreign {
         thread_local! {
             static SPARE: Cell<Vec<u128>> = const { Cell::new(Vec::new()) };
         }
-        let (len, mut spare) = (result.len(), SPARE.take());
+        let (len, mut spare) = (result.len(), SPARE.try_with(Cell::take).unwrap_or_default());
         spare.resize(spare.len().max(2 * len.div_ceil(16)), 0);
         let cells = Cell::from_mut(bytemuck::cast_slice_mut(&mut spare)).as_slice_of_cells();
         let (for_left, for_result) = cells.split_at(cells.len() / 2);
@@ -273,6 +273,7 @@ impl Kernel for Foreign {
         right.copy_to(work);
         left.onto(work, |work, left| self.0(left, work));
         copy.into_iter().chain([result]).for_each(|place| Bytes::from(work).copy_to(place));
-        SPARE.set(spare);
+        // In a handler at exit, it is gone.
+        let _ = SPARE.try_with(|kept| kept.set(spare));
     }
 }

@@ -3,7 +3,7 @@
 use crate::common::{Form, everywhere, on};
 use raben::call::{Allreduce, Receive, Send, SendReceive};
 use raben::op::Sum;
-use raben::{Departure, Error, Strided, TransportChoice as Transport, wait_all};
+use raben::{Buffer, BufferMut, Departure, Error, Strided, TransportChoice as Transport, wait_all};
 use std::assert_matches;
 use std::time::Duration;
 
@@ -126,6 +126,37 @@ fn a_receive_does_not_time_out_behind_others_that_are_being_served() {
         wait_all([(); 50].map(|()| world.start(Receive::new([0], 0, 0)))).map(drop)
     })
     .unwrap();
+}
+
+#[test]
+fn a_buffer_that_panics_on_a_message_that_came_early_fails_its_receive() {
+    struct Brittle;
+    impl Buffer for Brittle {
+        type Element = u8;
+
+        fn element_count(&self) -> usize {
+            1
+        }
+
+        fn contiguous(&self) -> Option<&[u8]> {
+            None
+        }
+    }
+    impl BufferMut for Brittle {
+        fn contiguous_mut(&mut self) -> Option<&mut [u8]> {
+            None
+        }
+
+        fn unpack(&mut self, _: usize, _: &[u8]) -> Result<(), Error> {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    }
+    everywhere(1, |mut world| {
+        world.send(&[7_u8], 0, 0)?;
+        let lost = Error::RankLost { rank: 0, how: Departure::Panicked };
+        assert_eq!(world.receive(&mut Brittle, 0, 0), Err(lost));
+        Ok(())
+    });
 }
 
 #[test]

@@ -185,7 +185,7 @@ impl Datatype {
         // An operator may copy whole structs, with padding before and after what the type lists.
         let margin = self.extent.unsigned_abs().next_multiple_of(16);
         let bytes = 2 * margin + 16 + count * self.extent as usize + span as usize;
-        let mut rooms = ROOMS.take();
+        let mut rooms = ROOMS.try_with(Cell::take).unwrap_or_default();
         rooms.iter_mut().for_each(|room| room.resize(room.len().max(bytes.div_ceil(16)), 0));
         let [first, second] = rooms.each_mut().map(|room| {
             room.as_mut_ptr()
@@ -201,7 +201,8 @@ impl Datatype {
         };
         assert!(is_done, "MPI_Reduce_local has failed");
         if bytes <= crate::making::KEPT {
-            ROOMS.set(rooms);
+            // In a handler at exit, it is gone.
+            let _ = ROOMS.try_with(|kept| kept.set(rooms));
         }
     }
 }

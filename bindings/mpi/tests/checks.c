@@ -194,6 +194,9 @@ static void a_gpu_runtime(const char *path) {
     MPI_Comm_free(&copy);
 }
 
+// The thread's own variables are gone by then.
+static void at_exit(void) { an_operator_on_a_type_with_holes(), MPI_Finalize(); }
+
 int main(int count, char **arguments) {
     int level;
     MPI_Init_thread(&count, &arguments, MPI_THREAD_MULTIPLE, &level);
@@ -203,5 +206,5 @@ int main(int count, char **arguments) {
     long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
     a_padded_reduce_scatter_in_place(), absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
     calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
-    MPI_Finalize();
+    atexit(at_exit);
 }

@@ -189,6 +189,12 @@ impl Request {
         let socket = unsafe { BorrowedFd::borrow_raw(socket.max(0)) }.try_clone_to_owned()?;
         let bells = Arc::clone(self.bells.get_or_init(Arc::default));
         bells.add(socket.into());
-        Ok(self.advance(py, Duration::ZERO, Some(&bells.into()))?.is_some())
+        let waker = Waker::from(bells);
+        let has_ended = !matches!(self.advance(py, Duration::ZERO, Some(&waker)), Ok(None));
+        if has_ended {
+            // Which closes the sockets.
+            waker.wake();
+        }
+        Ok(has_ended)
     }
 }

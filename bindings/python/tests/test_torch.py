@@ -123,6 +123,8 @@ def test_a_batch_of_sends_and_receives():
 
 
 def test_a_barrier_completes_the_calls_before_it():
+    with pytest.raises(ValueError, match="own block"):
+        dist.all_gather(many(2), data(3), async_op=True).wait()
     with torch.inference_mode():
         parts = many(1)
         dist.all_gather(parts, torch.tensor([ME + 9.0]), async_op=True)

@@ -42,6 +42,12 @@ impl Mail {
         }
     }
 
+    /// A new timeout counts from when it is set.
+    pub fn restart_clocks(&mut self) {
+        let peers = self.queues.peers.iter_mut().chain([&mut self.queues.anyone]);
+        peers.for_each(|peer| peer.waiting.since = None);
+    }
+
     /// Gives up on a peer that will send no more, once nothing of its can be on the way.
     fn check_peer(&mut self, rank: usize, control: &Controller, now: Instant) -> Option<Instant> {
         let error = self.end_of(rank, control).filter(|_| self.queues.peers[rank].is_awaited())?;

@@ -161,11 +161,15 @@ impl Queues {
     }
 
     pub fn fail_all(&mut self, error: &Error) {
-        for rank in 0..self.peers.len() {
-            self.fail_sends(rank, error);
-            self.fail_receives(Some(rank), error);
+        for peer in self.peers.iter_mut().chain([&mut self.anyone]) {
+            (peer.sends, peer.handed_over, peer.receives, peer.taker) = Default::default();
         }
-        self.fail_receives(None, error);
+        // After a panic, one may be in no queue.
+        for (id, transfer) in self.transfers.iter_mut().filter(|(_, one)| one.halves > 0) {
+            transfer.halves = 0;
+            transfer.failure.get_or_insert_with(|| error.clone());
+            self.ended.push(id);
+        }
     }
 
     /// Ends the chosen receives that no message has come for.

@@ -1,5 +1,7 @@
 """PyTorch's handles on started calls."""
 
+import contextlib
+import itertools
 import queue
 import threading
 from collections.abc import Callable, Sequence
@@ -9,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.futures import Future
 
-from .. import Request, _native
+from .. import Error, Request, _native
 
 
 def write_into(outputs: list[torch.Tensor], write: Callable[[], object]) -> None:
@@ -41,15 +43,24 @@ class Work(dist.Work):
         with self._lock:
             finish, self._finish = self._finish, None
             if finish is not None:
-                self._completer.unfinished.pop(self, None)
                 write_into(self._outputs, finish)
                 # Whoever takes the result may be on another stream.
                 if self._outputs and self._outputs[0].is_cuda:
                     torch.cuda.current_stream(self._outputs[0].device).synchronize()
+                self._completer.unfinished.pop(self, None)
         return True
 
+    def has_ended(self) -> bool:
+        return all(request.test() for request in self._requests)
+
+    def settle(self) -> None:
+        """Like `wait`, but leaves a failure for whoever has the handle."""
+        with contextlib.suppress(Error, TypeError, ValueError):
+            self.wait()
+        self._completer.unfinished.pop(self, None)
+
     def is_completed(self) -> bool:
-        return all(request.test() for request in self._requests) and self.wait()
+        return self.has_ended() and self.wait()
 
     def result(self) -> list[torch.Tensor]:
         self.wait()
@@ -80,15 +91,19 @@ class Completer:
         """The work whose results are yet to be copied out, oldest first. Nobody may wait for it."""
 
     def remember(self, work: Work) -> None:
-        for earlier in list(self.unfinished):
-            if not earlier.is_completed():
-                break
+        for earlier in itertools.takewhile(Work.has_ended, list(self.unfinished)):
+            earlier.settle()
         self.unfinished[work] = None
 
-    def all_so_far(self) -> Callable[[], object]:
+    def all_so_far(self) -> Callable[[], None]:
         """What finishes the work that has been started until now."""
         earlier = list(self.unfinished)
-        return lambda: [work.wait() for work in earlier]
+
+        def settle() -> None:
+            for work in earlier:
+                work.settle()
+
+        return settle
 
     def add(self, work: Work, future: Future[list[torch.Tensor]]) -> None:
         if threading.current_thread() is self._thread:
