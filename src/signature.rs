@@ -121,7 +121,8 @@ pub(crate) fn fingerprint(words: impl Iterator<Item = u64>) -> u64 {
 /// A type's name, without the paths of the ones that this crate exports.
 pub(crate) fn short(name: &str) -> String {
     let paths = ["half::binary16::", "half::bfloat::", "num_complex::", "raben::op::compound::"];
-    paths.iter().fold(name.into(), |name, path| name.replace(path, ""))
+    let present = paths.iter().filter(|path| name.contains(':') && name.contains(**path));
+    present.fold(name.into(), |name, path| name.replace(path, ""))
 }
 
 impl fmt::Display for Signature {

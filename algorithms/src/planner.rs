@@ -135,8 +135,7 @@ impl Planner {
                 ALGORITHMS[i].collective == call.collective && ALGORITHMS[i].order == Order::Tree
             };
             let profiles = (0..ALGORITHMS.len()).filter(is_allowed).map(|i| self.profile(i));
-            let cheapest =
-                profiles.min_by(|a, b| self.time(a, call).total_cmp(&self.time(b, call)));
+            let cheapest = least(profiles, |profile| self.time(profile, call));
             (
                 cheapest.expect("every collective has an algorithm that keeps the tree"),
                 Reason::Cheapest,
@@ -186,8 +185,13 @@ impl Planner {
         // Where ranks would wait for each other's copies, a shorter vector is worth cutting too.
         let time = |segments: &usize| profile.time(call.len as f64 * size as f64, *segments);
         let most = (call.len / longest.div_ceil(MAX_DEPTH)).min(MAX_DEPTH);
-        let few =
-            (call.len.div_ceil(longest).max(1)..=most).min_by(|a, b| time(a).total_cmp(&time(b)));
+        let few = least(call.len.div_ceil(longest).max(1)..=most, time);
         Ok(few.map_or(longest, |segments| call.len.div_ceil(segments)))
     }
+}
+
+/// The first of those that take the least time.
+fn least<T>(choices: impl Iterator<Item = T>, time: impl Fn(&T) -> f64) -> Option<T> {
+    let timed = choices.map(|choice| (time(&choice), choice));
+    timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, choice)| choice)
 }
