@@ -15,6 +15,8 @@ pub(super) struct WireLane {
     members: Vec<usize>,
     /// By peer: the packet that `receive` returned, or nothing.
     arrived: Vec<Vec<u8>>,
+    /// One that has been released, whose memory needs no clearing.
+    spare: Vec<u8>,
     unflushed: BTreeSet<usize>,
     /// The peers whose credit a send was last refused for.
     full: Vec<usize>,
@@ -23,14 +25,14 @@ pub(super) struct WireLane {
 impl WireLane {
     pub fn new(switch: Shared, id: LaneId, members: &[usize]) -> Self {
         let (arrived, members) = (vec![Vec::new(); members.len()], members.into());
-        Self { switch, id, members, arrived, unflushed: BTreeSet::new(), full: Vec::new() }
+        let (spare, unflushed, full) = Default::default();
+        Self { switch, id, members, arrived, spare, unflushed, full }
     }
 
-    fn packet(&self, header: Header, payload: &[u8]) -> Vec<u8> {
-        [bytemuck::bytes_of(&Label { lane: self.id.0, credit: 0, header }), payload].concat()
-    }
-
-    fn post(&mut self, to: &[usize], packet: Vec<u8>) {
+    /// The packet starts with room for its label.
+    fn post(&mut self, to: &[usize], header: Header, mut packet: Vec<u8>) {
+        let label = Label { lane: self.id.0, credit: 0, header };
+        packet[..LABEL].copy_from_slice(bytemuck::bytes_of(&label));
         let mut switch = self.switch.lock();
         for (&peer, packet) in to.iter().zip(std::iter::repeat_n(packet, to.len())) {
             switch.link(self.id, self.members[peer]).outstanding += 1;
@@ -38,21 +40,37 @@ impl WireLane {
             self.unflushed.insert(peer);
         }
     }
+
+    /// Releases the packet that has arrived, if any, and gives it up.
+    fn let_go(&mut self, from: usize) -> Option<Vec<u8>> {
+        let packet = Some(std::mem::take(&mut self.arrived[from])).filter(|it| !it.is_empty())?;
+        let mut switch = self.switch.lock();
+        let link = switch.link(self.id, self.members[from]);
+        link.released = (link.released + 1) % PER_PEER;
+        if link.released == 0 {
+            let label = Label { lane: self.id.0, credit: PER_PEER as u64, header: [0; 2] };
+            switch.send(self.members[from], bytemuck::bytes_of(&label).into());
+            self.unflushed.insert(from);
+        }
+        Some(packet)
+    }
 }
 
 impl FarLane for WireLane {
     fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
         let mut switch = self.switch.lock();
-        switch.sort();
-        self.full.clear();
-        self.full
-            .extend(to.iter().filter(|&&to| !switch.link(self.id, self.members[to]).has_credit()));
+        switch.sort_until(|switch| {
+            let is_full = |&&to: &&usize| !switch.link(self.id, self.members[to]).has_credit();
+            self.full.clear();
+            self.full.extend(to.iter().filter(is_full));
+            self.full.is_empty()
+        });
         Ok(self.full.is_empty())
     }
 
     fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
         if !to.is_empty() {
-            self.post(to, self.packet(header, payload));
+            self.post(to, header, [&[0; LABEL], payload].concat());
         }
         Ok(())
     }
@@ -75,10 +93,20 @@ impl Lane for WireLane {
         if !self.has_room(to)? {
             return Ok(false);
         }
-        let mut packet = self.packet(header, &[]);
+        let mut packet = std::mem::take(&mut self.spare);
         packet.resize(LABEL + len, 0);
         fill(self, &mut packet[LABEL..]);
-        self.post(to, packet);
+        self.post(to, header, packet);
+        Ok(true)
+    }
+
+    fn reply(&mut self, peer: usize, header: Header, rewrite: &mut Fill) -> Result<bool, Error> {
+        if !self.has_room(&[peer])? {
+            return Ok(false);
+        }
+        let mut packet = self.let_go(peer).unwrap_or_else(|| vec![0; LABEL]);
+        rewrite(self, &mut packet[LABEL..]);
+        self.post(&[peer], header, packet);
         Ok(true)
     }
 
@@ -89,7 +117,8 @@ impl Lane for WireLane {
     fn receive(&mut self, from: usize, _: usize) -> Result<Option<Header>, Error> {
         if self.arrived[from].is_empty() {
             let mut switch = self.switch.lock();
-            switch.sort();
+            switch
+                .sort_until(|switch| !switch.link(self.id, self.members[from]).packets.is_empty());
             let link = switch.link(self.id, self.members[from]);
             if link.malformed {
                 return Err(Error::Malformed { rank: from });
@@ -100,16 +129,8 @@ impl Lane for WireLane {
     }
 
     fn release(&mut self, from: usize) {
-        if std::mem::take(&mut self.arrived[from]).is_empty() {
-            return;
-        }
-        let mut switch = self.switch.lock();
-        let link = switch.link(self.id, self.members[from]);
-        link.released = (link.released + 1) % PER_PEER;
-        if link.released == 0 {
-            let label = Label { lane: self.id.0, credit: PER_PEER as u64, header: [0; 2] };
-            switch.send(self.members[from], bytemuck::bytes_of(&label).into());
-            self.unflushed.insert(from);
+        if let Some(packet) = self.let_go(from) {
+            self.spare = packet;
         }
     }
 

@@ -136,7 +136,11 @@ impl Bell {
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        if self.armed.swap(false, SeqCst) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.armed.load(SeqCst) && self.armed.swap(false, SeqCst) {
             self.ring();
         }
     }

@@ -64,7 +64,13 @@ impl Switch {
 
     /// Takes in everything that has come.
     pub fn sort(&mut self) {
-        while let Some(wire) = &mut self.wire
+        self.sort_until(|_| false);
+    }
+
+    /// A poll that finds nothing takes time too, so this stops once the caller has enough.
+    pub fn sort_until(&mut self, mut has_enough: impl FnMut(&mut Self) -> bool) {
+        while !has_enough(self)
+            && let Some(wire) = &mut self.wire
             && let Poll::Ready((from, packet)) =
                 wire.poll_receive(&mut Context::from_waker(&self.waker))
         {
