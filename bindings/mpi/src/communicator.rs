@@ -2,16 +2,18 @@
 
 use crate::abi::Handle;
 use crate::host::Host;
+use crate::loaded::{self, GpuWatch};
 use crate::meanings::Meanings;
 use crate::report::{Reason, say};
 use crate::wire::MpiWire;
-use crate::{loaded, retired};
+use crate::{retired, spares};
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use raben::transport::rendezvous::equal_allgather;
 use raben::{Communicator, Counts, Settings, TransportChoice};
 use rustix::process::{Resource, getrlimit};
-use rustix::time::{ClockId, clock_gettime};
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -33,37 +35,33 @@ pub struct Twin {
     /// For a result that overlaps its input.
     pub room: Vec<u8>,
     pub gpu: GpuWatch,
+    /// Whether it has several ranks, and each is on another host than the one before.
+    pub is_scattered: bool,
+    pub has_failed: bool,
+    /// The same on all its ranks, and no other twin's.
+    name: u64,
+    host: &'static Host,
     wire: MpiWire,
     descriptors: usize,
 }
 
-/// A GPU runtime may be loaded after the ranks have agreed that there is none.
-pub struct GpuWatch {
-    tick: i64,
-    loads: u64,
-    is_loaded: bool,
-    pub serves_cuda: bool,
+/// What each rank says before a communicator gets its twin.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Card {
+    /// A bit for each of the [`OBJECTIONS`].
+    objections: u64,
+    /// The name of a new twin, if this is rank 0.
+    name: u64,
+    spares: [u64; spares::MOST],
 }
 
-impl GpuWatch {
-    /// Whether buffers may be on a device. No runtime gets that far within one tick of the clock.
-    #[inline(always)]
-    pub fn may_see_one(&mut self) -> bool {
-        let now = clock_gettime(ClockId::MonotonicCoarse);
-        let tick = now.tv_sec << 32 | now.tv_nsec;
-        if std::mem::replace(&mut self.tick, tick) != tick {
-            self.look();
-        }
-        self.is_loaded
-    }
-
-    #[cold]
-    fn look(&mut self) {
-        let loads = loaded::loads();
-        self.is_loaded |=
-            std::mem::replace(&mut self.loads, loads) != loads && loaded::has_gpu_runtime();
-    }
-}
+const OBJECTIONS: [Reason; 3] = [
+    "a rank has a GPU runtime loaded",
+    "a rank has a bad setting",
+    "other communicators hold raben's share of the descriptors",
+];
+const UNMET: Reason = "the ranks could not meet";
 
 impl Twin {
     /// The first call on a communicator forms its twin. MPI lets one thread at a time call on it.
@@ -80,85 +78,88 @@ impl Twin {
         unsafe { &mut *attribute }.as_mut().map_err(|reason| *reason)
     }
 
-    fn form(host: &'static Host, comm: Handle) -> Attribute {
-        let (mut rank, mut size, mut is_inter, mut private) = (0, 0, 0, 0);
+    fn find(host: &'static Host, comm: Handle) -> Attribute {
+        let (mut rank, mut size, mut is_inter) = (0, 0, 0);
         unsafe { (host.mpi.is_inter)(comm, &mut is_inter) };
         if is_inter != 0 {
             return Err("it is on an inter-communicator");
         }
         unsafe { ((host.mpi.rank)(comm, &mut rank), (host.mpi.size)(comm, &mut size)) };
-        let exchange = |own: &[u8], all: &mut [u8]| {
-            let len = own.len() as c_int;
-            match unsafe {
-                (host.mpi.allgather)(
-                    own.as_ptr(),
-                    len,
-                    host.byte,
-                    all.as_mut_ptr(),
-                    len,
-                    host.byte,
-                    comm,
-                )
-            } {
-                0 => Ok(()),
-                code => Err(format!("MPI_Allgather returned {code}")),
-            }
+        let (rank, size, gpu) = (rank as usize, size as usize, GpuWatch::new(loaded::loads()));
+        let settings = Settings::from_env().inspect_err(|error| say(error));
+        let is_short = DESCRIPTORS.load(Relaxed) > share_of_descriptors();
+        let objects = [loaded::has_gpu_runtime(), settings.is_err(), is_short];
+        let mut offered = spares::take(rank, size);
+        let own = Card {
+            objections: objects.iter().rfold(0, |bits, &objects| bits << 1 | u64::from(objects)),
+            name: RandomState::new().hash_one(()) | 1,
+            spares: std::array::from_fn(|at| offered.get(at).map_or(0, |spare| spare.name)),
         };
+        let mut cards = vec![own; size];
+        let met = host.allgather(comm, bytes_of(&own), cast_slice_mut(&mut cards));
+        let objections = cards.iter().fold(0, |all, card| all | card.objections);
+        let objection = OBJECTIONS.get(objections.trailing_zeros() as usize).copied();
+        let objection = met.map_or(Some(UNMET), |()| objection);
 
-        let (settings, loads) =
-            (Settings::from_env().inspect_err(|error| say(error)), loaded::loads());
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
-        let objections = [
-            (loaded::has_gpu_runtime(), "a rank has a GPU runtime loaded"),
-            (settings.is_err(), "a rank has a bad setting"),
-            (
-                DESCRIPTORS.load(Relaxed) as u64 > limit,
-                "other communicators hold raben's share of the descriptors",
-            ),
-        ];
-        let mut all = vec![0; objections.len() * size as usize];
-        exchange(&objections.map(|one| one.0.into()), &mut all)
-            .map_err(|_| "the ranks could not meet")?;
-        if let Some(at) = all.iter().position(|&objects| objects != 0) {
-            return Err(objections[at % objections.len()].1);
+        let is_common = |name: &&u64| cards.iter().all(|card| card.spares.contains(name));
+        let common = cards[0].spares.iter().find(is_common).filter(|_| objection.is_none());
+        let place = offered.iter().position(|spare| Some(&spare.name) == common);
+        let spare = place.map(|place| offered.remove(place));
+        spares::keep(offered);
+        match (objection, spare) {
+            (Some(objection), _) => Err(objection),
+            (None, Some(spare)) => Ok(Self { gpu, ..spare }),
+            (None, None) => {
+                let settings = settings.unwrap_or_default();
+                Self::form((host, comm), (rank, size), settings, cards[0].name, gpu)
+            }
         }
+    }
 
+    fn form(
+        (host, comm): (&'static Host, Handle),
+        (rank, size): (usize, usize),
+        settings: Settings,
+        name: u64,
+        gpu: GpuWatch,
+    ) -> Attribute {
+        let mut private = 0;
         // A duplicate would run the copy functions of the program's attributes.
-        if unsafe { (host.mpi.split)(comm, 0, rank, &mut private) } != 0 {
-            return Err("the ranks could not meet");
+        if unsafe { (host.mpi.split)(comm, 0, rank as c_int, &mut private) } != 0 {
+            return Err(UNMET);
         }
-        let (wire, settings) =
-            (MpiWire::new(host, private, size as usize), settings.unwrap_or_default());
+        let wire = MpiWire::new(host, private, size);
+        let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
         let settings = settings.transport(TransportChoice::Auto).progress_thread(false);
-        let world = settings
-            .join_over(&mut equal_allgather(rank as usize, size as usize, exchange), wire.clone());
+        let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());
         let world = world.map_err(|error| {
             unsafe { (host.mpi.free)(&mut private) };
             (rank == 0)
                 .then(|| say(format_args!("{error}, so calls on a communicator pass through")));
             "raben could not form a communicator"
         })?;
-        let planner = world.planner();
-        if planner.placement().runs() > 1 {
-            retired::expect_some(host);
-        }
-        let descriptors = 7 + size as usize / planner.placement().runs();
+        retired::expect_some(host);
+        let hosts = world.planner().placement().runs();
+        let descriptors = 7 + size / hosts;
         DESCRIPTORS.fetch_add(descriptors, Relaxed);
-        let gpu = GpuWatch { tick: 0, loads, is_loaded: false, serves_cuda: loaded::serves_cuda() };
         Ok(Self {
             world,
             private,
             meanings: Meanings::default(),
             counts: None,
             room: Vec::new(),
+            gpu,
+            is_scattered: hosts == size && size > 1,
+            has_failed: false,
+            name,
+            host,
             wire,
             descriptors,
-            gpu,
         })
     }
 
-    fn free(self, host: &Host) {
-        let Self { world, mut private, wire, descriptors, .. } = self;
+    pub fn free(self) {
+        let Self { world, mut private, host, wire, descriptors, .. } = self;
         let spans_hosts = world.planner().placement().runs() > 1;
         drop(world);
         DESCRIPTORS.fetch_sub(descriptors, Relaxed);
@@ -168,6 +169,10 @@ impl Twin {
             unsafe { (host.mpi.free)(&mut private) };
         }
     }
+}
+
+fn share_of_descriptors() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4)
 }
 
 #[cold]
@@ -183,7 +188,7 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
         return Err(INVALID);
     }
     if is_set == 0 {
-        attribute = Box::into_raw(Box::new(Twin::form(host, comm))).cast();
+        attribute = Box::into_raw(Box::new(Twin::find(host, comm))).cast();
         unsafe { (host.mpi.set_attribute)(comm, key, attribute) };
     }
     Ok(attribute.cast())
@@ -192,10 +197,14 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
 unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {
     FREED.fetch_add(1, Relaxed);
     // Once the library has finished, nothing may be sent, and the process is about to end.
-    if let Some(host) = Host::get().filter(|host| !host.is_finalized())
+    if Host::get().is_some_and(|host| !host.is_finalized())
         && let Ok(twin) = *unsafe { Box::from_raw(attribute.cast::<Attribute>()) }
     {
-        twin.free(host);
+        let has_room = DESCRIPTORS.load(Relaxed) <= share_of_descriptors() / 2;
+        match has_room && !twin.has_failed && retired::is_provided_for() {
+            true => spares::keep([twin]),
+            false => twin.free(),
+        }
     }
     0
 }

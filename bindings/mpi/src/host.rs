@@ -94,6 +94,16 @@ impl Host {
         flag != 0
     }
 
+    pub fn allgather(&self, comm: Handle, own: &[u8], all: &mut [u8]) -> Result<(), String> {
+        let (len, byte) = (own.len() as c_int, self.byte);
+        match unsafe {
+            (self.mpi.allgather)(own.as_ptr(), len, byte, all.as_mut_ptr(), len, byte, comm)
+        } {
+            0 => Ok(()),
+            code => Err(format!("MPI_Allgather returned {code}")),
+        }
+    }
+
     /// The key of an attribute that is not copied with its object.
     pub fn key(create: KeyMaker, delete: Deleter) -> c_int {
         let mut key = 0;

@@ -19,6 +19,7 @@ mod narrow;
 mod packed;
 mod report;
 mod retired;
+mod spares;
 mod wire;
 
 use abi::Handle;

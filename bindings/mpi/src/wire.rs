@@ -82,8 +82,13 @@ impl Traffic {
         unsafe { (mpi.probe)(abi.any_source(), 0, self.comm, &mut has_come, &mut status) };
         let from = (has_come != 0).then_some(status.0[abi.source_in_status()])?;
         unsafe { (mpi.count)(&status, *byte, &mut len) };
-        let mut packet = vec![0; len as usize];
-        unsafe { (mpi.receive)(packet.as_mut_ptr(), len, *byte, from, 0, self.comm, &mut status) };
+        let mut packet = Vec::with_capacity(len as usize);
+        if unsafe {
+            (mpi.receive)(packet.as_mut_ptr(), len, *byte, from, 0, self.comm, &mut status)
+        } == 0
+        {
+            unsafe { packet.set_len(len as usize) };
+        }
         self.taken += 1;
         Some((from as usize, packet))
     }

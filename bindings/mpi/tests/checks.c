@@ -148,6 +148,21 @@ static void freeing_waits_for_nobody(void) {
     EXPECT(value == (me ? me : 1));
 }
 
+// More kinds of communicator than are kept, which ranks have freed different numbers of.
+static void communicators_come_and_go(void) {
+    for (int round = 0; round < 40; round++) {
+        MPI_Comm comm;
+        int rank, first, last, kind = round * (round + 1) / 2 % 6;
+        MPI_Comm_split(WORLD, kind < 3 && me == kind ? MPI_UNDEFINED : 0, (me + kind) % ranks, &comm);
+        if (comm == MPI_COMM_NULL) continue;
+        MPI_Comm_rank(comm, &rank);
+        first = me, PMPI_Bcast(&first, 1, MPI_INT, 0, comm);
+        MPI_Scan((int[]){rank ? 1 : 100 * me}, &last, 1, MPI_INT, MPI_SUM, comm);
+        EXPECT(last == 100 * first + rank);
+        MPI_Comm_free(&comm);
+    }
+}
+
 // Freed handles come round again, with other members.
 static void *churn(void *parent) {
     for (int round = 0; round < 6; round++) {
@@ -205,6 +220,6 @@ int main(int count, char **arguments) {
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
     long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
     a_padded_reduce_scatter_in_place(), absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
-    calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
+    communicators_come_and_go(), calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
     atexit(at_exit);
 }
