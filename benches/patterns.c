@@ -9,7 +9,7 @@ enum { MOST = 100000, TURNS = 9 };
 enum pattern { ALLREDUCE, BROADCAST, ALLGATHER, ANY_ALLREDUCE, ANY_BROADCAST, NEW_COMMUNICATOR };
 enum way { LIBRARY, ACCELERATED, NO_CALL };
 
-struct padded { double value; int index; };
+struct padded { int index; double value; };
 
 static int me, ranks;
 static char *input, *output;
@@ -71,7 +71,7 @@ int main(int count, char **arguments) {
     input = calloc(MOST, 24), output = calloc(MOST, 24 * ranks);
     MPI_Op_create(add, 1, &adding), MPI_Op_create(least, 1, &picking);
     MPI_Type_contiguous(3, MPI_DOUBLE, &triple), MPI_Type_commit(&triple);
-    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_DOUBLE, MPI_INT}, &loose);
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_INT, MPI_DOUBLE}, &loose);
     MPI_Type_create_resized(loose, 0, sizeof(struct padded), &padded), MPI_Type_commit(&padded);
 
     if (me == 0) printf("%-36s %6d %6d %6d %6d %6d %6d\n", "Elements", 1, 10, 100, 1000, 10000, MOST);

@@ -2,18 +2,14 @@
 
 use crate::abi::Handle;
 use crate::host::Host;
+use crate::layout::{self, Runs};
 use crate::report::Reason;
 use raben::op::{BuiltIn, Located, MaxLoc, MinLoc, Operator, Reduction, Type};
+use raben::transport::copy;
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-/// The most bytes in an element whose layout is looked into. That takes up to three passes over it.
-const PROBED: usize = 16 << 20;
-
-/// Counts the datatypes that were known and have been freed, since their handles come round again.
-pub static FREED: AtomicUsize = AtomicUsize::new(0);
+use std::ffi::c_int;
+use std::ops::Range;
+use std::slice;
 
 /// What a predefined type holds. Its size is asked for, since Fortran's depend on the compiler.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +26,7 @@ pub enum Class {
     Other,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Datatype {
     handle: Handle,
     /// `None` for a derived type, and for the rarer predefined ones.
@@ -40,6 +36,7 @@ pub struct Datatype {
     extent: isize,
     /// Up to so many bytes of it lie in memory as they do when packed: none, one element, or any.
     pub plain_bytes: usize,
+    runs: Runs,
 }
 
 impl Datatype {
@@ -56,16 +53,27 @@ impl Datatype {
         }
         let class = host.types.iter().find(|known| known.0 == handle).map(|known| known.1);
         let (size, extent) = (size as usize, extent as isize);
-        let mut this = Self { handle, class, size, extent, plain_bytes: usize::MAX };
-        if class.is_none() || size as isize != extent {
-            this.plain_bytes = this.remembered(host, || this.probe(host, comm));
+        let mut this = Self { handle, class, size, extent, plain_bytes: 0, runs: Runs::default() };
+        this.runs = match class.is_some() && size as isize == extent {
+            true => [(0, size)].into(),
+            false => layout::runs(host, handle, size, |from, to| unsafe {
+                this.pack(host, comm, from, to)
+            }),
+        };
+        if *this.runs == [(0, size)] {
+            this.plain_bytes = if size as isize == extent { usize::MAX } else { size };
         }
         Ok(this)
     }
 
+    /// The same type, for buffers that only the host library may touch.
+    pub fn opaque(&self) -> Self {
+        Self { plain_bytes: 0, runs: Runs::default(), ..*self }
+    }
+
     /// Otherwise a null buffer may be `MPI_BOTTOM`.
     pub fn starts_at_its_address(&self) -> bool {
-        self.class.is_some() || self.plain_bytes > 0
+        self.class.is_some() || !self.runs.is_empty()
     }
 
     pub fn element(&self, start: *mut u8, index: usize) -> *mut u8 {
@@ -94,6 +102,12 @@ impl Datatype {
 
     /// Returns whether it could. `to` holds whole elements, and its length fits an `int`.
     pub unsafe fn pack(&self, host: &Host, comm: Handle, from: *const u8, to: &mut [u8]) -> bool {
+        if !self.runs.is_empty() {
+            self.each_run(from.cast_mut(), to.len(), |run, packed| {
+                copy(&mut to[packed.clone()], unsafe { slice::from_raw_parts(run, packed.len()) });
+            });
+            return true;
+        }
         let (len, count, mut done) = (to.len() as c_int, (to.len() / self.size) as c_int, 0);
         let to = to.as_mut_ptr();
         unsafe {
@@ -103,44 +117,34 @@ impl Datatype {
 
     /// The opposite of `pack`.
     pub unsafe fn unpack(&self, host: &Host, comm: Handle, from: &[u8], to: *mut u8) -> bool {
+        if !self.runs.is_empty() {
+            self.each_run(to, from.len(), |run, packed| {
+                copy(unsafe { slice::from_raw_parts_mut(run, packed.len()) }, &from[packed]);
+            });
+            return true;
+        }
         let (len, count) = (from.len() as c_int, (from.len() / self.size) as c_int);
         unsafe { (host.mpi.unpack)(from.as_ptr(), len, &mut 0, to, count, self.handle, comm) == 0 }
     }
 
-    /// Keeps an answer in an attribute of the type, whose deletion says that the type is gone.
-    fn remembered(&self, host: &Host, find: impl FnOnce() -> usize) -> usize {
-        unsafe extern "C" fn delete(_: Handle, _: c_int, _: *mut c_void, _: usize) -> c_int {
-            FREED.fetch_add(1, Relaxed);
-            0
+    /// Visits the runs that make up so many packed bytes, each with its place among those.
+    #[inline(always)]
+    fn each_run(
+        &self,
+        mut element: *mut u8,
+        bytes: usize,
+        mut visit: impl FnMut(*mut u8, Range<usize>),
+    ) {
+        if self.plain_bytes == usize::MAX {
+            return visit(element, 0..bytes);
         }
-        static KEY: OnceLock<c_int> = OnceLock::new();
-        let key = *KEY.get_or_init(|| Host::key(host.mpi.create_type_key, delete));
-        let (mut answer, mut is_set) = (0, 0);
-        unsafe { (host.mpi.type_attribute)(self.handle, key, &mut answer, &mut is_set) };
-        if is_set == 0 {
-            answer = find();
-            unsafe { (host.mpi.set_type_attribute)(self.handle, key, answer) };
-        }
-        answer
-    }
-
-    /// A type with no gaps may still list its parts in another order. So this packs an element whose
-    /// bytes say where they lie, one digit at a time.
-    fn probe(&self, host: &Host, comm: Handle) -> usize {
-        let (mut start, mut span) = (0, 0);
-        unsafe { (host.mpi.true_extent)(self.handle, &mut start, &mut span) };
-        let is_in_order = |digit: u32| {
-            let places = Vec::from_iter((0..self.size).map(|at| (at >> (8 * digit)) as u8));
-            let mut packed = vec![0; self.size];
-            unsafe { self.pack(host, comm, places.as_ptr(), &mut packed) && packed == places }
-        };
-        let is_plain = (1..=PROBED).contains(&self.size)
-            && (start, span as usize) == (0, self.size)
-            && (0..=(self.size - 1).max(1).ilog(256)).all(is_in_order);
-        match is_plain {
-            true if self.size as isize == self.extent => usize::MAX,
-            true => self.size,
-            false => 0,
+        let mut at = 0;
+        while at < bytes {
+            for &(offset, len) in &*self.runs {
+                visit(element.wrapping_add(offset), at..at + len);
+                at += len;
+            }
+            element = self.element(element, 1);
         }
     }
 

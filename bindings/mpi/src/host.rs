@@ -52,7 +52,6 @@ functions! {
     count = "Get_count"(&Status, Handle, &mut c_int);
     receive = "Recv"(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Status);
     create_type_key = "Type_create_keyval"(Copier, Deleter, &mut c_int, usize);
-    type_attribute = "Type_get_attr"(Handle, c_int, &mut usize, &mut c_int);
     set_type_attribute = "Type_set_attr"(Handle, c_int, usize);
     type_size = "Type_size_x"(Handle, &mut i64);
     extent = "Type_get_extent_x"(Handle, &mut i64, &mut i64);

@@ -12,6 +12,7 @@ mod call;
 mod communicator;
 mod datatype;
 mod host;
+mod layout;
 mod loaded;
 mod making;
 mod meanings;

@@ -102,7 +102,11 @@ impl Making<'_> {
         let overlaps = !is_in_place && from.overlaps(to);
         let is_on_cuda = loaded::serves_cuda() && (from.is_on_cuda() || to.is_on_cuda());
         unsafe {
-            if !from.is_plain() || !to.is_plain() || is_on_cuda && overlaps || may_see_gpu {
+            if may_see_gpu || is_on_cuda && (overlaps || !from.is_plain() || !to.is_plain()) {
+                let [sent, taken] = &sides.map(|side| side.datatype.opaque());
+                let sides = [Side { datatype: sent, ..from }, Side { datatype: taken, ..to }];
+                self.staged(host, sides, is_in_place)
+            } else if !from.is_plain() || !to.is_plain() {
                 self.staged(host, sides, is_in_place)
             } else if is_on_cuda {
                 self.on_cuda(sides, is_in_place)
@@ -140,8 +144,8 @@ impl Making<'_> {
         Ok(())
     }
 
-    /// Only the host library touches the program's buffers. Where a reduce-scatter's output overlaps
-    /// its input, each segment is written after all that lay there has been read.
+    /// Where a reduce-scatter's output overlaps its input, each segment is written after all that lay
+    /// there has been read.
     unsafe fn staged(
         self,
         host: (&Host, Handle),

@@ -1,8 +1,9 @@
 //! What a call's handles stand for. Programs repeat them, so the answers are kept.
 
 use crate::abi::Handle;
-use crate::datatype::{Datatype, FREED};
+use crate::datatype::Datatype;
 use crate::host::Host;
+use crate::layout::FREED;
 use crate::report::Reason;
 use raben::op::Reduction;
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,10 +59,10 @@ impl Meanings {
         }
         let datatype = Datatype::of(host, datatype, comm)?;
         let reduction =
-            op.map_or(Ok(Reduction::opaque(1)), |op| datatype.reduction(host, op, comm))?;
+            op.map_or(Ok(Reduction::opaque(1)), |op| datatype.clone().reduction(host, op, comm))?;
         let meaning = Meaning { handles, datatype, reduction };
         let is_predefined = |op| host.operators.iter().any(|known| known.0 == op);
-        Ok(match datatype.class.is_some() && op.is_none_or(is_predefined) {
+        Ok(match meaning.datatype.class.is_some() && op.is_none_or(is_predefined) {
             true => self.predefined.push_mut(meaning),
             false => self.own.push_mut(meaning),
         })

@@ -1,4 +1,4 @@
-//! A buffer that only the host library touches, and packs a segment at a time.
+//! A buffer with gaps, or one that may be on a device, which is packed a segment at a time.
 
 use crate::abi::Handle;
 use crate::host::Host;
