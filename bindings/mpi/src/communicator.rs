@@ -40,10 +40,12 @@ pub struct Twin {
     pub has_failed: bool,
     /// The same on all its ranks, and no other twin's.
     name: u64,
-    host: &'static Host,
     wire: MpiWire,
-    descriptors: usize,
+    _descriptors: Descriptors,
 }
+
+/// A twin's part of [`DESCRIPTORS`].
+struct Descriptors(usize);
 
 /// What each rank says before a communicator gets its twin.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -106,28 +108,28 @@ impl Twin {
         let place = offered.iter().position(|spare| Some(&spare.name) == common);
         let spare = place.map(|place| offered.remove(place));
         spares::keep(offered);
-        match (objection, spare) {
-            (Some(objection), _) => Err(objection),
-            (None, Some(spare)) => Ok(Self { gpu, ..spare }),
-            (None, None) => {
-                let settings = settings.unwrap_or_default();
-                Self::form((host, comm), (rank, size), settings, cards[0].name, gpu)
-            }
-        }
-    }
+        objection.map_or(Ok(()), Err)?;
 
-    fn form(
-        (host, comm): (&'static Host, Handle),
-        (rank, size): (usize, usize),
-        settings: Settings,
-        name: u64,
-        gpu: GpuWatch,
-    ) -> Attribute {
         let mut private = 0;
         // A duplicate would run the copy functions of the program's attributes.
         if unsafe { (host.mpi.split)(comm, 0, rank as c_int, &mut private) } != 0 {
             return Err(UNMET);
         }
+        let Some(spare) = spare else {
+            let settings = settings.unwrap_or_default();
+            return Self::form((host, comm, private), (rank, size), settings, cards[0].name, gpu);
+        };
+        spare.wire.move_to(private);
+        Ok(Self { private, gpu, meanings: Meanings::default(), ..spare })
+    }
+
+    fn form(
+        (host, comm, mut private): (&'static Host, Handle, Handle),
+        (rank, size): (usize, usize),
+        settings: Settings,
+        name: u64,
+        gpu: GpuWatch,
+    ) -> Attribute {
         let wire = MpiWire::new(host, private, size);
         let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
         let settings = settings.transport(TransportChoice::Auto).progress_thread(false);
@@ -138,10 +140,12 @@ impl Twin {
                 .then(|| say(format_args!("{error}, so calls on a communicator pass through")));
             "raben could not form a communicator"
         })?;
-        retired::expect_some(host);
         let hosts = world.planner().placement().runs();
-        let descriptors = 7 + size / hosts;
-        DESCRIPTORS.fetch_add(descriptors, Relaxed);
+        if hosts > 1 {
+            retired::expect_some(host);
+        }
+        let descriptors = Descriptors(7 + size / hosts);
+        DESCRIPTORS.fetch_add(descriptors.0, Relaxed);
         Ok(Self {
             world,
             private,
@@ -152,22 +156,27 @@ impl Twin {
             is_scattered: hosts == size && size > 1,
             has_failed: false,
             name,
-            host,
             wire,
-            descriptors,
+            _descriptors: descriptors,
         })
     }
 
-    pub fn free(self) {
-        let Self { world, mut private, host, wire, descriptors, .. } = self;
-        let spans_hosts = world.planner().placement().runs() > 1;
-        drop(world);
-        DESCRIPTORS.fetch_sub(descriptors, Relaxed);
-        if spans_hosts {
-            retired::add(wire.drain());
-        } else {
-            unsafe { (host.mpi.free)(&mut private) };
+    fn free(mut self, host: &Host) {
+        if self.world.planner().placement().runs() > 1 {
+            drop(self.world);
+            return retired::add(self.wire.drain());
         }
+        self.wire.move_to(host.null_comm);
+        unsafe { (host.mpi.free)(&mut self.private) };
+        if !self.has_failed && DESCRIPTORS.load(Relaxed) <= share_of_descriptors() / 2 {
+            spares::keep([self]);
+        }
+    }
+}
+
+impl Drop for Descriptors {
+    fn drop(&mut self) {
+        DESCRIPTORS.fetch_sub(self.0, Relaxed);
     }
 }
 
@@ -197,14 +206,10 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
 unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {
     FREED.fetch_add(1, Relaxed);
     // Once the library has finished, nothing may be sent, and the process is about to end.
-    if Host::get().is_some_and(|host| !host.is_finalized())
+    if let Some(host) = Host::get().filter(|host| !host.is_finalized())
         && let Ok(twin) = *unsafe { Box::from_raw(attribute.cast::<Attribute>()) }
     {
-        let has_room = DESCRIPTORS.load(Relaxed) <= share_of_descriptors() / 2;
-        match has_room && !twin.has_failed && retired::is_provided_for() {
-            true => spares::keep([twin]),
-            false => twin.free(),
-        }
+        twin.free(host);
     }
     0
 }

@@ -44,7 +44,9 @@ pub fn runs(
 
 /// Packs an element whose bytes say where they lie, one digit at a time.
 fn probe(size: usize, end: usize, pack: impl Fn(*const u8, &mut [u8]) -> bool) -> Option<Runs> {
-    let (mut places, mut packed) = (vec![0_u32; size], vec![0; size]);
+    let (mut places, mut packed) = (vec![0_u32; size], vec![0xff; size]);
+    // MPICH leaves out the padding within a `long double`.
+    (pack(vec![0; end].as_ptr(), &mut packed) && packed.iter().all(|&it| it == 0)).then_some(())?;
     for shift in (0..=end.max(1).ilog2()).step_by(8) {
         let digits = Vec::from_iter((0..end).map(|at| (at >> shift) as u8));
         pack(digits.as_ptr(), &mut packed).then_some(())?;

@@ -5,7 +5,6 @@
 
 use crate::abi::{self, Handle};
 use crate::host::Host;
-use crate::spares;
 use crate::wire::Drain;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -30,10 +29,6 @@ pub fn expect_some(host: &Host) {
     }
 }
 
-pub fn is_provided_for() -> bool {
-    IS_PROVIDED_FOR.load(Relaxed)
-}
-
 pub fn add(drain: Drain) {
     drains().push(drain);
     advance();
@@ -43,7 +38,7 @@ fn advance() {
     // The library may hold its own lock while it calls in here, so this one is not held meanwhile.
     let mut left = std::mem::take(&mut *drains());
     left.retain_mut(|drain| !drain.advance());
-    while !left.is_empty() && !is_provided_for() {
+    while !left.is_empty() && !IS_PROVIDED_FOR.load(Relaxed) {
         left.retain_mut(|drain| !drain.advance());
     }
     drains().append(&mut left);
@@ -54,8 +49,6 @@ fn drains() -> MutexGuard<'static, Vec<Drain>> {
 }
 
 unsafe extern "C" fn finalize(_: Handle, _: c_int, _: *mut c_void, _: usize) -> c_int {
-    // Another rank may be waiting for the drain of one, and of several in any order.
-    spares::free_all();
     IS_PROVIDED_FOR.store(false, Relaxed);
     advance();
     0

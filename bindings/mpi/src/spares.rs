@@ -2,6 +2,7 @@
 //!
 //! Forming one takes forty times as long as duplicating a communicator, and libraries do that for a
 //! single operation. So the next communicator of the same ranks takes one over, if all still have it.
+//! Only those within one host are kept, which need hold nothing of the host library's.
 
 use crate::communicator::Twin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -17,21 +18,10 @@ pub fn take(rank: usize, size: usize) -> Vec<Twin> {
 }
 
 pub fn keep(twins: impl IntoIterator<Item = Twin>) {
-    keep_at_most(MOST, twins);
-}
-
-pub fn free_all() {
-    keep_at_most(0, []);
-}
-
-fn keep_at_most(most: usize, twins: impl IntoIterator<Item = Twin>) {
     let mut spares = spares();
     spares.extend(twins);
-    let excess = spares.len().saturating_sub(most);
-    let oldest = Vec::from_iter(spares.drain(..excess));
-    // The library may hold its own lock while it calls in here, so this one is not held meanwhile.
-    drop(spares);
-    oldest.into_iter().for_each(Twin::free);
+    let excess = spares.len().saturating_sub(MOST);
+    spares.drain(..excess);
 }
 
 fn spares() -> MutexGuard<'static, Vec<Twin>> {

@@ -14,7 +14,7 @@ pub struct MpiWire(Arc<Mutex<Traffic>>);
 
 struct Traffic {
     host: &'static Host,
-    /// A communicator that the program never sees.
+    /// A communicator that the program never sees, or the null one while there is none.
     comm: Handle,
     /// By peer: the requests that are unfinished, with their packets.
     sending: Vec<VecDeque<(Handle, Vec<u8>)>>,
@@ -39,6 +39,11 @@ impl MpiWire {
             sent: vec![0; size],
             taken: 0,
         })))
+    }
+
+    /// For a wire that carries nothing, and only lets the library make progress.
+    pub fn move_to(&self, comm: Handle) {
+        self.traffic().comm = comm;
     }
 
     /// Begins to take in all that was sent, which could otherwise reach the communicator's successor.
@@ -77,6 +82,9 @@ impl Drain {
 impl Traffic {
     /// It also lets the library get on with the program's own messages.
     fn receive(&mut self) -> Option<(usize, Vec<u8>)> {
+        if self.comm == self.host.null_comm {
+            return None;
+        }
         let (Host { mpi, abi, byte, .. }, mut status, mut has_come, mut len) =
             (self.host, Status::default(), 0, 0);
         unsafe { (mpi.probe)(abi.any_source(), 0, self.comm, &mut has_come, &mut status) };

@@ -54,6 +54,15 @@ static void a_padded_reduce_scatter_in_place(void) {
     free(all);
 }
 
+static void long_doubles_with_gaps(void) {
+    long double data[3] = {1.1L * me, me, 2.2L * me};
+    MPI_Datatype ends;
+    MPI_Type_vector(2, 1, 2, MPI_LONG_DOUBLE, &ends), MPI_Type_commit(&ends);
+    me ? MPI_Bcast(data, 2, MPI_LONG_DOUBLE, 1, WORLD) : MPI_Bcast(data, 1, ends, 1, WORLD);
+    EXPECT(me || (data[0] == 1.1L && data[1] == 0 && data[2] == 1));
+    MPI_Type_free(&ends);
+}
+
 static void absolute_addresses(void) {
     int value = me + 1;
     MPI_Aint address;
@@ -152,7 +161,7 @@ static void freeing_waits_for_nobody(void) {
 static void communicators_come_and_go(void) {
     for (int round = 0; round < 40; round++) {
         MPI_Comm comm;
-        int rank, first, last, kind = round * (round + 1) / 2 % 6;
+        int rank, first, last, kind = round / 2 % 6;
         MPI_Comm_split(WORLD, kind < 3 && me == kind ? MPI_UNDEFINED : 0, (me + kind) % ranks, &comm);
         if (comm == MPI_COMM_NULL) continue;
         MPI_Comm_rank(comm, &rank);
@@ -219,7 +228,8 @@ int main(int count, char **arguments) {
     EXPECT(level == MPI_THREAD_MULTIPLE);
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
     long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
-    a_padded_reduce_scatter_in_place(), absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
+    long_doubles_with_gaps(), a_padded_reduce_scatter_in_place();
+    absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
     communicators_come_and_go(), calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
     atexit(at_exit);
 }

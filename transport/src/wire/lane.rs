@@ -136,7 +136,11 @@ impl Lane for WireLane {
 
     fn flush(&mut self) -> Result<bool, Error> {
         let mut switch = self.switch.lock();
-        self.unflushed.retain(|&peer| !switch.is_flushed(self.members[peer]));
+        // What has come may say that a peer is gone.
+        switch.sort_until(|switch| {
+            self.unflushed.retain(|&peer| !switch.is_flushed(self.members[peer]));
+            self.unflushed.is_empty()
+        });
         Ok(self.unflushed.is_empty())
     }
 
