@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::copier::Copier;
-use super::layout::{CELL, Layout, Slot, class_of};
+use super::layout::{CELL, Layout, Slot};
 use super::pair::{Cell, Pair};
 use super::slots::{Kept, Pool, give_back};
 use crate::copy::{copy, copy_in_order, is_long};
@@ -159,7 +159,7 @@ impl ShmLane {
         let to = to.as_ref();
         let (len, only) = (payload.len(), if let &[peer] = to { Some(peer) } else { None });
         to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
-        let kept = only.and_then(|peer| self.peers[peer].kept.take(class_of(len)));
+        let kept = only.and_then(|peer| self.peers[peer].kept.take(len));
         let slot = kept.or_else(|| self.pool.claim(&self.region, &self.layout, len, to.len()))?;
         let at = self.layout.payload(slot);
         if kept.is_some() || !is_long(len) {
@@ -268,9 +268,10 @@ impl ShmLane {
     }
 
     #[inline(never)]
-    fn release_slot(&mut self, from: usize, slot: Slot) {
+    fn release_slot(&mut self, from: usize, slot: Slot, len: usize) {
         let is_lent = self.layout.is_lendable(slot);
-        if let Some(slot) = if is_lent { self.peers[from].kept.keep(slot) } else { Some(slot) } {
+        if let Some(slot) = if is_lent { self.peers[from].kept.keep(slot, len) } else { Some(slot) }
+        {
             give_back(&self.region, &self.layout, slot);
         }
     }
@@ -385,13 +386,13 @@ impl Lane for ShmLane {
     #[inline(always)]
     fn release(&mut self, from: usize) {
         let peer = &mut self.peers[from];
-        let Some(Arrived { cell, slot, .. }) = peer.arrived else { return };
+        let Some(Arrived { cell, slot, len, .. }) = peer.arrived else { return };
         peer.arrived = None;
         if peer.pair.release(&self.region, cell) {
             peer.will_wake(from, &mut self.to_wake);
         }
         if let Some(slot) = slot {
-            self.release_slot(from, slot);
+            self.release_slot(from, slot, len);
         }
     }
 

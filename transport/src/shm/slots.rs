@@ -4,7 +4,7 @@
 //! read are in the reader's cache, so the reader keeps the slot and writes its next message to
 //! that peer there. Each line then carries data on both of its trips.
 
-use super::layout::{CLASSES, Class, Layout, Slot, class_of};
+use super::layout::{CELL, CLASSES, Class, Layout, Slot, class_of};
 use crate::region::Region;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,36 +18,49 @@ const SHORT: usize = 8 << 10;
 /// The slots that came from one peer and are this rank's to write, the latest last.
 #[derive(Default)]
 pub(super) struct Kept {
-    slots: [Slot; KEPT],
+    /// Each with the bytes that came in it.
+    slots: [(Slot, u32); KEPT],
     len: usize,
 }
 
 impl Kept {
-    /// The slot of this class whose lines are most likely to be in the cache.
+    /// The slot for `len` bytes whose lines are most likely to be in the cache: the latest of those
+    /// that brought about as many. Past what it brought, a slot's lines are still the peer's.
     #[inline]
-    pub fn take(&mut self, class: u8) -> Option<Slot> {
-        let latest = self.slots[..self.len].iter().rposition(|slot| slot.class == class)?;
-        Some(self.remove(latest))
+    pub fn take(&mut self, len: usize) -> Option<Slot> {
+        let latest = self.len.checked_sub(1)?;
+        let is_same = self.slots[latest].1 as usize == len;
+        let at = if is_same { latest } else { self.nearest(len)? };
+        Some(self.remove(at))
+    }
+
+    #[inline(never)]
+    fn nearest(&self, len: usize) -> Option<usize> {
+        let class = class_of(len);
+        let fitting = (0..self.len).rev().filter(|&at| self.slots[at].0.class == class);
+        let misfit =
+            |&at: &usize| (16 * self.slots[at].1.abs_diff(len as u32) / CELL as u32) >> class;
+        fitting.min_by_key(misfit)
     }
 
     /// The slot that keeping another would push out.
     #[inline]
     pub fn next_to_go(&self) -> Option<Slot> {
-        (self.len == KEPT).then_some(self.slots[0])
+        (self.len == KEPT).then_some(self.slots[0].0)
     }
 
     /// Returns the oldest slot if it had to make way.
     #[inline]
-    pub fn keep(&mut self, slot: Slot) -> Option<Slot> {
+    pub fn keep(&mut self, slot: Slot, len: usize) -> Option<Slot> {
         let oldest = (self.len == KEPT).then(|| self.remove(0));
-        self.slots[self.len] = slot;
+        self.slots[self.len] = (slot, len as u32);
         self.len += 1;
         oldest
     }
 
     #[inline]
     fn remove(&mut self, index: usize) -> Slot {
-        let slot = self.slots[index];
+        let (slot, _) = self.slots[index];
         self.len -= 1;
         for later in index..self.len {
             self.slots[later] = self.slots[later + 1];
