@@ -98,11 +98,8 @@ impl Call {
     #[inline(always)]
     unsafe fn make(self, host: &'static Host, twin: &mut Twin) -> Result<(), Stop> {
         let Self { collective, buffers: [input, output], op, root, lengths, .. } = self;
-        let Twin { world, private, meanings, counts, room, gpu, is_scattered, .. } = twin;
+        let Twin { world, private, meanings, counts, room, gpu, .. } = twin;
         let (rank, ranks, root) = (world.rank(), world.size(), root as usize);
-        if *is_scattered && op.is_none() {
-            return Err(Stop::Pass("no two neighbours share a host"));
-        }
         if collective == Barrier {
             return Ok(world.barrier()?);
         }

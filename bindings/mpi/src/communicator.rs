@@ -35,8 +35,6 @@ pub struct Twin {
     /// For a result that overlaps its input.
     pub room: Vec<u8>,
     pub gpu: GpuWatch,
-    /// Whether it has several ranks, and each is on another host than the one before.
-    pub is_scattered: bool,
     pub has_failed: bool,
     /// The same on all its ranks, and no other twin's.
     name: u64,
@@ -153,7 +151,6 @@ impl Twin {
             counts: None,
             room: Vec::new(),
             gpu,
-            is_scattered: hosts == size && size > 1,
             has_failed: false,
             name,
             wire,
