@@ -24,10 +24,10 @@ pub struct Signature {
     pub(crate) algorithm: Option<AlgorithmId>,
 }
 
-/// A signature, with the forms in which peers and the logbook get it.
+/// The forms in which peers and the logbook get a signature, but for its length.
 pub(crate) struct Description {
-    pub signature: Signature,
-    pub fingerprint: u64,
+    /// Peers get the sum of this and the length.
+    pub digest: u64,
     pub label: Label,
 }
 
@@ -100,34 +100,9 @@ impl Signature {
         let algorithm = self.algorithm.map(AlgorithmId::name);
         Call { collective, len, element_size, root, commutes, algorithm, neighbours }
     }
-}
 
-impl From<Signature> for Description {
-    fn from(signature: Signature) -> Self {
-        let text = signature.to_string();
-        Self {
-            signature,
-            fingerprint: fingerprint(text.bytes().map(u64::from)),
-            label: Label::new(&text),
-        }
-    }
-}
-
-/// FNV-1a, which is the same in every build.
-pub(crate) fn fingerprint(words: impl Iterator<Item = u64>) -> u64 {
-    words.fold(0xcbf2_9ce4_8422_2325, |hash, word| (hash ^ word).wrapping_mul(0x100_0000_01b3))
-}
-
-/// A type's name, without the paths of the ones that this crate exports.
-pub(crate) fn short(name: &str) -> String {
-    let paths = ["half::binary16::", "half::bfloat::", "num_complex::", "raben::op::compound::"];
-    let present = paths.iter().filter(|path| name.contains(':') && name.contains(**path));
-    present.fold(name.into(), |name, path| name.replace(path, ""))
-}
-
-impl fmt::Display for Signature {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self { collective, len, root, .. }, reduction) = (*self, self.reduction.get());
+    fn write(&self, f: &mut fmt::Formatter, len: impl fmt::Display) -> fmt::Result {
+        let (Self { collective, root, .. }, reduction) = (*self, self.reduction.get());
         match self.purpose {
             Purpose::Refused => return write!(f, "a call with bad arguments"),
             Purpose::Itself if collective == Collective::Barrier => write!(f, "barrier(")?,
@@ -158,6 +133,36 @@ impl fmt::Display for Signature {
         write!(f, ")")?;
         self.algorithm.map_or(Ok(()), |algorithm| write!(f, " by {}", algorithm.name()))
     }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.write(f, self.len)
+    }
+}
+
+impl Description {
+    pub fn of(signature: &Signature) -> Self {
+        let text = fmt::from_fn(|f| signature.write(f, Label::COUNT)).to_string();
+        Self { digest: fingerprint(text.bytes().map(u64::from)), label: Label::new(&text) }
+    }
+
+    #[inline]
+    pub fn fingerprint(&self, len: usize) -> u64 {
+        self.digest.wrapping_add(len as u64)
+    }
+}
+
+/// FNV-1a, which is the same in every build.
+pub(crate) fn fingerprint(words: impl Iterator<Item = u64>) -> u64 {
+    words.fold(0xcbf2_9ce4_8422_2325, |hash, word| (hash ^ word).wrapping_mul(0x100_0000_01b3))
+}
+
+/// A type's name, without the paths of the ones that this crate exports.
+pub(crate) fn short(name: &str) -> String {
+    let paths = ["half::binary16::", "half::bfloat::", "num_complex::", "raben::op::compound::"];
+    let present = paths.iter().filter(|path| name.contains(':') && name.contains(**path));
+    present.fold(name.into(), |name, path| name.replace(path, ""))
 }
 
 impl AlgorithmId {

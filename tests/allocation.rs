@@ -4,8 +4,9 @@
 
 mod common;
 
-use raben::call::Allreduce;
-use raben::op::Sum;
+use raben::algorithms::Collective;
+use raben::call::{Allreduce, Dynamic};
+use raben::op::{Reduction, Sum};
 use raben::{Communicator, Error, Settings};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -48,13 +49,34 @@ fn repeated_calls_allocate_nothing() {
 }
 
 #[test]
+fn lengths_that_keep_changing_allocate_nothing() {
+    only_the_first_rounds_allocate(1, |world| {
+        let mut values = vec![0_usize; 70_000];
+        let round = |round: usize| {
+            let before = ALLOCATIONS.get();
+            for len in [128, 1024, 16_384, 65_536].map(|power| power - round * power / 512) {
+                values.fill(len);
+                world.allreduce(&mut values[..len], Sum)?;
+                world.allgather(&mut values[..len / 4 * 3])?;
+                assert_eq!([values[0], values[len - 1], values[len]], [3 * len, 3 * len, len]);
+            }
+            Ok(ALLOCATIONS.get() - before)
+        };
+        (0..50).map(round).collect()
+    });
+}
+
+#[test]
 fn a_plan_allocates_nothing_from_its_second_start_on() {
     only_the_first_rounds_allocate(1, |world| {
         let mut plan = world.plan(Allreduce::in_place(vec![0.0_f32; 200_000], Sum))?;
         let round = |round: usize| {
             // Enough other calls to empty the cache of plans.
             if round == 25 {
-                (0..5000).try_for_each(|len| world.allreduce(&mut vec![0_u8; len], Sum))?;
+                for size in 1..5000 {
+                    let opaque = Reduction::opaque(size);
+                    world.run(Dynamic::new(Collective::Broadcast, vec![0_u8; size], &opaque))?;
+                }
             }
             let before = ALLOCATIONS.get();
             plan.start().and_then(|()| plan.wait()).map(|()| ALLOCATIONS.get() - before)

@@ -80,8 +80,8 @@ impl Builder {
         // A partial result that is only passed on need not be kept.
         let mut read_later = Vec::new();
         for step in self.rounds.iter_mut().flatten().rev() {
-            // Where spans count blocks, a step's length comes from a span of its own.
-            let has_length = self.cells.is_empty() || step.reads().next().is_some();
+            // The length of a block, or of a share of a vector, depends on which it is.
+            let has_length = step.len == Schedule::WHOLE || step.reads().next().is_some();
             step.store.take_if(|store| {
                 let is_read = || read_later.iter().rev().any(|&span| store.overlaps(span));
                 store.buffer == Buffer::Scratch && has_length && !is_read()

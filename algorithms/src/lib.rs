@@ -38,7 +38,7 @@ pub use collective::{Collective, Unit};
 pub use cost::{Core, Machine, Network};
 pub use neighbours::Neighbours;
 pub use placement::Placement;
-pub use plan::{Capacity, MAX_DEPTH, Plan, Stage};
+pub use plan::{Capacity, Cut, MAX_DEPTH, Plan, Stage};
 pub use planner::{Call, Planner, Reason, Refusal};
 pub use predict::Rehearsal;
 pub use registry::{ALGORITHMS, Algorithm, Order, Shape};

@@ -1,8 +1,8 @@
 //! A long vector's way through a schedule: in segments, several at a time.
 
-use crate::collective::Unit;
 use crate::registry::{Algorithm, Shape};
 use crate::schedule::Schedule;
+use std::ops::Range;
 
 /// The most segments in flight. More would only crowd the cache.
 pub const MAX_DEPTH: usize = 4;
@@ -16,19 +16,28 @@ pub const MAX_DEPTH: usize = 4;
 pub struct Plan {
     /// The algorithm that made the schedules.
     pub algorithm: &'static Algorithm,
-    /// The number of segments: at least one, even for an empty vector.
-    pub segments: usize,
-    /// The elements in every segment but the last, of the vector or of each block.
-    pub segment_len: usize,
-    /// The most segments in flight at once. Each needs scratch of its own.
+    /// The call's segments.
+    pub cut: Cut,
+    /// The most elements that a segment may have.
+    pub longest: usize,
+    /// The most segments in flight at once.
     pub depth: usize,
     /// The rounds in which this rank has steps, in the order of one pass.
     pub stages: Vec<Stage>,
-    /// The scratch that one segment needs, in the unit of its spans.
-    pub scratch: usize,
-    /// For the segments before the last, if theirs is another.
-    body: Option<Schedule>,
-    last: Schedule,
+    /// The schedule of a segment of any length. Where spans count elements, they are those of a
+    /// vector of [`Schedule::WHOLE`].
+    pub outline: Schedule,
+}
+
+/// How a vector, or each block, is cut into segments.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cut {
+    /// The elements in the vector or in the longest block.
+    pub len: usize,
+    /// The number of segments: at least one, even for an empty vector.
+    pub segments: usize,
+    /// The elements in every segment but the last.
+    pub segment_len: usize,
 }
 
 /// One round's place in the pipeline.
@@ -51,45 +60,50 @@ pub struct Capacity {
     pub window: usize,
 }
 
+impl Cut {
+    /// Into the fewest equal segments of at most `longest` elements.
+    #[inline]
+    pub fn new(len: usize, longest: usize) -> Self {
+        if len <= longest {
+            return Self { len, segments: 1, segment_len: len };
+        }
+        let segment_len = len.div_ceil(len.div_ceil(longest));
+        Self { len, segments: len.div_ceil(segment_len), segment_len }
+    }
+
+    /// The elements of one segment.
+    #[inline]
+    pub fn segment(&self, index: usize) -> Range<usize> {
+        let start = index * self.segment_len;
+        start..start + self.segment_len.min(self.len - start)
+    }
+}
+
 impl Plan {
     /// Cuts the vector of `shape`, or its longest block, into equal segments of at most `longest` elements.
     pub fn new(algorithm: &'static Algorithm, shape: &Shape, rank: usize, longest: usize) -> Self {
-        let segment_len = shape.len.div_ceil(shape.len.div_ceil(longest).max(1));
-        let segments = shape.len.div_ceil(segment_len.max(1)).max(1);
-        let schedule = |len| algorithm.schedule(&Shape { len, ..*shape }, rank);
-        let last = schedule(shape.len - (segments - 1) * segment_len);
-        let differs = segments > 1 && algorithm.collective.unit() == Unit::Element;
-        let body = differs.then(|| schedule(segment_len));
-
-        let rounds = last.rounds.len();
-        let stride = if segments > 1 { rounds.div_ceil(MAX_DEPTH) } else { rounds };
-        let has_steps = |round: &usize| {
-            body.iter().chain([&last]).any(|schedule| !schedule.rounds[*round].is_empty())
-        };
-        let stage = |round| Stage { round, lag: round / stride };
-        let mut stages: Vec<_> = (0..rounds).filter(has_steps).map(stage).collect();
+        let (cut, outline) = (Cut::new(shape.len, longest), algorithm.outline(shape, rank));
+        let rounds = outline.rounds.len();
+        let stride = if cut.segments > 1 { rounds.div_ceil(MAX_DEPTH) } else { rounds };
+        let busy = (0..rounds).filter(|&round| !outline.rounds[round].is_empty());
+        let mut stages: Vec<_> = busy.map(|round| Stage { round, lag: round / stride }).collect();
         stages.sort_by_key(|stage| stage.round % stride);
-
-        let (depth, scratch) = (
-            rounds.div_ceil(stride),
-            body.iter().fold(last.scratch, |most, body| most.max(body.scratch)),
-        );
-        Self { algorithm, segments, segment_len, depth, stages, scratch, body, last }
+        Self { algorithm, cut, longest, depth: rounds.div_ceil(stride), stages, outline }
     }
 
-    /// The schedule of one segment. Its spans count from the start of the segment.
-    #[inline]
-    pub fn schedule(&self, segment: usize) -> &Schedule {
-        self.body.as_ref().filter(|_| segment + 1 < self.segments).unwrap_or(&self.last)
+    /// The schedule of one segment. Its spans count from the start of the segment, and it needs
+    /// scratch of its own.
+    pub fn schedule(&self, segment: usize) -> Schedule {
+        self.algorithm.fit(self.outline.clone(), self.cut.segment(segment).len())
     }
 
     /// The number of passes.
     pub(crate) fn passes(&self) -> usize {
-        self.segments + self.depth - 1
+        self.cut.segments + self.depth - 1
     }
 
     /// The segment that is `lag` passes old in pass `pass`, if there is one.
     pub(crate) fn segment(&self, pass: usize, lag: usize) -> Option<usize> {
-        pass.checked_sub(lag).filter(|&segment| segment < self.segments)
+        pass.checked_sub(lag).filter(|&segment| segment < self.cut.segments)
     }
 }

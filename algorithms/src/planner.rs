@@ -1,6 +1,6 @@
 //! Selection: which algorithm a call gets, and in what segments.
 
-use crate::collective::Collective;
+use crate::collective::{Collective, Unit};
 use crate::cost::Machine;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
@@ -8,7 +8,11 @@ use crate::plan::{MAX_DEPTH, Plan};
 use crate::profile::Profile;
 use crate::registry::{ALGORITHMS, Algorithm, Order, Shape};
 use crate::tuning::Rule;
+use std::ops::RangeInclusive;
 use std::sync::OnceLock;
+
+/// The classes of lengths from one power of two to the next. The model cannot tell finer ones apart.
+const CLASSES: usize = 4;
 
 /// Makes the plans of one communicator. Equal planners choose alike on every rank.
 #[derive(Debug)]
@@ -101,13 +105,13 @@ impl Planner {
 
     /// The algorithm that `call` gets, and why.
     pub fn select(&self, call: &Call) -> (&'static Algorithm, Reason) {
-        let (profile, reason) = self.choose(call);
+        let (profile, reason) = self.choose(&self.rounded(call));
         (profile.algorithm, reason)
     }
 
     /// The nanoseconds that selection expects of an algorithm, if that can run the call.
     pub fn estimate(&self, call: &Call, algorithm: &str) -> Option<f64> {
-        let call = &Call { len: call.collective.unit().rounded(call.len), ..*call };
+        let call = &self.rounded(call);
         self.named(call, Some(algorithm))
             .map(|profile| self.time(profile, call))
             .filter(|time| time.is_finite())
@@ -118,15 +122,43 @@ impl Planner {
     /// # Panics
     /// If `rank` or the root is not one of the placement's ranks.
     pub fn plan(&self, call: &Call, rank: usize) -> Result<Plan, Refusal> {
+        let (Call { len, root, neighbours, .. }, call) = (*call, &self.rounded(call));
         let (profile, _) = self.choose(call);
-        let Call { len, root, neighbours, .. } = *call;
         let shape = Shape { placement: &self.placement, len, root, neighbours };
         Ok(Plan::new(profile.algorithm, &shape, rank, self.longest_segment(profile, call)?))
     }
 
+    /// The lengths that get the same algorithm as `len`, and the same bound on their segments. So the
+    /// plan of the last serves for all, in a program whose lengths keep changing.
+    #[inline]
+    pub fn alike(
+        &self,
+        collective: Collective,
+        len: usize,
+        element_size: usize,
+    ) -> RangeInclusive<usize> {
+        let (unit, Some(before)) = (collective.unit(), len.checked_sub(1)) else { return 0..=0 };
+        let power = 1 << before.max(1).ilog2();
+        let spread = if unit == Unit::KnownBlock { power } else { (power / CLASSES).max(1) } - 1;
+        let lengths = (before & !spread) + 1..=(before | spread).saturating_add(1);
+        match self.rule(collective) {
+            Some(rule) if unit != Unit::KnownBlock => rule.alike(len, element_size, lengths),
+            _ => lengths,
+        }
+    }
+
+    /// The call that selection goes by.
+    fn rounded<'a>(&self, call: &Call<'a>) -> Call<'a> {
+        Call { len: *self.alike(call.collective, call.len, call.element_size).end(), ..*call }
+    }
+
+    #[inline]
+    fn rule(&self, collective: Collective) -> Option<&Rule> {
+        self.rules.iter().rfind(|rule| rule.collective == collective)
+    }
+
     fn choose(&self, call: &Call) -> (&Profile, Reason) {
-        let call = &Call { len: call.collective.unit().rounded(call.len), ..*call };
-        let rule = self.rules.iter().rfind(|rule| rule.collective == call.collective);
+        let rule = self.rule(call.collective);
         let tuned = rule.and_then(|rule| rule.choice(call.len.saturating_mul(call.element_size)));
         let tuned =
             || self.named(call, tuned).filter(|profile| self.time(profile, call).is_finite());

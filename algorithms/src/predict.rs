@@ -73,7 +73,7 @@ impl Rehearsal {
     /// The nanoseconds until the last rank has finished, if all start together. Any rank's `plan`
     /// says how the call is cut into segments.
     pub fn time(&self, machine: &Machine, plan: &Plan, element_size: usize) -> f64 {
-        let unit = (plan.segment_len * element_size) as f64 / self.len as f64;
+        let unit = (plan.cut.segment_len * element_size) as f64 / self.len as f64;
         let (ranks, hosts) = (self.placement.ranks(), self.placement.runs());
         let mut clocks = vec![0.0_f64; ranks];
         let mut cores = vec![(Resource::default(), usize::MAX); ranks];
@@ -97,7 +97,7 @@ impl Rehearsal {
                 let run = self.placement.run(host);
                 let passes = task.passes as usize;
                 let cost = Time::of(Work { senders, receivers, passes }, &run, machine);
-                let is_cached = bytes * plan.segments as f64 <= machine.cache as f64;
+                let is_cached = bytes * plan.cut.segments as f64 <= machine.cache as f64;
                 let misses = if is_cached {
                     0.0
                 } else {
@@ -132,7 +132,7 @@ impl Rehearsal {
         // Later segments follow at the pace of whatever is busiest.
         let resources = cores.iter().map(|core| &core.0).chain(&uplinks).chain(&downlinks);
         let pace = resources.map(|resource| resource.busy).fold(0.0, f64::max);
-        clocks.into_iter().fold(0.0, f64::max) + (plan.segments - 1) as f64 * pace
+        clocks.into_iter().fold(0.0, f64::max) + (plan.cut.segments - 1) as f64 * pace
     }
 
     fn add(&mut self, round: usize, rank: usize, step: &Step) {

@@ -150,11 +150,21 @@ impl Algorithm {
     /// # Panics
     /// If `rank` or the root is not one of the placement's ranks.
     pub fn schedule(&self, shape: &Shape, rank: usize) -> Schedule {
-        let Shape { placement, len, root, neighbours } = *shape;
+        self.fit(self.outline(shape, rank), shape.len)
+    }
+
+    pub(crate) fn fit(&self, outline: Schedule, len: usize) -> Schedule {
+        if self.collective.unit() == Unit::Element { outline.scaled(len) } else { outline }
+    }
+
+    /// What `rank` does, whatever the length.
+    pub(crate) fn outline(&self, shape: &Shape, rank: usize) -> Schedule {
+        let Shape { placement, root, neighbours, .. } = *shape;
         let (ranks, gets_result) = (placement.ranks(), self.collective != Reduce || root == rank);
+        let whole = |buffer| Span::whole(buffer, Schedule::WHOLE);
         let vector = Vector {
-            source: Span::whole(Buffer::Input, len),
-            target: Span::whole(if gets_result { Buffer::Output } else { Buffer::Scratch }, len),
+            source: whole(Buffer::Input),
+            target: whole(if gets_result { Buffer::Output } else { Buffer::Scratch }),
         };
         let leaders = |algorithm| hosts::Leaders { placement, rank, root, algorithm };
         let mut builder = Builder::default();

@@ -72,6 +72,23 @@ pub enum Buffer {
 }
 
 impl Schedule {
+    /// The length of the vector in an [outline](crate::Plan::outline), whose spans are thus shares
+    /// of any vector. A span in scratch lies where its elements do, in one of a row of such vectors.
+    pub const WHOLE: usize = 1 << 48;
+
+    /// An outline's schedule for a vector of `len` elements.
+    pub(crate) fn scaled(mut self, len: usize) -> Self {
+        for step in self.rounds.iter_mut().flatten() {
+            step.len = step.measure().scaled(len).len;
+            let reads = step.operands.iter_mut().filter_map(|operand| match operand {
+                Operand::Local(span) => Some(span),
+                Operand::Peer(_) => None,
+            });
+            reads.chain(&mut step.store).for_each(|span| *span = span.scaled(len));
+        }
+        Self { scratch: Span::whole(Buffer::Scratch, self.scratch).scaled(len).len, ..self }
+    }
+
     /// Every step, in order.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.rounds.iter().flatten()
@@ -85,6 +102,11 @@ impl Step {
             Operand::Peer(rank) => Some(rank),
             Operand::Local(_) => None,
         })
+    }
+
+    /// A span that is as long as each operand. Only a step over a whole vector may name none.
+    pub fn measure(&self) -> Span {
+        self.reads().next().or(self.store).unwrap_or(Span::whole(Buffer::Scratch, self.len))
     }
 
     /// The spans that this step reads.
@@ -108,13 +130,22 @@ impl Span {
         self.start..self.start + self.len
     }
 
+    /// The elements that a span of an outline stands for, in a vector of `len`.
+    #[inline(always)]
+    pub fn scaled(self, len: usize) -> Self {
+        let edge = |at: usize| (at as u128 * len as u128 / Schedule::WHOLE as u128) as usize;
+        let start = edge(self.start);
+        Self { start, len: edge(self.start + self.len) - start, ..self }
+    }
+
     pub(crate) fn part(self, range: Range<usize>) -> Self {
         Self { buffer: self.buffer, start: self.start + range.start, len: range.len() }
     }
 
-    /// The part that `blocks` cover, when the span is cut into `count` nearly equal blocks.
+    /// The part that `blocks` cover, when the span is cut into `count` nearly equal blocks. Edges
+    /// are rounded up, so that scaling, which rounds down, never loses an element to it.
     pub(crate) fn blocks(self, blocks: Range<usize>, count: usize) -> Self {
-        let edge = |block: usize| (self.len as u128 * block as u128 / count as u128) as usize;
+        let edge = |block| (self.len as u128 * block as u128).div_ceil(count as u128) as usize;
         self.part(edge(blocks.start)..edge(blocks.end))
     }
 
@@ -133,11 +164,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn blocks_tile_the_span_and_differ_by_one_at_most() {
-        let span = Span { buffer: Buffer::Output, start: 100, len: 10 };
-        let blocks: Vec<_> = (0..4).map(|block| span.block(block, 4).range()).collect();
-        assert_eq!(blocks, [100..102, 102..105, 105..107, 107..110]);
-        assert_eq!(span.blocks(1..3, 4).range(), 102..107);
+    fn blocks_of_an_outline_are_as_even_as_can_be_at_any_length() {
+        let whole = Span::whole(Buffer::Output, Schedule::WHOLE);
+        for count in [1, 3, 7, 12, 4095] {
+            for len in [0, 1, count - 1, count, 10 * count + 1, count << 20] {
+                for block in 0..count {
+                    let expected = len * block / count..len * (block + 1) / count;
+                    assert_eq!(whole.block(block, count).scaled(len).range(), expected);
+                }
+            }
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use crate::collective::Collective;
 use crate::registry::{ALGORITHMS, Algorithm, Order};
 use std::fmt;
+use std::ops::RangeInclusive;
 
 /// The algorithms that were fastest for one collective on one shape of communicator. All of them
 /// keep the reduction tree, so a rule cannot change a result.
@@ -61,6 +62,19 @@ impl Rule {
         let mut choices = choices.into_iter().map(choice).collect::<Result<Vec<_>, _>>()?;
         choices.sort_by_key(|choice| choice.0);
         Ok(Self { shape: (ranks, hosts, shares_memory), collective, choices })
+    }
+
+    /// Those of `lengths` that get the same choice as `len`.
+    pub(crate) fn alike(
+        &self,
+        len: usize,
+        element_size: usize,
+        lengths: RangeInclusive<usize>,
+    ) -> RangeInclusive<usize> {
+        let starts = self.choices.iter().map(|(from, _)| from.div_ceil(element_size.max(1)));
+        let first = starts.clone().filter(|&start| start <= len).fold(*lengths.start(), usize::max);
+        let ends = starts.filter(|&start| start > len).map(|start| start - 1);
+        first..=ends.fold(*lengths.end(), usize::min)
     }
 
     pub(crate) fn choice(&self, bytes: usize) -> Option<&'static str> {

@@ -4,6 +4,14 @@ use raben_algorithms::*;
 use std::collections::BTreeSet;
 
 const CAPACITY: Capacity = Capacity { message: 512 << 10, per_peer: 8, window: 2 << 20 };
+const MACHINE: Machine = Machine {
+    network: Network::SHARED_MEMORY,
+    link: Network::ETHERNET,
+    core: Core::USUAL,
+    capacity: CAPACITY,
+    cache: 1 << 20,
+    crowding: 1,
+};
 
 /// Every algorithm but those on a graph.
 fn algorithms() -> impl Iterator<Item = &'static Algorithm> {
@@ -120,14 +128,7 @@ fn uneven_and_interleaved_hosts() {
 
 #[test]
 fn pipelines_finish_within_the_transports_capacity() {
-    let machine = Machine {
-        network: Network::SHARED_MEMORY,
-        link: Network::ETHERNET,
-        core: raben_algorithms::Core::USUAL,
-        capacity: CAPACITY,
-        cache: 1 << 30,
-        crowding: 1,
-    };
+    let machine = Machine { cache: 1 << 30, ..MACHINE };
     let one_host = (1..=20).chain([31, 32, 33, 65, 128]).map(Placement::one_host);
     for placement in one_host.chain(uneven_placements()) {
         let ranks = placement.ranks();
@@ -159,6 +160,38 @@ fn pipelines_finish_within_the_transports_capacity() {
                     panic!("{call:?} on {ranks} ranks: {flaw}");
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn lengths_that_are_alike_get_one_plan_and_a_rule_holds_to_the_byte() {
+    let choices = [(0, "rabenseifner"), (1001, "direct"), (1020, "recursive-doubling")];
+    let rule = Rule::new("allreduce", (4, 1, true), choices).unwrap();
+    let planner = Planner::new(Placement::one_host(4), MACHINE).tuned(&[rule]);
+    for collective in [Collective::Allreduce, Collective::Scan, Collective::Allgatherv] {
+        let alike = |len| planner.alike(collective, len, 4);
+        let plan = |len| {
+            let call = Call {
+                collective,
+                len,
+                element_size: 4,
+                root: 0,
+                commutes: true,
+                algorithm: None,
+                neighbours: None,
+            };
+            planner.plan(&call, 1).map(|plan| (plan.algorithm.name, plan.longest)).unwrap()
+        };
+        for len in (0..3000).chain((12..64).map(|bits| (1 << bits) + 1)).chain([usize::MAX]) {
+            let (first, last) = alike(len).into_inner();
+            assert!((first..=last).contains(&len) && last / 2 <= first);
+            assert_eq!([alike(first), alike(last)], [first..=last, first..=last]);
+            assert_eq!(plan(len), plan(last));
+        }
+        if collective == Collective::Allreduce {
+            let names = [250, 251, 254, 255].map(|len| plan(len).0);
+            assert_eq!(names, ["rabenseifner", "direct", "direct", "recursive-doubling"]);
         }
     }
 }
@@ -204,14 +237,7 @@ fn tangled_graph(ranks: usize, mirrored: bool) -> Vec<Neighbours> {
 
 #[test]
 fn graphs_with_every_kind_of_edge() {
-    let machine = Machine {
-        network: Network::TCP,
-        link: Network::ETHERNET,
-        core: raben_algorithms::Core::USUAL,
-        capacity: CAPACITY,
-        cache: 1 << 30,
-        crowding: 1,
-    };
+    let machine = Machine { network: Network::TCP, cache: 1 << 30, ..MACHINE };
     for algorithm in ALGORITHMS.iter().filter(|algorithm| algorithm.collective.has_neighbours()) {
         for (ranks, mirrored) in (1..=9).flat_map(|ranks| [(ranks, false), (ranks, true)]) {
             let (graph, placement) = (tangled_graph(ranks, mirrored), Placement::one_host(ranks));
@@ -230,7 +256,7 @@ fn graphs_with_every_kind_of_edge() {
                 planner.plan(&call, rank).unwrap()
             };
             let plans: Vec<_> = graph.iter().enumerate().map(plan).collect();
-            let schedules: Vec<_> = plans.iter().map(|plan| plan.schedule(0).clone()).collect();
+            let schedules: Vec<_> = plans.iter().map(|plan| plan.schedule(0)).collect();
             let goal = Goal { graph: &graph, ..algorithm.goal(&Shape::new(&placement, 0)) };
             assert_eq!(
                 (check(&schedules, &goal, false), check_buffering(&plans, 4, CAPACITY)),
@@ -242,18 +268,10 @@ fn graphs_with_every_kind_of_edge() {
 
 #[test]
 fn a_hosts_link_carries_what_one_ranks_would() {
-    let machine = Machine {
-        network: Network::SHARED_MEMORY,
-        link: Network::ETHERNET,
-        core: raben_algorithms::Core::USUAL,
-        capacity: CAPACITY,
-        cache: 1 << 20,
-        crowding: 1,
-    };
     for (hosts, each, crowding) in
         [(2, 2, 1), (3, 1, 2), (3, 2, 1), (3, 2, 3), (5, 7, 1), (4, 128, 1), (16, 32, 1)]
     {
-        let machine = Machine { crowding, ..machine };
+        let machine = Machine { crowding, ..MACHINE };
         let planner = Planner::new(
             Placement::of_hosts(&Vec::from_iter((0..hosts * each).map(|rank| rank / each))),
             machine,
@@ -271,7 +289,7 @@ fn a_hosts_link_carries_what_one_ranks_would() {
             let plan = planner.plan(&call, rank).unwrap();
             let far =
                 |step: &Step| step.len * step.send.iter().filter(|&&peer| peer >= each).count();
-            plan.schedule(0).steps().map(far).sum::<usize>() as f64 / plan.segment_len as f64
+            plan.schedule(0).steps().map(far).sum::<usize>() as f64 / plan.cut.segment_len as f64
         };
         let shares: Vec<_> = (0..each).map(sent).collect();
         let ratio = shares.iter().sum::<f64>() * hosts as f64 / (2 * (hosts - 1)) as f64;

@@ -1,6 +1,6 @@
 //! This rank's recent calls, for answering peers that are behind it.
 
-use crate::signature::{Description, Signature};
+use crate::signature::Signature;
 
 /// The most runs of equal calls that are remembered.
 const RUNS: usize = 1024;
@@ -22,16 +22,16 @@ impl History {
 
     /// Returns whether it differs from the call before.
     #[inline]
-    pub fn push(&mut self, call: &Description) -> bool {
+    pub fn push(&mut self, call: &Signature, fingerprint: u64) -> bool {
         self.calls += 1;
-        if self.latest == Some(call.fingerprint) {
+        if self.latest == Some(fingerprint) {
             return false;
         }
         match self.runs.get_mut(self.runs_begun % RUNS) {
-            Some(oldest) => *oldest = (self.calls, call.signature),
-            None => self.runs.push((self.calls, call.signature)),
+            Some(oldest) => *oldest = (self.calls, *call),
+            None => self.runs.push((self.calls, *call)),
         }
-        (self.latest, self.runs_begun) = (Some(call.fingerprint), self.runs_begun + 1);
+        (self.latest, self.runs_begun) = (Some(fingerprint), self.runs_begun + 1);
         true
     }
 
@@ -57,8 +57,7 @@ mod tests {
         let call = |root| Signature { root, collective: Broadcast, ..Signature::bare(Itself) };
         let mut history = History::new();
         for run in 0..2 * RUNS + 5 {
-            let description = call(run).into();
-            assert_eq!([(); 2].map(|()| history.push(&description)), [true, false]);
+            assert_eq!([(); 2].map(|()| history.push(&call(run), run as u64)), [true, false]);
             for earlier in [run + 1, run, run / 2, run.saturating_sub(RUNS - 1), 0] {
                 let is_known = earlier <= run && run - earlier < RUNS;
                 let expected = is_known.then(|| call(earlier).to_string());

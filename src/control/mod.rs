@@ -75,12 +75,12 @@ impl Controller {
 
     /// Returns the new call's sequence number, unless a failure has ended all calls.
     #[inline(always)]
-    pub fn begin(&mut self, call: &Description) -> Option<u64> {
-        let (sequence, differs) = self.state.begin(call)?;
+    pub fn begin(&mut self, call: &Signature, description: &Description) -> Option<u64> {
+        let (sequence, differs) = self.state.begin(call, description.fingerprint(call.len))?;
         if let Some(page) = &mut self.page {
             page.begin(sequence);
             if differs {
-                page.describe(sequence, call.fingerprint, &call.label);
+                page.describe(sequence, description.digest, &description.label, call.len as u64);
             }
         }
         Some(sequence)
@@ -194,7 +194,8 @@ impl Controller {
     }
 
     pub fn refuse(&mut self) {
-        if self.begin(&Signature::refused().into()).is_some() {
+        let refused = Signature::refused();
+        if self.begin(&refused, &Description::of(&refused)).is_some() {
             self.state.refuse();
         }
         self.read();

@@ -4,14 +4,14 @@ use super::message::Message;
 use super::{Controller, Outcome, Stall};
 use crate::Error;
 use crate::progress::{Look, Status};
-use crate::signature::Signature;
+use crate::signature::{Description, Signature};
 use raben_transport::rendezvous::launcher::Wait;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 impl Controller {
     /// It counts as a call too, so that a rank which makes another in its place finds out.
     pub fn begin_vote(&mut self, signature: &Signature, stall: &mut Stall) {
-        self.begin(&(*signature).into());
+        self.begin(signature, &Description::of(signature));
         self.voting_in = Some(self.state.agreement.number);
         stall.restart(self.world.transport.now());
     }

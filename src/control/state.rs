@@ -11,7 +11,7 @@ use super::history::History;
 use super::message::{Claim, Message, Outbox};
 use super::post::MAX_UNREAD;
 use super::stall::Stall;
-use crate::signature::{Description, Signature};
+use crate::signature::Signature;
 use crate::{Departure, Error};
 use raben_transport::logbook::{Record, Standing};
 use std::collections::{BTreeMap, BTreeSet};
@@ -107,8 +107,8 @@ impl State {
     /// Returns the new call's sequence number and whether it differs from the one before, unless a
     /// failure has ended all calls.
     #[inline]
-    pub(super) fn begin(&mut self, call: &Description) -> Option<(u64, bool)> {
-        let differs = self.failure.is_none().then(|| self.history.push(call))?;
+    pub(super) fn begin(&mut self, call: &Signature, fingerprint: u64) -> Option<(u64, bool)> {
+        let differs = self.failure.is_none().then(|| self.history.push(call, fingerprint))?;
         Some((self.history.calls, differs))
     }
 

@@ -4,7 +4,7 @@
 //! ordinary allgather that carries the call's header. So no kernel waits for another, and a rank
 //! that is missing, or in another call, is found out as it always is.
 
-use super::{Blocks, Data, Prepared};
+use super::{Blocks, Data};
 use crate::Error;
 use crate::buffer::{Sink, Source};
 use crate::kernel::Kernel;
@@ -97,7 +97,7 @@ impl Detour {
     }
 
     /// Does this rank's part of a leg, and writes its card.
-    pub fn work(&mut self, leg: Leg, call: &Prepared, data: &Data) -> Result<(), Error> {
+    pub fn work(&mut self, leg: Leg, call: &Signature, data: &Data) -> Result<(), Error> {
         self.cards.resize(self.ranks, Card::NEVER);
         self.cards[self.rank] = cfg_select! {
             feature = "cuda" => self.on_gpu.work(leg, call, data, self.rank, &self.cards)?,

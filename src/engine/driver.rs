@@ -84,9 +84,9 @@ impl Driver {
             return false;
         }
         let Some(call) = self.plans.selected() else { return false };
-        let Some(sequence) = self.control.begin(&call.description) else { return false };
-        self.run = Run::new(sequence, call);
-        if self.spins == 0 && call.program.segments > 1 {
+        let Some(sequence) = self.control.begin(signature, &call.description) else { return false };
+        self.run = Run::new(sequence, call, signature.len);
+        if self.spins == 0 && !call.program.stages.is_empty() {
             self.control.find_core();
         }
         true

@@ -2,9 +2,12 @@
 //! for no case but its own.
 
 use super::Blocks;
-use raben_algorithms::Span;
+use raben_algorithms::{Schedule, Span};
 use raben_transport::Header;
 use std::ops::Range;
+
+/// The elements that come before a segment, and those that it has of a vector, or at most of a block.
+pub(super) type Window = (usize, usize);
 
 pub(super) trait Map: Copy {
     fn bytes(&self, span: Span) -> Range<usize>;
@@ -16,9 +19,13 @@ pub(super) trait Map: Copy {
     }
 }
 
-/// For a vector, whose spans count bytes already.
+/// For a vector, whose spans are shares of it.
 #[derive(Clone, Copy)]
-pub(super) struct Verbatim;
+pub(super) struct Shares {
+    /// The elements in it, and the bytes in each.
+    pub len: usize,
+    pub size: usize,
+}
 
 /// For blocks that are moved whole, from where they lie.
 #[derive(Clone, Copy)]
@@ -35,17 +42,23 @@ pub(super) struct Whole<'a> {
 pub(super) struct Sliced<'a> {
     /// There are no blocks in a vector.
     pub whole: Option<Whole<'a>>,
-    /// The elements of each block that come before the segment, and the most that it has.
-    pub window: (usize, usize),
+    pub window: Window,
+    pub size: usize,
     /// By buffer: whether it is staged, and where each block's slice is if so.
     pub is_in_bay: [bool; 3],
     pub places: &'a [Vec<Range<usize>>; 3],
 }
 
-impl Map for Verbatim {
+impl Map for Shares {
     #[inline(always)]
     fn bytes(&self, span: Span) -> Range<usize> {
-        span.range()
+        // Most spans of a short call are all of it, and its first send should wait for no product.
+        if span.start == 0 && span.len == Schedule::WHOLE {
+            return 0..self.len * self.size;
+        }
+        std::hint::cold_path();
+        let Range { start, end } = span.scaled(self.len).range();
+        start * self.size..end * self.size
     }
 }
 
@@ -74,7 +87,7 @@ impl Map for Sliced<'_> {
     fn bytes(&self, span: Span) -> Range<usize> {
         let buffer = span.buffer as usize;
         match self.whole {
-            None => Verbatim.bytes(span),
+            None => Shares { len: self.window.1, size: self.size }.bytes(span),
             Some(_) if self.is_in_bay[buffer] => in_bay(self.places, span),
             Some(whole) => whole.in_bytes(whole.blocks[buffer % 2].slice(span.start, self.window)),
         }

@@ -4,10 +4,11 @@
 //! every block, as long as a window's shares.
 
 use super::detour::{Card, Leg};
-use super::{Blocks, Data, Prepared};
+use super::{Blocks, Data};
 use crate::Error;
 use crate::buffer::Sink;
 use crate::device::cuda::{Recipe, Site, Window, may_have_gpu};
+use crate::signature::Signature;
 use std::ops::Range;
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ impl OnGpu {
     pub fn work(
         &mut self,
         leg: Leg,
-        call: &Prepared,
+        call: &Signature,
         data: &Data,
         rank: usize,
         cards: &[Card],
@@ -63,8 +64,7 @@ impl OnGpu {
 }
 
 impl<'a> Task<'a> {
-    fn of(call: &Prepared, data: &'a Data, ranks: usize) -> Option<Self> {
-        let signature = &call.description.signature;
+    fn of(signature: &Signature, data: &'a Data, ranks: usize) -> Option<Self> {
         let (element, operator) = (signature.reduction.get().built_in)()?;
         let output = match &data.output {
             Sink::Plain([]) => None,

@@ -5,22 +5,25 @@ use super::program::Program;
 use crate::Error;
 use crate::signature::{Description, Signature};
 use foldhash::HashMap;
-use raben_algorithms::{Buffer, Collective, Neighbours, Planner, Unit};
+use raben_algorithms::{Buffer, Collective, Neighbours, Planner, Span, Unit};
 use std::sync::{Arc, Weak};
 
 /// The cache is emptied when its plans name this many operands and receivers: a megabyte or two.
 const BUDGET: usize = 16 << 10;
 
-/// A plan, and all else about a call that can be worked out ahead.
+/// A plan, and all else about a call that can be worked out ahead. It serves a class of lengths.
 pub(crate) struct Prepared {
+    /// That of the longest.
+    pub signature: Signature,
+    shortest: usize,
     pub description: Description,
     pub program: Program,
     /// Whether it takes no message, and so may never wait.
     pub only_sends: bool,
-    /// Zero where the counts decide it.
-    pub known_segments: usize,
-    /// The bytes of scratch that it needs, unless it has to be staged whatever its buffers.
-    pub unstaged_scratch: Option<usize>,
+    /// The bytes of scratch that a segment of a vector may need.
+    pub scratch: usize,
+    /// Whether it needs no staging of its own, on plain buffers.
+    pub may_be_unstaged: bool,
     pub element_size: usize,
     pub unit: Unit,
     /// The ranks that the result takes in, if the operator has a last step that needs it.
@@ -29,6 +32,15 @@ pub(crate) struct Prepared {
     pub written: Vec<usize>,
     /// The allgather that ends each leg, if it may take the [`Detour`].
     pub meeting: Option<Arc<Prepared>>,
+}
+
+impl Prepared {
+    #[inline(always)]
+    fn serves(&self, call: &Signature) -> bool {
+        let longest = self.signature.len;
+        (self.shortest..=longest).contains(&call.len)
+            && self.signature == Signature { len: longest, ..*call }
+    }
 }
 
 struct Entry {
@@ -74,11 +86,8 @@ impl Plans {
     /// Selects the call's plan if that is the same as before, or the one that followed last time.
     #[inline(always)]
     pub fn select_usual(&mut self, signature: &Signature) -> bool {
-        let is_at = |place| {
-            self.plans
-                .get(place)
-                .is_some_and(|one: &Entry| one.prepared.description.signature == *signature)
-        };
+        let is_at =
+            |place| self.plans.get(place).is_some_and(|one: &Entry| one.prepared.serves(signature));
         if is_at(self.selected) {
             return true;
         }
@@ -112,18 +121,23 @@ impl Plans {
         signature: &Signature,
         brought: Option<&Arc<Prepared>>,
     ) -> Result<usize, Error> {
-        self.cache.get(signature).copied().map_or_else(|| self.add(signature, brought), Ok)
+        let lengths =
+            self.planner.alike(signature.collective, signature.len, signature.element_size());
+        let longest = &Signature { len: *lengths.end(), ..*signature };
+        let known = self.cache.get(longest).copied();
+        known.map_or_else(|| self.add(longest, *lengths.start(), brought), Ok)
     }
 
     #[cold]
     fn add(
         &mut self,
         signature: &Signature,
+        shortest: usize,
         brought: Option<&Arc<Prepared>>,
     ) -> Result<usize, Error> {
-        let brought =
-            brought.filter(|brought| brought.description.signature == *signature).cloned();
-        let prepared = brought.map_or_else(|| self.prepare(*signature).map(Arc::new), Ok)?;
+        let brought = brought.filter(|brought| brought.serves(signature)).cloned();
+        let prepare = || self.prepare(*signature, shortest).map(Arc::new);
+        let prepared = brought.map_or_else(prepare, Ok)?;
         if self.weight > BUDGET {
             // The selected plan may be running.
             self.plans = vec![self.plans.swap_remove(self.selected)];
@@ -131,19 +145,18 @@ impl Plans {
             self.cache.clear();
         }
         self.weight += 1;
-        let copies = if prepared.program.stages.is_empty() { 1 } else { 3 };
         for step in prepared.program.whole.iter().map(|one| &one.step) {
             step.senders()
                 .chain(step.send.iter().copied())
                 .for_each(|peer| self.partners[peer] = true);
-            self.weight += copies * (step.operands.len() + step.send.len());
+            self.weight += step.operands.len() + step.send.len();
         }
         self.cache.insert(*signature, self.plans.len());
         self.plans.push(Entry { prepared, next: 0 });
         Ok(self.plans.len() - 1)
     }
 
-    fn prepare(&mut self, signature: Signature) -> Result<Prepared, Error> {
+    fn prepare(&mut self, signature: Signature, shortest: usize) -> Result<Prepared, Error> {
         let collective = signature.collective;
         if signature.lacks_operator() {
             return Err(Error::argument(format_args!("{collective} needs an operator")));
@@ -153,7 +166,7 @@ impl Plans {
             self.planner.plan(&signature.call(graph.and_then(Weak::upgrade).as_deref()), self.rank);
         let plan = plan.map_err(|refusal| Error::Unsupported { reason: refusal.to_string() })?;
         let (reduction, unit) = (signature.reduction.get(), collective.unit());
-        let stores = plan.schedule(0).steps().filter_map(|step| step.store);
+        let stores = plan.outline.steps().filter_map(|step| step.store);
         let written =
             stores.filter(|span| span.buffer == Buffer::Output).map(|span| span.start).collect();
         let operands = match collective {
@@ -161,19 +174,22 @@ impl Plans {
             Collective::Exscan => self.rank,
             _ => self.partners.len(),
         };
-        let only_sends = plan.schedule(0).steps().all(|step| step.senders().next().is_none());
+        let only_sends = plan.outline.steps().all(|step| step.senders().next().is_none());
         let meeting = Detour::meeting(&signature, self.planner.placement());
         let meeting = meeting.map(|meeting| self.find(&meeting)).transpose()?;
-        let program = Program::new(&plan, signature.element_size());
-        let is_known = matches!(unit, Unit::Element | Unit::EqualBlock);
+        let scratch = Span::whole(Buffer::Scratch, plan.outline.scratch);
+        let scratch = scratch.scaled(signature.len.min(plan.longest)).len;
+        let program = Program::new(plan);
         let finishes = reduction.finishes && collective.reduces();
         let is_staged = finishes || program.has_scratch && unit != Unit::Element;
         Ok(Prepared {
-            meeting: meeting.filter(|meeting| plan.segments > 1 && meeting.program.segments == 1),
-            description: signature.into(),
+            signature,
+            shortest,
+            meeting: meeting.filter(|meeting| meeting.signature.len <= meeting.program.longest),
+            description: Description::of(&signature),
             only_sends,
-            known_segments: if is_known { program.segments } else { 0 },
-            unstaged_scratch: (!is_staged).then(|| plan.scratch * signature.element_size()),
+            scratch: scratch * signature.element_size(),
+            may_be_unstaged: !is_staged,
             program,
             element_size: signature.element_size(),
             unit,

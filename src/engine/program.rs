@@ -2,18 +2,18 @@
 
 use raben_algorithms::tree::Node;
 use raben_algorithms::{Buffer, Operand, Plan, Span, Step, Unit};
+use std::ops::Range;
 
 pub(crate) struct Program {
-    pub segments: usize,
-    pub segment_len: usize,
+    /// The most elements in a segment.
+    pub longest: usize,
     pub depth: usize,
-    pub scratch: usize,
     /// As in a [`Schedule`](raben_algorithms::Schedule).
     pub cells: Vec<usize>,
     pub has_scratch: bool,
     /// Whether it is a root's, and takes or sends each block in one step.
     pub is_star: bool,
-    /// Every step of the last segment, in order. A call of one segment needs no more.
+    /// Every step of a segment, in order. A call of one segment needs no more.
     pub whole: Vec<Instruction>,
     /// One pass of the pipeline, if there can be several segments.
     pub stages: Vec<Stage>,
@@ -22,13 +22,12 @@ pub(crate) struct Program {
 /// The rounds that follow each other on one segment.
 pub(crate) struct Stage {
     pub lag: usize,
-    /// For the segments before the last, if theirs are others.
-    body: Option<Vec<Instruction>>,
-    last: Vec<Instruction>,
+    /// Their places among all steps.
+    pub steps: Range<usize>,
 }
 
 pub(crate) struct Instruction {
-    /// Where the schedule's spans count elements, these count bytes.
+    /// As in the plan's outline.
     pub step: Step,
     pub senders: Vec<usize>,
     /// A span that is as long as each operand.
@@ -83,35 +82,26 @@ pub(crate) enum Value {
 }
 
 impl Program {
-    pub fn new(plan: &Plan, element_size: usize) -> Self {
-        let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
-        let last = plan.segments - 1;
-        let reads_output = plan
-            .schedule(0)
-            .steps()
-            .flat_map(Step::reads)
-            .any(|span| span.buffer == Buffer::Output);
-        let scale = if counts_elements { element_size } else { 1 };
-        let instruction = |step| Instruction::new(scaled(step, scale), reads_output);
-        let stage = |rounds: &[raben_algorithms::Stage]| {
-            let of = |segment| {
-                let steps = rounds.iter().flat_map(|one| &plan.schedule(segment).rounds[one.round]);
-                steps.map(instruction).collect()
-            };
-            Stage { lag: rounds[0].lag, body: counts_elements.then(|| of(0)), last: of(last) }
+    pub fn new(Plan { algorithm, cut, longest, depth, stages, outline }: Plan) -> Self {
+        let reads_output =
+            outline.steps().flat_map(Step::reads).any(|span| span.buffer == Buffer::Output);
+        let (mut whole, mut starts) = (Vec::new(), vec![0]);
+        for round in outline.rounds {
+            whole.extend(round.into_iter().map(|step| Instruction::new(step, reads_output)));
+            starts.push(whole.len());
+        }
+        let stage = |rounds: &[raben_algorithms::Stage]| Stage {
+            lag: rounds[0].lag,
+            steps: starts[rounds[0].round]..starts[rounds[rounds.len() - 1].round + 1],
         };
-        let stages = plan.stages.chunk_by(|a, b| a.lag == b.lag).filter(|_| last > 0);
-        let has_scratch = plan.scratch > 0 || !plan.schedule(0).cells.is_empty();
-        let whole: Vec<_> = plan.schedule(last).steps().map(instruction).collect();
-        let Plan { segments, segment_len, depth, scratch, .. } = *plan;
+        let stages = stages.chunk_by(|a, b| a.lag == b.lag).filter(|_| cut.segments > 1);
+        let has_scratch = outline.scratch > 0 || !outline.cells.is_empty();
         Self {
-            segments,
-            segment_len,
+            longest,
             depth,
-            scratch,
-            cells: plan.schedule(0).cells.clone(),
-            is_star: plan.algorithm.collective.is_rooted()
-                && !counts_elements
+            cells: outline.cells,
+            is_star: algorithm.collective.is_rooted()
+                && algorithm.collective.unit() != Unit::Element
                 && !has_scratch
                 && whole.len() > 1,
             has_scratch,
@@ -119,12 +109,10 @@ impl Program {
             stages: stages.map(stage).collect(),
         }
     }
-}
 
-impl Stage {
     #[inline]
-    pub fn instructions(&self, is_last: bool) -> &[Instruction] {
-        self.body.as_ref().filter(|_| !is_last).unwrap_or(&self.last)
+    pub fn steps_of(&self, stage: &Stage) -> &[Instruction] {
+        &self.whole[stage.steps.clone()]
     }
 }
 
@@ -145,14 +133,11 @@ impl Instruction {
             (_, _, &[peer]) if senders.contains(&peer) => Way::Reply(peer),
             _ => Way::Pass,
         };
-        // Only where spans count elements can a step have none.
-        let measure = step.reads().next().or(step.store);
-        let measure = measure.unwrap_or(Span::whole(Buffer::Scratch, step.len));
         let is_final =
             !reads_output && step.store.is_some_and(|span| span.buffer == Buffer::Output);
         let mut pairings = Vec::new();
         flatten(&Node::root(step.operands.len()), 0, &mut pairings);
-        Self { step, senders, measure, way, pairings, is_final }
+        Self { measure: step.measure(), step, senders, way, pairings, is_final }
     }
 }
 
@@ -164,14 +149,4 @@ fn flatten(node: &Node, depth: u32, pairings: &mut Vec<Pairing>) -> Value {
     let (left, right) = (flatten(&left, depth, pairings), flatten(&right, depth + 1, pairings));
     pairings.push(Pairing { left, right, partial: depth as usize });
     Value::Partial(depth)
-}
-
-fn scaled(step: &Step, scale: usize) -> Step {
-    let span = |span: Span| Span { start: span.start * scale, len: span.len * scale, ..span };
-    let operands = step.operands.iter().map(|&operand| match operand {
-        Operand::Local(local) => Operand::Local(span(local)),
-        peer => peer,
-    });
-    let (store, send) = (step.store.map(span), step.send.clone());
-    Step { len: step.len * scale, operands: operands.collect(), store, send }
 }

@@ -4,14 +4,15 @@ use super::cursor::{Cursor, Pending, Stop, or_wait};
 use super::detour::{Detour, Leg};
 use super::lane::AnyLane;
 use super::loan::{Ledger, Loan};
-use super::map::Map;
+use super::map::{Map, Window};
 use super::plans::Prepared;
 use super::program::{Instruction, Program, Way};
 use super::segment::{Bay, Segment, Unstaged};
 use super::star::Star;
 use super::step::Combiner;
 use super::{Data, Place, World};
-use raben_algorithms::{MAX_DEPTH, Unit};
+use crate::signature::Signature;
+use raben_algorithms::{Cut, MAX_DEPTH, Unit};
 use raben_transport::{Lane, ShmLane};
 
 /// Working memory that one call after another uses.
@@ -28,8 +29,8 @@ pub(super) struct Workspace {
 #[derive(Default)]
 pub(super) struct Run {
     pub cursor: Cursor,
-    /// Zero until the counts have been seen, where they decide it.
-    segments: usize,
+    /// It has no segments until the counts have been seen, where they decide it.
+    cut: Cut,
     pass: usize,
     pass_begun: bool,
     stage: usize,
@@ -70,9 +71,11 @@ impl Workspace {
 
 impl Run {
     #[inline]
-    pub fn new(sequence: u64, call: &Prepared) -> Self {
-        let cursor = Cursor::new([sequence, call.description.fingerprint]);
-        Self { cursor, segments: call.known_segments, ..Self::default() }
+    pub fn new(sequence: u64, call: &Prepared, len: usize) -> Self {
+        let cursor = Cursor::new([sequence, call.description.fingerprint(len)]);
+        let is_known = matches!(call.unit, Unit::Element | Unit::EqualBlock);
+        let cut = if is_known { Cut::new(len, call.program.longest) } else { Cut::default() };
+        Self { cursor, cut, ..Self::default() }
     }
 
     /// Makes up to so many passes. It succeeds once every step is done and the lane is flushed.
@@ -85,12 +88,12 @@ impl Run {
         workspace: &mut Workspace,
         passes: usize,
     ) -> Result<(), Stop> {
-        if self.segments == 0 {
+        if self.cut.segments == 0 {
             self.measure(call, data);
         }
         if let AnyLane::Shared(lane) = lane
-            && self.segments == 1
-            && let Some(segment) = Unstaged::of(call, data, &mut workspace.bays[0])
+            && self.cut.segments == 1
+            && let Some(segment) = Unstaged::of(call, self.cut.len, data, &mut workspace.bays[0])
         {
             let combiner = &mut workspace.combiner;
             return match segment {
@@ -123,7 +126,7 @@ impl Run {
         workspace: &mut Workspace,
         passes: usize,
     ) -> Result<(), Stop> {
-        let outcome = match self.segments {
+        let outcome = match self.cut.segments {
             1 => self.run_single(call, data, lane, workspace),
             _ => self.run_pipeline(call, data, lane, workspace, passes),
         };
@@ -139,7 +142,8 @@ impl Run {
     ) -> Result<(), Stop> {
         if self.pass == 0 {
             self.begin_pass(call, data, bay, true)?;
-            self.cursor.run(&call.program.whole, &mut bay.open(call, data, 0), combiner, lane)?;
+            let segment = &mut bay.open(call, data, window(call, &self.cut, 0));
+            self.cursor.run(&call.program.whole, segment, combiner, lane)?;
             self.end_pass(call, data, bay, Some(0))?;
         }
         Ok(())
@@ -151,7 +155,7 @@ impl Run {
             instructions = &meeting.program.whole;
         } else if self.course == Course::Passes {
             let stage = call.program.stages.get(self.stage)?;
-            instructions = stage.instructions(self.segment(stage.lag)? + 1 == self.segments);
+            instructions = self.segment(stage.lag).map(|_| call.program.steps_of(stage))?;
         }
         self.cursor.pending(instructions).filter(|_| self.pass_begun)
     }
@@ -178,10 +182,16 @@ impl Run {
         if call.program.is_star && !data.is_packed() {
             let Workspace { combiner, bays: [bay, ..], star, .. } = workspace;
             if self.course != Course::Star {
-                star.begin(call.program.whole.len(), self.segments);
+                star.begin(call.program.whole.len(), self.cut.segments);
             }
             (self.course, self.pass_begun) = (Course::Star, true);
-            return star.run((call, data, bay), &mut self.cursor, combiner, lane, passes);
+            return star.run(
+                (call, &self.cut, data, bay),
+                &mut self.cursor,
+                combiner,
+                lane,
+                passes,
+            );
         }
         if self.course == Course::Outset && workspace.star.ledger.is_some() {
             self.borrow(call, data, lane, &mut workspace.bays[0], passes)?;
@@ -199,7 +209,7 @@ impl Run {
         bay: &mut Bay,
         passes: usize,
     ) -> Result<(), Stop> {
-        let segment = &mut bay.open(call, data, 0);
+        let segment = &mut bay.open(call, data, window(call, &self.cut, 0));
         if let [only @ Instruction { way: Way::Take(_), .. }] = &call.program.whole[..]
             && let Some(loan) = Loan::of(only, segment, self.cursor.header)
         {
@@ -207,7 +217,7 @@ impl Run {
             loan.borrow(segment, (&mut self.pass, passes), &mut self.cursor, lane)?;
             self.pass_begun = false;
             if self.pass > 0 {
-                self.pass = self.pass.min(self.segments) + call.program.depth - 1;
+                self.pass = self.pass.min(self.cut.segments) + call.program.depth - 1;
             }
         }
         Ok(())
@@ -225,11 +235,13 @@ impl Run {
     ) -> Result<(), Stop> {
         if self.leg != Leg::Done {
             if !self.pass_begun {
-                detour.work(self.leg, call, data)?;
+                detour.work(self.leg, &Signature { len: self.cut.len, ..call.signature }, data)?;
             }
-            let mut cards = detour.cards(data.kernel);
-            self.begin_pass(meeting, &cards, bay, true)?;
-            let segment = &mut bay.open(meeting, &mut cards, 0);
+            let (mut cards, all) = (detour.cards(data.kernel), (0, meeting.program.longest));
+            if !std::mem::replace(&mut self.pass_begun, true) {
+                bay.load(meeting, &cards, all)?;
+            }
+            let segment = &mut bay.open(meeting, &mut cards, all);
             self.cursor.run(&meeting.program.whole, segment, combiner, lane)?;
             self.cursor.go_to(0);
             (self.leg, self.pass_begun) = (detour.after(self.leg), false);
@@ -240,7 +252,7 @@ impl Run {
 
     #[inline]
     fn meeting<'a>(&self, call: &'a Prepared) -> Option<&'a Prepared> {
-        call.meeting.as_deref().filter(|_| self.leg != Leg::Planned)
+        call.meeting.as_deref().filter(|_| self.leg != Leg::Planned && self.cut.segments > 1)
     }
 
     fn run_passes(
@@ -252,14 +264,19 @@ impl Run {
         passes: usize,
     ) -> Result<(), Stop> {
         let Program { depth, ref stages, .. } = call.program;
-        let total = self.segments + depth - 1;
+        let total = self.cut.segments + depth - 1;
         for _ in 0..passes.min(total - self.pass) {
-            self.begin_pass(call, data, &mut bays[self.pass % depth], self.pass < self.segments)?;
+            self.begin_pass(
+                call,
+                data,
+                &mut bays[self.pass % depth],
+                self.pass < self.cut.segments,
+            )?;
             while let Some(stage) = stages.get(self.stage) {
                 if let Some(index) = self.segment(stage.lag) {
-                    let instructions = stage.instructions(index + 1 == self.segments);
-                    let segment = &mut bays[index % depth].open(call, data, index);
-                    self.cursor.run(instructions, segment, combiner, lane)?;
+                    let window = window(call, &self.cut, index);
+                    let segment = &mut bays[index % depth].open(call, data, window);
+                    self.cursor.run(call.program.steps_of(stage), segment, combiner, lane)?;
                 }
                 self.stage += 1;
                 self.cursor.go_to(0);
@@ -280,7 +297,7 @@ impl Run {
     ) -> Result<(), Stop> {
         let is_new = !std::mem::replace(&mut self.pass_begun, true);
         if (data.is_packed() || call.program.has_scratch) && is_new && enters {
-            bay.load(call, data, self.pass)?;
+            bay.load(call, data, window(call, &self.cut, self.pass))?;
         }
         Ok(())
     }
@@ -294,8 +311,8 @@ impl Run {
         leaving: Option<usize>,
     ) -> Result<(), Stop> {
         if let Some(leaving) = leaving.filter(|_| data.is_packed() || call.finish.is_some()) {
-            bay.unload(call, data, leaving)?;
-            if leaving + 1 == self.segments {
+            bay.unload(call, data, window(call, &self.cut, leaving))?;
+            if leaving + 1 == self.cut.segments {
                 data.settle()?;
             }
         }
@@ -306,19 +323,27 @@ impl Run {
 
     #[inline]
     fn segment(&self, lag: usize) -> Option<usize> {
-        self.pass.checked_sub(lag).filter(|&segment| segment < self.segments)
+        self.pass.checked_sub(lag).filter(|&segment| segment < self.cut.segments)
     }
 
     /// Takes in what only the counts can say.
     #[inline]
     fn measure(&mut self, call: &Prepared, data: &Data) {
         let Some([input, output]) = &data.blocks else { return };
-        let (longest, len) = (input.longest().max(output.longest()), call.program.segment_len);
-        self.segments = if longest <= len { 1 } else { longest.div_ceil(len.max(1)) };
-        if call.unit == Unit::KnownBlock {
-            self.cursor.header[1] ^= input.digest() ^ output.digest();
+        let longest = call.program.longest;
+        self.cut = Cut::new(input.longest().max(output.longest()), longest);
+        match call.unit {
+            Unit::KnownBlock => self.cursor.header[1] ^= input.digest() ^ output.digest(),
+            // Peers know other counts than these.
+            _ => self.cut.segment_len = longest,
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn window(call: &Prepared, cut: &Cut, index: usize) -> Window {
+    let len = if call.unit == Unit::Element { cut.segment(index).len() } else { cut.segment_len };
+    (index * cut.segment_len, len)
 }
 
 /// A call that waits must flush too, or its peers may sleep on what it has sent.

@@ -1,12 +1,12 @@
 //! Finds a segment's spans in memory: in the caller's buffers, or in copies staged for it.
 
-use super::map::{Map, Sliced, Verbatim, Whole};
+use super::map::{Map, Shares, Sliced, Whole, Window};
 use super::memory::Memory;
 use super::{Blocks, Data, Prepared};
 use crate::Error;
 use crate::buffer::{Sink, Source};
 use crate::kernel::{Kernel, Level};
-use raben_algorithms::{Buffer, Span, Unit};
+use raben_algorithms::{Buffer, Schedule, Span, Unit};
 use std::ops::Range;
 
 /// What one segment in flight needs of its own. It grows with segments, not with vectors.
@@ -29,15 +29,15 @@ pub(super) struct Segment<'a, M> {
 
 /// The only segment of a call that copies nothing to a bay, and lays out no blocks there.
 pub(super) enum Unstaged<'a> {
-    Vector(Segment<'a, Verbatim>),
+    Vector(Segment<'a, Shares>),
     Blocks(Segment<'a, Whole<'a>>),
 }
 
 impl<'a> Unstaged<'a> {
     #[inline(always)]
-    pub fn of(call: &Prepared, data: &'a mut Data, bay: &'a mut Bay) -> Option<Self> {
+    pub fn of(call: &Prepared, len: usize, data: &'a mut Data, bay: &'a mut Bay) -> Option<Self> {
         let scratch = &mut bay.memory[Buffer::Scratch as usize];
-        grow(scratch, call.unstaged_scratch?);
+        grow(scratch, call.may_be_unstaged.then_some(call.scratch)?);
         let memory = match (&data.input, &mut data.output) {
             (&Source::Plain(input), Sink::Plain(output)) => {
                 Memory::new(Some(input), output, scratch)
@@ -47,7 +47,7 @@ impl<'a> Unstaged<'a> {
         };
         let (kernel, size) = (data.kernel, call.element_size);
         Some(match &data.blocks {
-            None => Self::Vector(Segment { memory, map: Verbatim, kernel, size }),
+            None => Self::Vector(Segment { memory, map: Shares { len, size }, kernel, size }),
             Some(blocks) => {
                 Self::Blocks(Segment { memory, map: whole(call, blocks), kernel, size })
             }
@@ -58,15 +58,15 @@ impl<'a> Unstaged<'a> {
 impl Bay {
     /// Gets ready for a segment's first step.
     #[inline(never)]
-    pub fn load(&mut self, call: &Prepared, data: &Data, index: usize) -> Result<(), Error> {
-        if index == 0 {
+    pub fn load(&mut self, call: &Prepared, data: &Data, window: Window) -> Result<(), Error> {
+        if window.0 == 0 {
             data.settle()?;
         }
         if let Some(blocks) = &data.blocks {
-            return self.lay_out(call, data, blocks, index);
+            return self.lay_out(call, data, blocks, window);
         }
-        let ([input, output, scratch], part) = (&mut self.memory, part_of_vector(call, index));
-        grow(scratch, call.program.scratch * call.element_size);
+        let ([input, output, scratch], part) = (&mut self.memory, part_of_vector(call, window));
+        grow(scratch, call.scratch);
         if matches!(data.output, Sink::Packed(_)) {
             grow(output, part.len());
         }
@@ -82,11 +82,10 @@ impl Bay {
         &'a mut self,
         call: &Prepared,
         data: &'a mut Data,
-        index: usize,
+        window: Window,
     ) -> Segment<'a, Sliced<'a>> {
         let [staged_input, staged_output, scratch] = &mut self.memory;
-        let (first, segment_len) = window(call, index);
-        let skipped = if data.blocks.is_none() { first * call.element_size } else { 0 };
+        let skipped = if data.blocks.is_none() { window.0 * call.element_size } else { 0 };
         let (output, output_is_staged) = match &mut data.output {
             Sink::Plain(output) => (output.get_mut(skipped..).unwrap_or_default(), false),
             Sink::Packed(_) => (&mut staged_output[..], true),
@@ -100,7 +99,8 @@ impl Bay {
         };
         let map = Sliced {
             whole: data.blocks.as_ref().map(|blocks| whole(call, blocks)),
-            window: (first, segment_len),
+            window,
+            size: call.element_size,
             is_in_bay: [input_is_staged, output_is_staged, true],
             places: &self.places,
         };
@@ -110,11 +110,16 @@ impl Bay {
 
     /// Hands over a segment's results.
     #[inline(never)]
-    pub fn unload(&mut self, call: &Prepared, data: &mut Data, index: usize) -> Result<(), Error> {
-        let (size, part) = (call.element_size, part_of_vector(call, index));
+    pub fn unload(
+        &mut self,
+        call: &Prepared,
+        data: &mut Data,
+        window: Window,
+    ) -> Result<(), Error> {
+        let (size, part) = (call.element_size, part_of_vector(call, window));
         if let Some(ranks) = call.finish {
-            let len = if data.blocks.is_some() { 1 } else { part.len() };
-            let mut segment = self.open(call, data, index);
+            let len = if data.blocks.is_some() { 1 } else { Schedule::WHOLE };
+            let mut segment = self.open(call, data, window);
             if !segment.memory.overlapping().is_empty(Buffer::Output) {
                 let kernel = segment.kernel;
                 kernel.finish(
@@ -130,7 +135,7 @@ impl Bay {
         };
         for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
             let staged = &self.memory[1][self.places[1][block].clone()];
-            packed.copy_in(blocks.slice(block, window(call, index)).start * size, staged)?;
+            packed.copy_in(blocks.slice(block, window).start * size, staged)?;
         }
         Ok(())
     }
@@ -140,9 +145,9 @@ impl Bay {
         call: &Prepared,
         data: &Data,
         blocks: &[Blocks; 2],
-        index: usize,
+        window: Window,
     ) -> Result<(), Error> {
-        let (size, window, packed) = (call.element_size, window(call, index), data.packed_input());
+        let (size, packed) = (call.element_size, data.packed_input());
         let bytes = |side: usize, block| blocks[side].slice(block, window).len() * size;
         let is_staged = [packed.is_some(), matches!(data.output, Sink::Packed(_))];
         for side in (0..2).filter(|&side| is_staged[side]) {
@@ -188,21 +193,15 @@ fn whole<'a>(call: &Prepared, blocks: &'a [Blocks; 2]) -> Whole<'a> {
     Whole { blocks, size: call.element_size, is_private: call.unit == Unit::PrivateBlock }
 }
 
-/// Where a segment starts, and the most elements that it has.
-#[inline(always)]
-fn window(call: &Prepared, index: usize) -> (usize, usize) {
-    (index * call.program.segment_len, call.program.segment_len)
-}
-
 /// Where a segment lies in a vector, in bytes.
-fn part_of_vector(call: &Prepared, index: usize) -> Range<usize> {
-    let (start, len) = window(call, index);
-    start * call.element_size..call.description.signature.len.min(start + len) * call.element_size
+fn part_of_vector(call: &Prepared, (start, len): Window) -> Range<usize> {
+    start * call.element_size..(start + len) * call.element_size
 }
 
+/// What it held is lost. Fresh memory costs nothing until it is used, and much of scratch never is.
 #[inline]
 fn grow(memory: &mut Vec<u8>, len: usize) {
     if memory.len() < len {
-        memory.resize(len, 0);
+        *memory = vec![0; len];
     }
 }

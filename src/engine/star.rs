@@ -5,9 +5,11 @@
 use super::cursor::{Cursor, Stop, or_wait};
 use super::loan::{Ledger, Loan};
 use super::program::{Instruction, Way};
+use super::run::window;
 use super::segment::Bay;
 use super::step::Combiner;
 use super::{Data, Prepared};
+use raben_algorithms::Cut;
 use raben_transport::{Lane, PER_PEER};
 
 pub(super) struct Star {
@@ -35,7 +37,7 @@ impl Star {
     /// Leaves the cursor at the first step that has not finished.
     pub fn run(
         &mut self,
-        (call, data, bay): (&Prepared, &mut Data, &mut Bay),
+        (call, cut, data, bay): (&Prepared, &Cut, &mut Data, &mut Bay),
         cursor: &mut Cursor,
         combiner: &mut Combiner,
         lane: &mut dyn Lane,
@@ -45,7 +47,7 @@ impl Star {
         cursor.spins = 0;
         let outcome = pace.advance(steps, passes, |step, index| {
             cursor.go_to(step);
-            let segment = &mut bay.open(call, data, index);
+            let segment = &mut bay.open(call, data, window(call, cut, index));
             if let (Some(ledger), Way::Send) = (&mut *ledger, steps[step].way)
                 && let Some(loan) = Loan::of(&steps[step], segment, cursor.header)
                 && let copied @ 1.. = loan.lend(segment, ledger, cursor, lane)?
@@ -125,7 +127,7 @@ mod tests {
         let placement = &Placement::one_host(4);
         let shape = Shape { placement, len: 100, root: 0, neighbours: None };
         let direct = Algorithm::find(Collective::Gather, "direct").unwrap();
-        let steps = Program::new(&Plan::new(direct, &shape, 0, 1), 1).whole;
+        let steps = Program::new(Plan::new(direct, &shape, 0, 1)).whole;
         for passes in [1, 8, usize::MAX] {
             let (mut pace, mut made) = (Pace::default(), [0_usize; 4]);
             pace.begin(steps.len(), 100);

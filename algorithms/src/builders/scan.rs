@@ -7,7 +7,7 @@
 use crate::builder::Builder;
 use crate::group::Vector;
 use crate::schedule::Operand::{self, Local, Peer};
-use crate::schedule::{Buffer, Span};
+use crate::schedule::{Buffer, Schedule, Span};
 use crate::tree;
 
 /// One rank's part in a scan.
@@ -45,7 +45,7 @@ pub(crate) fn direct(schedule: &mut Builder, scan: Scan) {
             right = operands.pop();
         } else {
             if let Some(right) = right {
-                let left = scratch(0, target.len);
+                let left = scratch(0, target);
                 schedule.combine(left, operands);
                 operands = vec![Local(left), right];
             }
@@ -59,7 +59,7 @@ pub(crate) fn direct(schedule: &mut Builder, scan: Scan) {
 /// At each level a rank knows the total of its subtree, and adds that of the one to its left.
 pub(crate) fn doubling(schedule: &mut Builder, scan: Scan) {
     let Scan { rank, ranks, vector: Vector { source, target }, .. } = scan;
-    let [kept, theirs] = [0, 1].map(|index| scratch(index, target.len));
+    let [kept, theirs] = [0, 1].map(|index| scratch(index, target));
     let (mut total, mut prefix) = (source, scan.inclusive.then_some(source));
     for distance in (0..tree::height(ranks)).map(|level| 1 << level) {
         let (partner, is_upper) = (rank ^ distance, rank & distance != 0);
@@ -92,7 +92,7 @@ pub(crate) fn doubling(schedule: &mut Builder, scan: Scan) {
 /// At each level the last rank of a subtree sends its total to all of the subtree to its right.
 pub(crate) fn binomial(schedule: &mut Builder, scan: Scan) {
     let Scan { rank, ranks, vector: Vector { source, target }, inclusive } = scan;
-    let [kept, theirs] = [0, 1].map(|index| scratch(index, target.len));
+    let [kept, theirs] = [0, 1].map(|index| scratch(index, target));
     let (mut total, mut prefix) = (source, inclusive.then_some(source));
     let pass_on = |schedule: &mut Builder, total, distance: usize| {
         let is_last = rank & (2 * distance - 1) == distance - 1;
@@ -135,9 +135,9 @@ pub(crate) fn scatter(schedule: &mut Builder, scan: Scan) {
 
     let own = vector.map(|span| span.block(rank, ranks));
     // The totals of the complete subtrees so far, from the left, and then one result.
-    let (mut subtrees, room) = (0, |index: usize| scratch(1 + index, own.source.len));
+    let (mut subtrees, room) = (0, |index: usize| scratch(1 + index, own.source));
     // In place, the output cannot be written before this rank's operand has been used.
-    let own_result = scratch(0, own.source.len);
+    let own_result = scratch(0, own.source);
     for last in 0..operands {
         let mut value = scan.operand(last, own.source);
         for _ in 0..last.trailing_ones() {
@@ -165,7 +165,7 @@ pub(crate) fn scatter(schedule: &mut Builder, scan: Scan) {
     }
 }
 
-/// The `index`th run of `len` elements.
-fn scratch(index: usize, len: usize) -> Span {
-    Span { buffer: Buffer::Scratch, start: index * len, len }
+/// The `index`th place for the elements of `span`.
+fn scratch(index: usize, span: Span) -> Span {
+    Span { buffer: Buffer::Scratch, start: index * Schedule::WHOLE + span.start, ..span }
 }

@@ -3,7 +3,7 @@
 use super::Flaw;
 use crate::collective::Unit;
 use crate::plan::{Capacity, Plan};
-use crate::schedule::Step;
+use crate::schedule::{Schedule, Step};
 use std::collections::{HashMap, VecDeque};
 use std::iter::Peekable;
 
@@ -20,10 +20,11 @@ pub fn check_buffering(
     let steps = |plan| in_order(plan).peekable();
     let mut ranks: Vec<Peekable<_>> = plans.iter().map(steps).collect();
     let longest = |plan: &Plan| {
-        let unit =
-            if plan.algorithm.collective.unit() == Unit::Element { 1 } else { plan.segment_len };
-        let sends = in_order(plan).filter(|(_, step)| !step.send.is_empty());
-        sends.map(|(_, step)| step.len * unit * element_size).max()
+        let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
+        let unit = if counts_elements { 1 } else { plan.cut.segment_len };
+        let schedules = [0, plan.cut.segments - 1].map(|segment| plan.schedule(segment));
+        let sends = schedules.iter().flat_map(Schedule::steps).filter(|step| !step.send.is_empty());
+        sends.map(|step| step.len * unit * element_size).max()
     };
     let longest = plans.iter().filter_map(longest).max().unwrap_or(0);
     if longest > capacity.message {
@@ -81,7 +82,7 @@ fn in_order(plan: &Plan) -> impl Iterator<Item = (Position, &Step)> {
             Some(Position { segment: plan.segment(pass, stage.lag)?, round: stage.round })
         })
     };
-    (0..plan.passes()).flat_map(pass).flat_map(|at| {
-        plan.schedule(at.segment).rounds[at.round].iter().map(move |step| (at, step))
-    })
+    (0..plan.passes())
+        .flat_map(pass)
+        .flat_map(|at| plan.outline.rounds[at.round].iter().map(move |step| (at, step)))
 }

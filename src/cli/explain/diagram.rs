@@ -2,7 +2,7 @@
 
 use crate::size::bytes;
 use maud::html;
-use raben::algorithms::{Plan, Step};
+use raben::algorithms::{Schedule, Step};
 
 pub const MAX_RANKS: usize = 64;
 
@@ -16,14 +16,13 @@ const COMBINING: &str = "#d55e00";
 const MOVING: &str = "#0072b2";
 
 /// `unit` is the bytes in one unit of a span.
-pub fn draw(title: &str, plans: &[Plan], unit: f64) -> String {
-    let (rounds, steps) = (plans[0].schedule(0).rounds.len(), |rank: usize, round: usize| {
-        &plans[rank].schedule(0).rounds[round]
-    });
+pub fn draw(title: &str, schedules: &[Schedule], unit: f64) -> String {
+    let (rounds, steps) =
+        (schedules[0].rounds.len(), |rank: usize, round: usize| &schedules[rank].rounds[round]);
     let (x, y) = (|round: usize| LEFT + HOP * round as f64, |rank: usize| TOP + RANK * rank as f64);
-    let (width, height) = ((x(rounds - 1) + 60.0).max(640.0), y(plans.len()) + 20.0);
+    let (width, height) = ((x(rounds - 1) + 60.0).max(640.0), y(schedules.len()) + 20.0);
     let sends = |round| {
-        (0..plans.len()).flat_map(move |rank| {
+        (0..schedules.len()).flat_map(move |rank| {
             steps(rank, round)
                 .iter()
                 .flat_map(move |step| step.send.iter().map(move |&to| (rank, to, step.len)))
@@ -41,7 +40,7 @@ pub fn draw(title: &str, plans: &[Plan], unit: f64) -> String {
             }
             rect width=(width) height=(height) fill="#fff" {}
             text x="20" y="28" font-size="15" font-weight="600" fill="#111" { (title) }
-            @for rank in 0..plans.len() {
+            @for rank in 0..schedules.len() {
                 text x="20" y=(y(rank) + 4.0) { "rank " (rank) }
                 line x1=(LEFT - 30.0) x2=(x(rounds - 1) + 30.0) y1=(y(rank)) y2=(y(rank)) stroke="#ddd" {}
             }
@@ -57,7 +56,7 @@ pub fn draw(title: &str, plans: &[Plan], unit: f64) -> String {
                     }
                 }
             }
-            @for (rank, round) in (0..plans.len()).flat_map(|rank| (0..rounds).map(move |round| (rank, round))) {
+            @for (rank, round) in (0..schedules.len()).flat_map(|rank| (0..rounds).map(move |round| (rank, round))) {
                 @if !steps(rank, round).is_empty() {
                     circle cx=(x(round)) cy=(y(rank)) r=(DOT) fill=(colour(steps(rank, round))) {
                         title { @for step in steps(rank, round) { (super::describe(step)) "\n" } }

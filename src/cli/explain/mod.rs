@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use raben::algorithms::{
     Algorithm, Buffer, Call, Collective, Goal, Operand, Order, Plan, Planner, Reason,
 };
-use raben::algorithms::{Shape, Span, Step, Unit, check, check_buffering, tree};
+use raben::algorithms::{Cut, Schedule, Shape, Span, Step, Unit, check, check_buffering, tree};
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -70,11 +70,12 @@ pub fn explain(arguments: &Arguments) -> Result<ExitCode> {
     );
     let listed = arguments.rank.or((ranks > LISTED).then_some(*root));
     let (verdict, holds) = verdict(&planner, &call, plans[0].algorithm)?;
-    let parts =
-        [selection(&planner, &call)?, schedule(&plans, listed)?, costs(&plans, &call), verdict];
+    let (first, schedules) = (&plans[0], &schedules(&plans));
+    let (listing, costs) = (listing(first, schedules, listed)?, costs(first, schedules, &call));
+    let parts = [selection(&planner, &call)?, listing, costs, verdict];
     crate::print(&format!("{title}\n\n{}", parts.join("\n")))?;
     if let Some(path) = &arguments.svg {
-        results::write(path, &diagram::draw(&title, &plans, unit(&plans[0], &call)))?;
+        results::write(path, &diagram::draw(&title, schedules, unit(first, &call)))?;
     }
     Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -83,6 +84,11 @@ fn plans(planner: &Planner, call: &Call) -> Result<Vec<Plan>> {
     Ok((0..planner.placement().ranks())
         .map(|rank| model::plan(planner, call, rank))
         .collect::<Result<_, _>>()?)
+}
+
+/// Those of the first segment.
+fn schedules(plans: &[Plan]) -> Vec<Schedule> {
+    plans.iter().map(|plan| plan.schedule(0)).collect()
 }
 
 fn selection(planner: &Planner, call: &Call) -> Result<String> {
@@ -115,8 +121,8 @@ fn selection(planner: &Planner, call: &Call) -> Result<String> {
     Ok(text)
 }
 
-fn schedule(plans: &[Plan], only: Option<usize>) -> Result<String> {
-    let Plan { segments, segment_len, depth, algorithm, .. } = &plans[0];
+fn listing(plan: &Plan, schedules: &[Schedule], only: Option<usize>) -> Result<String> {
+    let Plan { cut: Cut { segments, segment_len, .. }, depth, algorithm, .. } = plan;
     let spans = if algorithm.collective.unit() == Unit::Element { "elements" } else { "blocks" };
     let mut text = match segments {
         1 => format!("The schedule, where spans count {spans} and @ marks a rank's message:\n"),
@@ -124,17 +130,18 @@ fn schedule(plans: &[Plan], only: Option<usize>) -> Result<String> {
             "The schedule of each of {segments} segments of {segment_len} elements, {depth} at a time, where spans count {spans} and @ marks a rank's message:\n"
         ),
     };
-    for round in 0..plans[0].schedule(0).rounds.len() {
+    for round in 0..plan.outline.rounds.len() {
         writeln!(text, "  round {round}")?;
-        for (rank, plan) in
-            plans.iter().enumerate().filter(|(rank, _)| only.is_none_or(|only| only == *rank))
+        for (rank, schedule) in
+            schedules.iter().enumerate().filter(|(rank, _)| only.is_none_or(|only| only == *rank))
         {
-            for step in &plan.schedule(0).rounds[round] {
+            for step in &schedule.rounds[round] {
                 writeln!(text, "    rank {rank}: {}", describe(step))?;
             }
         }
     }
-    Ok(text + if plans.len() > 1 && only.is_some() { "  --rank shows another rank.\n" } else { "" })
+    Ok(text
+        + if schedules.len() > 1 && only.is_some() { "  --rank shows another rank.\n" } else { "" })
 }
 
 /// Such as `(input[0..4] + @1) + @2 -> output[0..4], @1`.
@@ -175,33 +182,33 @@ fn describe(step: &Step) -> String {
 /// The bytes in one unit of a span.
 fn unit(plan: &Plan, call: &Call) -> f64 {
     call.element_size as f64
-        * if call.collective.unit() == Unit::Element { 1.0 } else { plan.segment_len as f64 }
+        * if call.collective.unit() == Unit::Element { 1.0 } else { plan.cut.segment_len as f64 }
 }
 
-fn costs(plans: &[Plan], call: &Call) -> String {
-    let (first, ranks) = (&plans[0], plans.len());
+fn costs(first: &Plan, schedules: &[Schedule], call: &Call) -> String {
+    let ranks = schedules.len();
     let most = |of: &dyn Fn(&Step) -> usize| {
-        plans.iter().map(|plan| plan.schedule(0).steps().map(of).sum::<usize>()).max().unwrap_or(0)
+        schedules.iter().map(|schedule| schedule.steps().map(of).sum::<usize>()).max().unwrap_or(0)
     };
-    let whole = unit(first, call) * call.len as f64 / first.segment_len.max(1) as f64;
+    let whole = unit(first, call) * call.len as f64 / first.cut.segment_len.max(1) as f64;
     let [sent, taken] =
         [most(&|step| step.len * step.send.len()), most(&|step| step.len * step.senders().count())]
             .map(|units| units as f64 * whole);
     let least = Subject::Collective(call.collective).least_traffic(ranks)
         * call.len as f64
         * call.element_size as f64;
-    let scratch = plans.iter().map(|plan| plan.scratch * plan.depth).max().unwrap_or(0) as f64
+    let scratch = schedules.iter().map(|one| one.scratch * first.depth).max().unwrap_or(0) as f64
         * unit(first, call);
     let fewest = if call.collective.has_neighbours() { 1 } else { tree::height(ranks) };
     let lines = [
         (
             "hops",
-            (first.schedule(0).rounds.len() - 1).to_string(),
+            (first.outline.rounds.len() - 1).to_string(),
             format!("{fewest} at one message a hop"),
         ),
         (
             "messages sent",
-            (most(&|step| step.send.len()) as u128 * first.segments as u128).to_string(),
+            (most(&|step| step.send.len()) as u128 * first.cut.segments as u128).to_string(),
             "-".into(),
         ),
         ("bytes sent or taken", size::bytes(sent.max(taken)), size::bytes(least)),
@@ -219,23 +226,23 @@ fn verdict(
 ) -> Result<(String, bool)> {
     let (placement, mut call) =
         (planner.placement(), Call { algorithm: Some(algorithm.name), ..*call });
-    let plans = loop {
+    let (plans, schedules) = loop {
         let plans = plans(planner, &call)?;
-        let steps = plans.iter().flat_map(|plan| plan.schedule(0).steps());
+        let schedules = schedules(&plans);
+        let steps = schedules.iter().flat_map(Schedule::steps);
         let symbols: usize =
             steps.map(|step| step.len * (step.operands.len() + step.send.len())).sum();
-        if symbols.saturating_mul(plans[0].segments) <= SYMBOLS && plans[0].segments < 1000
+        if symbols.saturating_mul(plans[0].cut.segments) <= SYMBOLS && plans[0].cut.segments < 1000
             || call.len <= 1
         {
-            break plans;
+            break (plans, schedules);
         }
         call.len = (call.len / 4).clamp(1, SYMBOLS);
     };
     let (len, graph) = (
-        plans[0].segment_len,
+        plans[0].cut.segment_len,
         Vec::from_iter((0..plans.len()).map(|rank| model::ring(rank, plans.len()))),
     );
-    let schedules: Vec<_> = plans.iter().map(|plan| plan.schedule(0).clone()).collect();
     let goal = Goal {
         graph: &graph,
         ..algorithm.goal(&Shape { root: call.root, ..Shape::new(placement, len) })

@@ -13,9 +13,9 @@ struct Job {
     now: Instant,
 }
 
-fn allreduce(len: usize) -> Description {
+fn begin_allreduce(state: &mut State, len: usize) -> Option<(u64, bool)> {
     let reduction = ReductionId::of::<f32, Sum>();
-    Signature {
+    let call = Signature {
         collective: Collective::Allreduce,
         purpose: Purpose::Itself,
         len,
@@ -23,8 +23,8 @@ fn allreduce(len: usize) -> Description {
         reduction,
         width: 0,
         algorithm: None,
-    }
-    .into()
+    };
+    state.begin(&call, len as u64)
 }
 
 impl Job {
@@ -33,7 +33,7 @@ impl Job {
         let now = Instant::now();
         let rank = |(rank, lengths): (usize, &&[usize])| {
             let mut state = State::new("world".into(), rank, calls.len(), LAG);
-            lengths.iter().for_each(|&len| assert!(state.begin(&allreduce(len)).is_some()));
+            lengths.iter().for_each(|&len| assert!(begin_allreduce(&mut state, len).is_some()));
             (state, Stall::new(now, calls.len()))
         };
         Self { ranks: calls.iter().enumerate().map(rank).collect(), now }
@@ -79,7 +79,7 @@ fn notes_find_a_disagreement_that_no_header_shows() {
   rank 3:    allreduce(f32 x 1000, Sum)";
     assert_eq!(job.judge(3, 2).unwrap_err(), expected);
     assert_eq!(job.judge(0, 3).unwrap_err(), expected);
-    assert_eq!(job.ranks[0].0.begin(&allreduce(1)), None);
+    assert_eq!(begin_allreduce(&mut job.ranks[0].0, 1), None);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_goodbye_fails_only_later_calls() {
     job.ranks[1].0.leave([0].into_iter());
     job.deliver(1);
     assert!(job.judge(0, 1).is_ok());
-    job.ranks[0].0.begin(&allreduce(1)).unwrap();
+    begin_allreduce(&mut job.ranks[0].0, 1).unwrap();
     assert_eq!(job.judge(0, 1).unwrap_err(), "rank 1 left after 1 collective");
 }
 

@@ -88,10 +88,14 @@ struct Layout {
 #[repr(C)]
 struct Run {
     first: u64,
+    count: u64,
     call: Label,
 }
 
 impl Label {
+    /// Stands for a number that is written down apart, so that one label serves for any.
+    pub const COUNT: char = '\u{1}';
+
     /// As much of `text` as fits.
     pub fn new(text: &str) -> Self {
         let (mut label, len) = (Self::zeroed(), text.floor_char_boundary(size_of::<Self>()));
@@ -99,8 +103,9 @@ impl Label {
         label
     }
 
-    fn text(&self) -> String {
-        String::from_utf8_lossy(bytemuck::bytes_of(self)).replace(char::is_control, "")
+    fn text(&self, count: u64) -> String {
+        let text = String::from_utf8_lossy(bytemuck::bytes_of(self));
+        text.replace(Self::COUNT, &count.to_string()).replace(char::is_control, "")
     }
 }
 
@@ -124,12 +129,12 @@ impl Record {
 
     fn of(page: &Layout) -> Option<Self> {
         let runs = page.recent.iter().filter(|run| run.first > 0);
-        let mut recent: Vec<_> = runs.map(|run| (run.first, run.call.text())).collect();
+        let mut recent: Vec<_> = runs.map(|run| (run.first, run.call.text(run.count))).collect();
         recent.sort_unstable();
         let standings = [Standing::Open, Standing::Closed, Standing::Failed];
         Some(Self {
             lane: page.lane_plus_one.checked_sub(1)?,
-            name: page.name.text(),
+            name: page.name.text(0),
             standing: standings[page.standing.min(2) as usize],
             begun: page.begun,
             finished: page.finished,
@@ -154,10 +159,10 @@ impl Page {
 
     /// What the calls from this one on are. Labels that have the same `key` are taken to be equal.
     #[inline]
-    pub fn describe(&mut self, first: u64, key: u64, call: &Label) {
+    pub fn describe(&mut self, first: u64, key: u64, call: &Label, count: u64) {
         let run = self.runs % RECENT;
         let at = offset_of!(Layout, recent) + run * size_of::<Run>();
-        self.write(at, &[first]);
+        self.write(at, &[first, count]);
         if self.keys[run].replace(key) != Some(key) {
             self.write(at + offset_of!(Run, call), &call.0);
         }
@@ -231,12 +236,12 @@ mod tests {
             [0, 1].map(|rank| Arc::new(Logbook::map(&file, 0, rank, 2).unwrap()));
         let mut page = writer.open(LaneId(3), "world").unwrap();
         (1..=20).for_each(|run| {
-            page.describe(2 * run, run, &Label::new(&"é".repeat(9 * run as usize)))
+            page.describe(2 * run, run, &Label::new(&"\u{1}é".repeat(9 * run as usize)), run)
         });
         page.begin(41);
         drop(page);
         let record = reader.read(1, LaneId(3)).unwrap();
-        assert_eq!(record.describe(41), Some(&*"é".repeat(60)));
+        assert_eq!(record.describe(41), Some(&*"20é".repeat(40)));
         assert_eq!([25, 26, 42].map(|call| record.describe(call).is_some()), [false, true, false]);
 
         let pages: Vec<_> = (4..).map_while(|lane| writer.open(LaneId(lane), "")).collect();
