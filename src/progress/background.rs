@@ -6,7 +6,7 @@
 
 use super::desk::Desk;
 use super::hub::Hub;
-use super::pace::{Naps, Shift, Wait};
+use super::pace::{Checks, Naps, Shift, Wait};
 use super::sync::{
     AtomicBool, Builder, Condvar, JoinHandle, Mutex, fence, lock, wait_if, yield_now,
 };
@@ -104,7 +104,7 @@ impl<W: Work> Hub<W> {
 
     fn run(&self) {
         let Background { parked, alerted, rousing, state, changed, .. } = &self.background;
-        let (mut naps, mut has_more) = (Naps::default(), false);
+        let (mut naps, mut checks, mut has_more) = (Naps::default(), Checks::default(), false);
         loop {
             let nap = Some(naps.next());
             wait_if(state, changed, nap, |state| !(has_more || state.urgent || state.dismissed));
@@ -122,6 +122,9 @@ impl<W: Work> Hub<W> {
 
             let needed;
             (needed, has_more) = self.serve();
+            if checks.is_due() && !self.is_idle() && !self.sleepers.any() {
+                self.check();
+            }
             self.desks().iter().for_each(|desk| desk.forget_visits());
             if naps.record(needed, alerted.swap(false, Relaxed)) {
                 parked.store(true, Relaxed);
@@ -153,7 +156,10 @@ impl<W: Work> Hub<W> {
                 return (moved && !callers, false);
             };
             if status.moved {
-                (wait, moved) = (Wait::default(), true);
+                if wait.restart() {
+                    self.check();
+                }
+                moved = true;
                 if callers && shift.is_over() {
                     return (false, true);
                 }

@@ -117,7 +117,9 @@ impl<W: Work> Hub<W> {
         }
         Continue(match status.moved {
             true => {
-                *wait = Wait::default();
+                if wait.restart() {
+                    self.check_with(attempt)?;
+                }
                 Turn::Moved
             }
             false if wait.pause(status.company) => Turn::Paused,
@@ -137,20 +139,30 @@ impl<W: Work> Hub<W> {
         let ticket = self.sleepers.ticket();
         let own = attempt(Look::Thorough)?;
         let status = own.and(self.sweep(Look::Thorough, |_| true).unwrap_or(Status::STILL));
-        if status.moved {
-            *wait = Wait::default();
-        } else {
+        if !status.moved {
             ticket.sleep(status.due().into_iter().chain(limit).min());
+        } else if wait.restart() {
+            ticket.sleep(Some(Duration::ZERO));
         }
         Continue(())
     }
 
     /// Attends to bad news, for a caller that never waits long enough to sleep.
     pub fn check(&self) {
-        let _ = self.sleep::<()>(&mut Wait::default(), Some(Duration::ZERO), &mut |_| {
-            Continue(Status::STILL)
-        });
+        let _ = self.check_with::<()>(&mut |_| Continue(Status::STILL));
+    }
+
+    #[cold]
+    fn check_with<T>(
+        &self,
+        attempt: &mut dyn FnMut(Look) -> ControlFlow<T, Status>,
+    ) -> ControlFlow<T> {
+        // Only a sleep finds out who has died.
+        self.sleepers.ticket().sleep(Some(Duration::ZERO));
         self.sleepers.rouse_event_loop();
+        attempt(Look::Thorough)?;
+        self.sweep(Look::Thorough, |_| true);
+        Continue(())
     }
 
     /// Whether work goes on while no caller waits for it.

@@ -10,6 +10,8 @@ mod pace;
 mod seat;
 mod sleepers;
 pub(crate) mod sync;
+#[cfg(test)]
+mod tests;
 mod work;
 
 pub(crate) use background::STACK;

@@ -11,6 +11,7 @@ const COURTESY: Duration = Duration::from_micros(50);
 const PATIENCE: Duration = Duration::from_millis(1);
 /// Sleeps that end for nothing, after which the messages are taken to be another thread's.
 const FUTILE: u32 = 16;
+const CHECK_EVERY: Duration = Duration::from_millis(10);
 
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 /// A nap ends by taking a core from a rank for a few microseconds.
@@ -25,9 +26,32 @@ pub(crate) struct Wait {
     waited: Duration,
     sleeps: u32,
     has_yielded: bool,
+    /// These two outlast the signs.
+    signs: u32,
+    checks: Checks,
+}
+
+/// Other work may keep a thread from ever sleeping, which is when it would hear of bad news.
+#[derive(Default)]
+pub(super) struct Checks(Option<Instant>);
+
+impl Checks {
+    pub fn is_due(&mut self) -> bool {
+        let now = Instant::now();
+        self.0.get_or_insert(now);
+        self.0.take_if(|last| now - *last > CHECK_EVERY).is_some()
+    }
 }
 
 impl Wait {
+    /// Begins again at a sign of progress. Returns whether it is time to check for bad news.
+    #[inline]
+    pub fn restart(&mut self) -> bool {
+        let (signs, checks) = (self.signs.wrapping_add(1), std::mem::take(&mut self.checks));
+        *self = Self { signs, checks, ..Self::default() };
+        signs.is_multiple_of(8) && self.checks.is_due()
+    }
+
     /// Gives the core away if that may help. Returns `false` if it is time to sleep.
     pub fn pause(&mut self, company: Company) -> bool {
         // After a context switch the clock's pages are cold, and one yield is usually enough.

@@ -57,7 +57,20 @@ mod pace {
 
     pub struct Shift;
 
+    #[derive(Default)]
+    pub struct Checks(());
+
+    impl Checks {
+        pub fn is_due(&mut self) -> bool {
+            false
+        }
+    }
+
     impl Wait {
+        pub fn restart(&mut self) -> bool {
+            false
+        }
+
         pub fn pause(&mut self, _: Company) -> bool {
             false
         }
