@@ -41,6 +41,8 @@ pub(crate) struct Users {
     pub count: usize,
     pub me: usize,
     pub is_gone: Box<dyn Fn(usize) -> bool + Send + Sync>,
+    /// Has them look again, since they may be waiting for what this one held.
+    pub wake: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Users {
@@ -142,14 +144,26 @@ impl Region {
         let _ = (at, len);
     }
 
+    /// Whether one of the users of a leased region has dropped it, or is gone.
+    pub fn has_left(&self, user: usize) -> bool {
+        self.lease.as_ref().is_some_and(|Lease { users, .. }| {
+            user < users.count
+                && (self.has_dropped(user).load(SeqCst) != 0 || (users.is_gone)(user))
+        })
+    }
+
     /// Returns whether nobody needs the region any more.
     fn give_up_share(&self, users: &Users) -> bool {
-        let has_dropped = |user: usize| self.word(self.len - 4 - 4 * user);
         // SeqCst: of two users that drop it at once, one at least sees the other.
-        has_dropped(users.me).store(1, SeqCst);
-        let is_done = |user| has_dropped(user).load(SeqCst) != 0 || (users.is_gone)(user);
+        self.has_dropped(users.me).store(1, SeqCst);
+        (users.wake)();
         // If its own word is clear, another has freed the region, and this look took a page again.
-        (0..users.count).all(is_done) || has_dropped(users.me).load(SeqCst) == 0
+        (0..users.count).all(|user| self.has_left(user))
+            || self.has_dropped(users.me).load(SeqCst) == 0
+    }
+
+    fn has_dropped(&self, user: usize) -> &AtomicU32 {
+        self.word(self.len - 4 - 4 * user)
     }
 
     #[inline]
@@ -203,7 +217,8 @@ mod tests {
         let file = Arc::new(create_file().unwrap());
         let is_held = || rustix::fs::fstat(&file).unwrap().st_blocks > 0;
         let lease = |me| {
-            let users = Users { count: 3, me, is_gone: Box::new(|user| user == 1) };
+            let (is_gone, wake) = (Box::new(|user| user == 1), Box::new(|| ()));
+            let users = Users { count: 3, me, is_gone, wake };
             Region::lease(Arc::clone(&file), 0, PAGE, users).unwrap()
         };
         let [first, last] = [0, 2].map(lease);

@@ -75,9 +75,11 @@ impl Host {
             .map(|len| (len + Users::room(self.size)).next_multiple_of(PAGE));
         let offset = index.saturating_mul(plot as u64).saturating_add(start as u64);
         let (count, me) = (members.len(), place(self.rank, members)?);
-        let (host, members) = (Arc::clone(self), members.to_vec());
+        let [(host, members), (waker, woken)] =
+            [(); 2].map(|()| (Arc::clone(self), members.to_vec()));
         let is_gone = Box::new(move |user: usize| host.board.is_gone(members[user]));
-        Region::lease(Arc::clone(&self.file), offset, len, Users { count, me, is_gone })
+        let wake = Box::new(move || waker.board.wake(woken.iter().copied()));
+        Region::lease(Arc::clone(&self.file), offset, len, Users { count, me, is_gone, wake })
     }
 
     /// This rank's descriptor for the host's file, and where its pages lie in that.
@@ -100,7 +102,6 @@ impl Host {
     }
 
     pub fn disarm(&self) {
-        self.board.disarm(self.rank);
         let (poll, events) = &mut *self.poll.lock().unwrap_or_else(PoisonError::into_inner);
         // Events that this leaves behind keep the descriptor readable, so none is lost.
         if poll.poll(events, Some(Duration::ZERO)).is_ok() {
@@ -108,6 +109,8 @@ impl Host {
                 self.vigil.report(event.token(), |rank| self.board.mark_gone(rank));
             }
         }
+        // Last, or a doorbell that had filled meanwhile would never be reported again.
+        self.board.disarm(self.rank);
     }
 
     pub fn wake(&self) {

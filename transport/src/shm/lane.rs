@@ -160,7 +160,7 @@ impl ShmLane {
         let (len, only) = (payload.len(), if let &[peer] = to { Some(peer) } else { None });
         to.iter().try_for_each(|&peer| self.vacant(peer, len).map(drop))?;
         let kept = only.and_then(|peer| self.peers[peer].kept.take(len));
-        let slot = kept.or_else(|| self.pool.claim(&self.region, &self.layout, len, to.len()))?;
+        let slot = kept.or_else(|| self.pool.claim(&self.region, &self.layout, len, to))?;
         let at = self.layout.payload(slot);
         if kept.is_some() || !is_long(len) {
             // SAFETY: the slot is vacant, so this rank alone may use it, and it holds `len`.

@@ -14,6 +14,8 @@ const KEPT: usize = 4;
 /// Slots of up to so many bytes take turns in greater number than a peer keeps, so that the next is
 /// free in time to be prefetched.
 const SHORT: usize = 8 << 10;
+/// Below this, a slot's state counts the ranks that hold it. Above, it names a lone reader.
+const HOLDERS: usize = 1 << 16;
 
 /// The slots that came from one peer and are this rank's to write, the latest last.
 #[derive(Default)]
@@ -86,18 +88,24 @@ impl Pool {
         Self { home: home as u32, shelves }
     }
 
-    /// A free slot, held from now on by `readers` ranks. Only a lone reader can be lent one.
+    /// A free slot, held from now on by `readers`. Only a lone reader can be lent one.
     pub fn claim(
         &mut self,
         region: &Region,
         layout: &Layout,
         len: usize,
-        readers: usize,
+        readers: &[usize],
     ) -> Option<Slot> {
         // Acquire: pairs with the release in `give_back`, so the last reader has finished.
-        let is_free = |slot: &Slot| region.word(layout.state(*slot)).load(Acquire) == 0;
-        let slot = self.find(class_of(len), readers, is_free)?;
-        region.word(layout.state(slot)).store(readers as u32, Relaxed);
+        let state = |slot: &Slot| region.word(layout.state(*slot)).load(Acquire) as usize;
+        let lone = if let &[reader] = readers { reader + 1 } else { 0 };
+        let free = self.find(class_of(len), lone > 0, |slot| state(slot).is_multiple_of(HOLDERS));
+        // A reader that has left gives nothing back. What it was lent, it may have passed on.
+        let is_abandoned = |slot: &Slot| {
+            (state(slot) / HOLDERS).checked_sub(1).is_some_and(|it| region.has_left(it))
+        };
+        let slot = free.or_else(|| self.find(class_of(len), false, is_abandoned))?;
+        region.word(layout.state(slot)).store((lone * HOLDERS + readers.len()) as u32, Relaxed);
         Some(slot)
     }
 
@@ -108,9 +116,9 @@ impl Pool {
         Slot { index: (shelf.slots.start + next) as u16, ..slot }
     }
 
-    fn find(&mut self, class: u8, readers: usize, is_free: impl Fn(&Slot) -> bool) -> Option<Slot> {
+    fn find(&mut self, class: u8, lends: bool, is_free: impl Fn(&Slot) -> bool) -> Option<Slot> {
         let slot = |index: usize| Slot { home: self.home, class, index: index as u16 };
-        let shelves = &mut self.shelves[usize::from(class)][usize::from(readers > 1)..];
+        let shelves = &mut self.shelves[usize::from(class)][usize::from(!lends)..];
         shelves.iter_mut().find_map(|shelf| shelf.find(|index| is_free(&slot(index)))).map(slot)
     }
 }

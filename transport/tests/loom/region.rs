@@ -48,6 +48,10 @@ impl Region {
         unsafe { std::slice::from_raw_parts_mut(self.pointer(at, len), len) }
     }
 
+    pub fn has_left(&self, _: usize) -> bool {
+        false
+    }
+
     pub fn prefetch(&self, _: usize, _: usize) {}
 
     pub fn prefetch_to_write(&self, _: usize, _: usize) {}
