@@ -61,6 +61,7 @@ impl Transport for Native {
     fn disarm(&self) {
         self.wire.iter().for_each(Wired::disarm);
         self.host.disarm();
+        self.tcp.iter().for_each(|tcp| tcp.lobby.tidy());
     }
 
     fn wake(&self) {

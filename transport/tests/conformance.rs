@@ -1,7 +1,7 @@
 //! Both built-in transports keep the contract.
 
 use raben_transport::rendezvous::{Rendezvous, Seat};
-use raben_transport::{Error, Kind, LaneId, Options, Transport, conformance, join};
+use raben_transport::{Error, Kind, LaneId, MAX_MESSAGE, Options, Transport, conformance, join};
 
 fn join_all(
     size: usize,
@@ -70,6 +70,66 @@ fn ranks_that_cannot_work_together_all_fail_to_join() {
 fn a_seat_that_is_given_up_fails_the_others() {
     let mut first = Seat::table(2).swap_remove(0);
     assert_eq!(first.allgather(b"hello"), Err(Error::Lost { rank: 1 }));
+}
+
+#[test]
+fn peers_that_have_left_keep_no_room_from_another() {
+    for keeps_transport in [false, true] {
+        let mut ranks = Vec::from_iter(join_all(8, |_| on(Kind::Shm, 0)).into_iter().flatten());
+        let open = |rank: &dyn Transport| rank.open(LaneId(1), &Vec::from_iter(0..8)).unwrap();
+        let mut lanes = Vec::from_iter(ranks.iter().map(|rank| open(&**rank)));
+        let mut offer = |to| lanes[0].send(&[to], [0; 2], &vec![7; MAX_MESSAGE]).unwrap();
+        (2..8).for_each(|to| while offer(to) {});
+        assert!(!offer(1));
+        if keeps_transport {
+            lanes.truncate(2);
+        } else {
+            ranks.drain(2..).for_each(|rank| rank.leave());
+        }
+        assert!(lanes[0].send(&[1], [0; 2], &vec![8; MAX_MESSAGE]).unwrap());
+        assert_eq!(lanes[1].receive(0, 0), Ok(Some([0; 2])));
+        assert!(lanes[1].payload(0) == vec![8; MAX_MESSAGE]);
+    }
+}
+
+#[test]
+fn a_dropped_lane_delivers_what_it_has_flushed_whatever_it_left_unread() {
+    let ranks = Vec::from_iter(join_all(2, |_| on(Kind::Tcp, 0)).into_iter().flatten());
+    let [mut late, mut early] = [0, 1].map(|rank| ranks[rank].open(LaneId(1), &[0, 1]).unwrap());
+    assert!(late.send(&[1], [0; 2], &[]).unwrap());
+    let mut flushed = 0;
+    while early.send(&[0], [0; 2], &[7; 4096]).unwrap() && early.flush().unwrap() {
+        flushed += 1;
+    }
+    drop(early);
+    while flushed > 0 {
+        if late.receive(1, 0).unwrap().is_some() {
+            late.release(1);
+            flushed -= 1;
+        }
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn short_lived_lanes_hold_on_to_none_of_their_callers_ports() {
+    const PORTS: std::ops::RangeInclusive<u16> = 20_000..=20_099;
+    let is_held = |row: &&str| {
+        let cells = Vec::from_iter(row.split_whitespace());
+        let callee = cells[2].rsplit(':').next().and_then(|it| u16::from_str_radix(it, 16).ok());
+        cells[3] == "06" && callee.is_some_and(|port| PORTS.contains(&port))
+    };
+    let held = || std::fs::read_to_string("/proc/net/tcp").unwrap().lines().filter(is_held).count();
+    let ranks = join_all(2, |_| Options { ports: Some(PORTS), ..on(Kind::Tcp, 0) });
+    let (ranks, before) = (Vec::from_iter(ranks.into_iter().flatten()), held());
+    for lane in 1..=200 {
+        let mut lanes = [0, 1].map(|rank| ranks[rank].open(LaneId(lane), &[0, 1]).unwrap());
+        for from in 0..=lane as usize % 2 {
+            assert!(lanes[from].send(&[1 - from], [0; 2], &[]).unwrap());
+            while !lanes[from].flush().unwrap() || lanes[1 - from].receive(from, 0) == Ok(None) {}
+        }
+    }
+    assert!(held() < before + 20);
 }
 
 #[test]

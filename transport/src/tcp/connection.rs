@@ -61,6 +61,18 @@ impl Connection {
         Self { socket, backlog, written: 0, incoming, read: 0, delivered: 0, preface, awaited }
     }
 
+    /// Gives up all but the socket.
+    pub fn into_socket(self) -> Socket {
+        self.socket
+    }
+
+    /// Gives up the memory that long messages have needed, unless one is in it.
+    pub fn shrink(&mut self) {
+        if self.read == 0 {
+            self.incoming = Lines::default();
+        }
+    }
+
     /// The length of each message that waits outside the kernel.
     pub fn backlog(&self) -> impl Iterator<Item = usize> {
         self.backlog.iter().map(Vec::len)

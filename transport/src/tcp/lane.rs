@@ -1,13 +1,16 @@
 //! A lane over TCP: one link for each peer.
 
 use super::Switchboard;
-use super::connection::Broken;
+use super::connection::{Broken, Connection};
 use super::lines::Lines;
 use super::link::Link;
 use crate::split::FarLane;
 use crate::transport::place;
 use crate::{Delivery, Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
 use std::sync::Arc;
+
+/// A call that takes from more peers at once has shorter messages.
+const ROOMY: usize = 16;
 
 pub(crate) struct TcpLane {
     switchboard: Arc<Switchboard>,
@@ -18,14 +21,16 @@ pub(crate) struct TcpLane {
     backlogged: Vec<usize>,
     /// Those whose connections broke under such bytes, which has yet to be reported.
     broken: Vec<(usize, Broken)>,
+    /// Those that have sent long messages, the latest last.
+    roomy: Vec<usize>,
     outgoing: Lines,
 }
 
 impl TcpLane {
     pub fn new(switchboard: Arc<Switchboard>, id: LaneId, members: &[usize]) -> Self {
         let (links, members) = (members.iter().map(|_| Link::default()).collect(), members.into());
-        let (backlogged, broken, outgoing) = Default::default();
-        Self { switchboard, id, members, links, backlogged, broken, outgoing }
+        let (backlogged, broken, roomy, outgoing) = Default::default();
+        Self { switchboard, id, members, links, backlogged, broken, roomy, outgoing }
     }
 
     /// Like `flush`, and fails only for a peer that the caller is concerned with.
@@ -51,6 +56,20 @@ impl TcpLane {
             Broken::Malformed => return Error::Malformed { rank },
         }
         Error::Lost { rank }
+    }
+
+    fn retire(&self, peer: usize, connection: Connection, dialled_by_lower: bool) {
+        let is_lower = self.switchboard.rank < self.members[peer];
+        self.switchboard.lobby.admit(connection.into_socket(), is_lower == dialled_by_lower);
+    }
+
+    /// Only so many peers keep the memory that a long message takes.
+    fn note_long_message(&mut self, from: usize) {
+        self.roomy.retain(|&peer| peer != from);
+        self.roomy.push(from);
+        if self.roomy.len() > ROOMY {
+            self.links[self.roomy.remove(0)].shrink();
+        }
     }
 
     fn answer_calls(&mut self) -> Result<(), Error> {
@@ -141,6 +160,9 @@ impl Lane for TcpLane {
             self.answer_calls()?;
             received = self.links[from].receive(expected);
         }
+        if let Some(spare) = self.links[from].spare.take() {
+            self.retire(from, spare, false);
+        }
         match received.map_err(|broken| self.blame(from, broken)) {
             // That connection may still be on its way, so whether the peer is lost is not known.
             Err(Error::Lost { .. }) if !self.links[from].has_heard() => Ok(None),
@@ -153,6 +175,9 @@ impl Lane for TcpLane {
     }
 
     fn release(&mut self, from: usize) {
+        if self.links[from].payload().len() > WINDOW / (2 * ROOMY) {
+            self.note_long_message(from);
+        }
         self.links[from].release();
     }
 
@@ -173,6 +198,9 @@ impl Lane for TcpLane {
 
 impl Drop for TcpLane {
     fn drop(&mut self) {
+        for (peer, link) in std::mem::take(&mut self.links).into_iter().enumerate() {
+            link.into_connections().for_each(|(one, by_lower)| self.retire(peer, one, by_lower));
+        }
         self.switchboard.close(self.id);
     }
 }

@@ -15,6 +15,8 @@ const HIGHER: usize = 1;
 pub(super) struct Link {
     /// By which rank dialled.
     connections: [Option<Connection>; 2],
+    /// The other one, once they have moved over.
+    pub spare: Option<Connection>,
     sent: u32,
     released: u32,
     /// The connection that holds the message which `receive` returned.
@@ -26,6 +28,16 @@ pub(super) struct Link {
 impl Link {
     pub fn attach(&mut self, connection: Connection, dialled_by_lower: bool) {
         self.connections[if dialled_by_lower { LOWER } else { HIGHER }].get_or_insert(connection);
+    }
+
+    /// Each connection, with whether the lower rank dialled it.
+    pub fn into_connections(self) -> impl Iterator<Item = (Connection, bool)> {
+        let [lower, higher] = self.connections;
+        lower.map(|it| (it, true)).into_iter().chain(higher.map(|it| (it, false)))
+    }
+
+    pub fn shrink(&mut self) {
+        self.connections.iter_mut().flatten().for_each(Connection::shrink);
     }
 
     pub fn is_connected(&self) -> bool {
@@ -61,8 +73,9 @@ impl Link {
             match connection.receive(expected) {
                 Ok(Some(frame)) if frame.number == self.released => {
                     (self.arrived, self.heard) = (Some(index), true);
-                    if index == LOWER {
-                        self.connections[HIGHER].take_if(|spare| spare.backlog().next().is_none());
+                    if index == LOWER && self.connections[HIGHER].is_some() {
+                        self.spare =
+                            self.connections[HIGHER].take_if(|it| it.backlog().count() == 0);
                     }
                     return Ok(Some(frame.header));
                 }

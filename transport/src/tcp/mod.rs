@@ -7,6 +7,7 @@ mod connection;
 mod lane;
 mod lines;
 mod link;
+mod lobby;
 pub(crate) mod reach;
 mod switchboard;
 

@@ -5,6 +5,7 @@
 //! send without waiting for an answer. The callee's challenge is the caller's nonce.
 
 use super::connection::Connection;
+use super::lobby::Lobby;
 use super::reach;
 use crate::LaneId;
 use crate::error::{Error, cannot};
@@ -14,6 +15,7 @@ use crate::transport::Closed;
 use bytemuck::{Pod, Zeroable, bytes_of};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::Socket;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -42,6 +44,7 @@ struct Claim {
 
 pub(crate) struct Switchboard {
     pub rank: usize,
+    pub lobby: Lobby,
     host: Arc<Host>,
     listener: Socket,
     keys: KeyPair,
@@ -79,7 +82,20 @@ impl Switchboard {
         keys: KeyPair,
         peers: Vec<Peer>,
     ) -> Self {
-        Self { rank, host, listener, keys, peers, callers: Mutex::default() }
+        // The usual limit is no more than a job of 500 ranks takes for one lane.
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        if current.is_some_and(|limit| limit < 16 * peers.len() as u64) {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        }
+        Self {
+            rank,
+            lobby: Lobby::default(),
+            host,
+            listener,
+            keys,
+            peers,
+            callers: Mutex::default(),
+        }
     }
 
     pub fn address_of(&self, rank: usize) -> SocketAddr {
@@ -92,6 +108,7 @@ impl Switchboard {
 
     pub fn leave(&self) {
         let _ = self.listener.shutdown(Shutdown::Both);
+        self.lobby.clear();
         *self.callers.lock().unwrap_or_else(PoisonError::into_inner) = Callers::default();
     }
 
@@ -128,6 +145,7 @@ impl Switchboard {
         let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
         callers.known.retain(|(claim, _)| claim.lane != lane.0);
         callers.closed.insert(lane);
+        self.lobby.tidy();
     }
 
     /// The connections for `lane` that have come in, with the ranks that dialled them.
