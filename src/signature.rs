@@ -43,6 +43,8 @@ pub(crate) enum Purpose {
     Shrink,
     /// A call with bad arguments takes its place in the sequence, so that peers find out.
     Refused,
+    /// So does one that is left out.
+    Skipped,
 }
 
 /// An algorithm's name, as its place in the registry, which is quicker to compare.
@@ -105,6 +107,7 @@ impl Signature {
         let (Self { collective, root, .. }, reduction) = (*self, self.reduction.get());
         match self.purpose {
             Purpose::Refused => return write!(f, "a call with bad arguments"),
+            Purpose::Skipped => return write!(f, "a call with no elements"),
             Purpose::Itself if collective == Collective::Barrier => write!(f, "barrier(")?,
             Purpose::Itself => {
                 let element = match self.width {

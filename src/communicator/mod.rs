@@ -15,6 +15,7 @@ use crate::engine::{Channel, Place};
 use crate::signature::{AlgorithmId, Purpose};
 use crate::{Engine, Error, Plan, Request, Scope, Settings, request, settings};
 use std::fmt;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -113,6 +114,13 @@ impl Communicator {
     /// its arguments. Ranks that do make it get an error, and do not wait.
     pub fn refuse(&mut self, problem: impl fmt::Display) -> Error {
         self.channel.refuse(Error::argument(problem))
+    }
+
+    /// Counts so many collectives that have no elements, in place of making them, and sends nothing.
+    /// A rank that does make one of them gets an error, at the latest when this one makes its next.
+    #[inline]
+    pub fn skip(&mut self, calls: u32) {
+        NonZero::new(calls).into_iter().for_each(|calls| self.channel.skip(calls));
     }
 
     /// Prepares a call that will be made many times. It does not involve the other ranks.

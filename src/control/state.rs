@@ -112,9 +112,9 @@ impl State {
         Some((self.history.calls, differs))
     }
 
-    #[cfg(test)]
-    pub fn skip_to(&mut self, calls: u64) {
-        self.history.calls = calls;
+    /// Counts the latest call so many more times.
+    pub fn repeat(&mut self, times: u64) {
+        self.history.calls += times;
     }
 
     pub fn failure(&self) -> Option<Error> {

@@ -10,6 +10,7 @@ use crate::signature::{Purpose, Signature};
 use crate::{Departure, Error};
 use raben_algorithms::Neighbours;
 use raben_transport::LaneId;
+use std::num::NonZero;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -91,6 +92,15 @@ impl Channel {
         let mut seat = self.take_turn();
         seat.work().driver.refuse(refusal);
         seat.work().driver.failure()
+    }
+
+    pub fn skip(&self, calls: NonZero<u32>) {
+        let mut seat = self.take_turn();
+        let driver = &mut seat.work().driver;
+        if driver.begin(&Signature::bare(Purpose::Skipped), None) {
+            driver.control.state.repeat(u64::from(calls.get()) - 1);
+            driver.control.finish();
+        }
     }
 
     /// Waits for the calls that were started before.
@@ -240,7 +250,7 @@ mod tests {
     fn calls_are_counted_past_16_and_32_bits() {
         for calls in [u16::MAX.into(), i32::MAX as u64, u32::MAX.into()] {
             let sums = crate::threads(3, |mut world| {
-                world.channel.take_turn().work().driver.control.state.skip_to(calls - 2);
+                world.channel.take_turn().work().driver.control.state.repeat(calls - 2);
                 crate::wait_all((0..5).map(|n| world.start(Allreduce::in_place([n], Sum))))
             });
             assert_eq!(sums, Ok(vec![vec![[0], [3], [6], [9], [12]]; 3]));

@@ -120,6 +120,22 @@ fn a_rank_that_only_sends_stops_at_a_refusal_that_it_heard_of_earlier() {
 }
 
 #[test]
+fn a_call_that_one_rank_skips_is_not_matched_with_its_next() {
+    let calls = |world: &mut Communicator| {
+        world.skip(3);
+        world.barrier()?;
+        world.skip(u32::from(world.rank() == 0));
+        world.allreduce(&mut [1_u8], Sum)
+    };
+    for error in errors(2, calls) {
+        assert!(
+            error.contains("collective 5 ") && error.contains("rank 0: a call with no elements"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn a_rank_that_leaves_early_is_named_by_all_the_others() {
     for transport in TRANSPORTS {
         let rank = |mut world: Communicator| {

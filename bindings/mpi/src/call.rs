@@ -86,6 +86,7 @@ impl Call {
             Err(Stop::Pass(reason)) => pass(collective, reason),
             Err(Stop::Refuse(fault, problem)) => unsafe {
                 twin.has_failed = true;
+                twin.world.skip(std::mem::take(&mut twin.skipped));
                 raise(host, comm, collective, fault, twin.world.refuse(problem))
             },
             Err(Stop::Fail(error)) => unsafe {
@@ -97,14 +98,16 @@ impl Call {
 
     #[inline(always)]
     unsafe fn make(self, host: &'static Host, twin: &mut Twin) -> Result<(), Stop> {
-        let Self { collective, buffers: [input, output], op, root, lengths, .. } = self;
-        let Twin { world, private, meanings, counts, room, gpu, .. } = twin;
+        let Self { collective, buffers: [input, output], op, root, lengths, comm } = self;
+        let Twin { world, skipped, meanings, counts, room, gpu, .. } = twin;
+        let comm = host.abi.clean(comm);
         let (rank, ranks, root) = (world.rank(), world.size(), root as usize);
         if collective == Barrier {
+            world.skip(std::mem::take(skipped));
             return Ok(world.barrier()?);
         }
         let is_in_place = collective == Broadcast || input.start.addr() == host.abi.in_place();
-        let meaning = meanings.find(host, output.datatype, op, *private)?;
+        let meaning = meanings.find(host, output.datatype, op, comm)?;
         if root >= ranks {
             return Err(Stop::Refuse(Fault::Root, "the root is not one of the ranks"));
         }
@@ -122,19 +125,23 @@ impl Call {
         let from = match collective {
             _ if is_in_place => output.side(&meaning.datatype, read),
             Allgather if host.abi.clean(input.datatype) != host.abi.clean(output.datatype) => {
-                sent = Datatype::of(host, host.abi.clean(input.datatype), *private)?;
+                sent = Datatype::of(host, host.abi.clean(input.datatype), comm)?;
                 input.side(&sent, natural(input.count)?)
             }
             Allgather => input.side(&meaning.datatype, natural(input.count)?),
             _ => input.side(&meaning.datatype, read),
         };
         match (from.bytes | to.bytes).cast_signed() {
-            0 => return Ok(()),
+            0 => {
+                *skipped = skipped.wrapping_add(1);
+                return Ok(());
+            }
             ..0 => return Err(OVERFLOW),
             // Another rank's one element may be all of it, and too long to pack.
             0x8000_0000.. if op.is_none() => return Err(Stop::Pass("it moves 2 GiB or more")),
             _ => {}
         }
+        world.skip(std::mem::take(skipped));
 
         // In place, MPI puts a rank's share at the start, and programs rely on the rest being kept.
         let is_in_place = is_in_place && !matches!(collective, ReduceScatter | ReduceScatterBlock);
@@ -146,7 +153,7 @@ impl Call {
             || !is_in_place && from.overlaps(to)
         {
             return unsafe {
-                making.otherwise((host, *private), room, [from, to], is_in_place, may_see_gpu)
+                making.otherwise((host, comm), room, [from, to], is_in_place, may_see_gpu)
             };
         }
         unsafe { making.plain([from, to], is_in_place) }

@@ -1,8 +1,9 @@
 //! What is kept for each of the program's communicators, in an attribute of it.
 
 use crate::abi::Handle;
+use crate::gpu::{self, GpuWatch};
 use crate::host::Host;
-use crate::loaded::{self, GpuWatch};
+use crate::loaded;
 use crate::meanings::Meanings;
 use crate::report::{Reason, say};
 use crate::wire::MpiWire;
@@ -27,8 +28,8 @@ type Attribute = Result<Twin, Reason>;
 /// raben's communicator of the same ranks.
 pub struct Twin {
     pub world: Communicator,
-    /// A communicator of the same ranks that the program never sees.
-    pub private: Handle,
+    /// The latest calls, which were empty, and which `world` has yet to count.
+    pub skipped: u32,
     pub meanings: Meanings,
     /// Those of the latest call that had a count for each rank.
     pub counts: Option<Counts>,
@@ -39,6 +40,7 @@ pub struct Twin {
     /// The same on all its ranks, and no other twin's.
     name: u64,
     wire: MpiWire,
+    spans_hosts: bool,
     _descriptors: Descriptors,
 }
 
@@ -88,7 +90,7 @@ impl Twin {
         let (rank, size, gpu) = (rank as usize, size as usize, GpuWatch::new(loaded::loads()));
         let settings = Settings::from_env().inspect_err(|error| say(error));
         let is_short = DESCRIPTORS.load(Relaxed) > share_of_descriptors();
-        let objects = [loaded::has_gpu_runtime(), settings.is_err(), is_short];
+        let objects = [gpu::has_runtime(), settings.is_err(), is_short];
         let mut offered = spares::take(rank, size);
         let own = Card {
             objections: objects.iter().rfold(0, |bits, &objects| bits << 1 | u64::from(objects)),
@@ -108,32 +110,29 @@ impl Twin {
         spares::keep(offered);
         objection.map_or(Ok(()), Err)?;
 
-        let mut private = 0;
-        // A duplicate would run the copy functions of the program's attributes.
-        if unsafe { (host.mpi.split)(comm, 0, rank as c_int, &mut private) } != 0 {
-            return Err(UNMET);
-        }
-        let Some(spare) = spare else {
-            let settings = settings.unwrap_or_default();
-            return Self::form((host, comm, private), (rank, size), settings, cards[0].name, gpu);
+        let twin = match spare {
+            Some(spare) => Self { gpu, skipped: 0, meanings: Meanings::default(), ..spare },
+            None => {
+                let settings = settings.unwrap_or_default();
+                Self::form((host, comm), (rank, size), settings, cards[0].name, gpu)?
+            }
         };
-        spare.wire.move_to(private);
-        Ok(Self { private, gpu, meanings: Meanings::default(), ..spare })
+        twin.wire.attach(comm, rank, twin.spans_hosts).ok_or(UNMET)?;
+        Ok(twin)
     }
 
     fn form(
-        (host, comm, mut private): (&'static Host, Handle, Handle),
+        (host, comm): (&'static Host, Handle),
         (rank, size): (usize, usize),
         settings: Settings,
         name: u64,
         gpu: GpuWatch,
     ) -> Attribute {
-        let wire = MpiWire::new(host, private, size);
+        let wire = MpiWire::new(host, size);
         let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
         let settings = settings.transport(TransportChoice::Auto).progress_thread(false);
         let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());
         let world = world.map_err(|error| {
-            unsafe { (host.mpi.free)(&mut private) };
             (rank == 0)
                 .then(|| say(format_args!("{error}, so calls on a communicator pass through")));
             "raben could not form a communicator"
@@ -146,7 +145,7 @@ impl Twin {
         DESCRIPTORS.fetch_add(descriptors.0, Relaxed);
         Ok(Self {
             world,
-            private,
+            skipped: 0,
             meanings: Meanings::default(),
             counts: None,
             room: Vec::new(),
@@ -154,20 +153,23 @@ impl Twin {
             has_failed: false,
             name,
             wire,
+            spans_hosts: hosts > 1,
             _descriptors: descriptors,
         })
     }
 
-    fn free(mut self, host: &Host) {
-        if self.world.planner().placement().runs() > 1 {
-            drop(self.world);
-            return retired::add(self.wire.drain());
+    fn free(self) {
+        let has_room = DESCRIPTORS.load(Relaxed) <= share_of_descriptors() / 2;
+        let (wire, is_kept) = (self.wire.clone(), has_room && !self.has_failed);
+        if !self.spans_hosts {
+            wire.detach();
+            return spares::keep(is_kept.then_some(self));
         }
-        self.wire.move_to(host.null_comm);
-        unsafe { (host.mpi.free)(&mut self.private) };
-        if !self.has_failed && DESCRIPTORS.load(Relaxed) <= share_of_descriptors() / 2 {
-            spares::keep([self]);
-        }
+        // One that is not kept says goodbye first.
+        let spare = is_kept.then_some(self);
+        wire.detach();
+        retired::add(wire);
+        spares::keep(spare);
     }
 }
 
@@ -203,10 +205,10 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
 unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {
     FREED.fetch_add(1, Relaxed);
     // Once the library has finished, nothing may be sent, and the process is about to end.
-    if let Some(host) = Host::get().filter(|host| !host.is_finalized())
+    if Host::get().is_some_and(|host| !host.is_finalized())
         && let Ok(twin) = *unsafe { Box::from_raw(attribute.cast::<Attribute>()) }
     {
-        twin.free(host);
+        twin.free();
     }
     0
 }

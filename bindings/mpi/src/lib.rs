@@ -11,6 +11,7 @@ mod abi;
 mod call;
 mod communicator;
 mod datatype;
+mod gpu;
 mod host;
 mod layout;
 mod loaded;
@@ -18,6 +19,7 @@ mod making;
 mod meanings;
 mod narrow;
 mod packed;
+mod packets;
 mod report;
 mod retired;
 mod spares;
@@ -28,9 +30,13 @@ use call::{Buffer, Call, Lengths};
 use narrow::{Narrow, Narrowing};
 use raben::algorithms::Collective::*;
 use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 type Data = *mut c_void;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Exports a function under its two names, with `int` counts and with large ones.
 macro_rules! stand_in {

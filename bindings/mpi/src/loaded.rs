@@ -1,46 +1,8 @@
 //! The libraries that the process has loaded. The MPI library may have come late, and privately.
 
-use raben::transport::rendezvous::variable;
-use rustix::time::{ClockId, clock_gettime};
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, OnceLock};
-
-const GPU_RUNTIMES: [&str; 5] =
-    ["libcuda", "libamdhip", "libhsa-runtime", "libze_loader", "libsycl"];
-
-/// A GPU runtime may be loaded after the ranks have agreed that there is none.
-pub struct GpuWatch {
-    tick: i64,
-    loads: u64,
-    is_loaded: bool,
-    pub serves_cuda: bool,
-}
-
-impl GpuWatch {
-    /// `loads` is from before the ranks agreed.
-    pub fn new(loads: u64) -> Self {
-        Self { tick: 0, loads, is_loaded: false, serves_cuda: serves_cuda() }
-    }
-
-    /// Whether buffers may be on a device. No runtime gets that far within one tick of the clock.
-    #[inline(always)]
-    pub fn may_see_one(&mut self) -> bool {
-        let now = clock_gettime(ClockId::MonotonicCoarse);
-        let tick = now.tv_sec << 32 | now.tv_nsec;
-        if std::mem::replace(&mut self.tick, tick) != tick {
-            self.look();
-        }
-        self.is_loaded
-    }
-
-    #[cold]
-    fn look(&mut self) {
-        let loads = loads();
-        self.is_loaded |= std::mem::replace(&mut self.loads, loads) != loads && has_gpu_runtime();
-    }
-}
+use std::sync::OnceLock;
 
 /// A symbol of the MPI library. A program may hold the only live copy of a variable itself.
 pub fn symbol(name: &str) -> Option<usize> {
@@ -64,33 +26,6 @@ pub fn next_or_narrower(name: &str) -> (usize, bool) {
 
 fn find_next(name: &str) -> Option<usize> {
     find(libc::RTLD_NEXT, name).or_else(|| find(mpi()?, name))
-}
-
-/// Whether `RABEN_MPI_CUDA` asks for CUDA buffers to be taken. An MPI that knows the GPU may well
-/// be faster than staging, so by default they are not.
-pub fn serves_cuda() -> bool {
-    static IS_ASKED: LazyLock<bool> =
-        LazyLock::new(|| variable("RABEN_MPI_CUDA").is_some_and(|value| value != "0"));
-    *IS_ASKED
-}
-
-/// Whether there is one that this library does not serve.
-pub fn has_gpu_runtime() -> bool {
-    let is_runtime = |path: &CString| {
-        let path = path.to_string_lossy();
-        GPU_RUNTIMES
-            .iter()
-            .filter(|&&name| name != "libcuda" || !serves_cuda())
-            .any(|name| path.rsplit('/').next().is_some_and(|file| file.starts_with(name)))
-    };
-    // Each communicator asks, and the answer changes only with a load.
-    static CLEAR_AT: AtomicU64 = AtomicU64::new(0);
-    let loads = loads();
-    let has_one = CLEAR_AT.load(Relaxed) != loads && paths().iter().any(is_runtime);
-    if !has_one {
-        CLEAR_AT.store(loads, Relaxed);
-    }
-    has_one
 }
 
 /// Changes whenever a library is loaded.
@@ -131,7 +66,7 @@ fn find(library: *mut c_void, name: &str) -> Option<usize> {
         .map(|found| found.expose_provenance().get())
 }
 
-fn paths() -> Vec<CString> {
+pub fn paths() -> Vec<CString> {
     unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
         unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
         0

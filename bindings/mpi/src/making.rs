@@ -2,8 +2,8 @@
 
 use crate::abi::{Fault, Handle};
 use crate::datatype::Datatype;
+use crate::gpu;
 use crate::host::Host;
-use crate::loaded;
 use crate::packed::Packed;
 use crate::report::Reason;
 use raben::algorithms::Collective;
@@ -100,13 +100,14 @@ impl Making<'_> {
         may_see_gpu: bool,
     ) -> Result<(), Stop> {
         let overlaps = !is_in_place && from.overlaps(to);
-        let is_on_cuda = loaded::serves_cuda() && (from.is_on_cuda() || to.is_on_cuda());
+        let overwrites_much = overlaps && from.start == to.start && to.bytes > KEPT;
+        let is_on_cuda = gpu::serves_cuda() && (from.is_on_cuda() || to.is_on_cuda());
         unsafe {
             if may_see_gpu || is_on_cuda && (overlaps || !from.is_plain() || !to.is_plain()) {
                 let [sent, taken] = &sides.map(|side| side.datatype.opaque());
                 let sides = [Side { datatype: sent, ..from }, Side { datatype: taken, ..to }];
                 self.staged(host, sides, is_in_place)
-            } else if !from.is_plain() || !to.is_plain() {
+            } else if !from.is_plain() || !to.is_plain() || overwrites_much {
                 self.staged(host, sides, is_in_place)
             } else if is_on_cuda {
                 self.on_cuda(sides, is_in_place)
@@ -175,7 +176,9 @@ impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         match error {
             // All ranks are refused alike, before anything is sent.
-            Error::Unsupported { .. } => Self::Pass("an element is too large for a message"),
+            Error::Unsupported { .. } => {
+                Self::Pass("an element is too large, or the forced algorithm does not suit")
+            }
             error => Self::Fail(Box::new(error)),
         }
     }

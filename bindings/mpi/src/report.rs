@@ -1,10 +1,11 @@
 //! Counts the calls, and says at exit what became of them, if `RABEN_MPI_REPORT` is set.
 
+use crate::lock;
 use raben::algorithms::Collective;
 use raben::transport::rendezvous::variable;
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 /// Why a call passes through. It is the same on all ranks.
 pub type Reason = &'static str;
@@ -24,7 +25,7 @@ pub fn count(collective: Collective, passed: Option<Reason>) {
 
 #[cold]
 fn add(collective: Collective, passed: Option<Reason>) {
-    let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut counts = lock(&COUNTS);
     *counts.entry((collective.to_string(), passed)).or_default() += 1;
 }
 
@@ -33,7 +34,7 @@ pub fn say(message: impl std::fmt::Display) {
 }
 
 extern "C" fn print() {
-    let counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let counts = lock(&COUNTS);
     let total = |is_taken| {
         counts
             .iter()

@@ -5,12 +5,13 @@
 
 use crate::abi::{self, Handle};
 use crate::host::Host;
-use crate::wire::Drain;
+use crate::lock;
+use crate::wire::MpiWire;
 use std::ffi::{c_int, c_void};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-static DRAINS: Mutex<Vec<Drain>> = Mutex::new(Vec::new());
+static DRAINS: Mutex<Vec<MpiWire>> = Mutex::new(Vec::new());
 /// Whether `MPI_Finalize` has yet to finish what is left.
 static IS_PROVIDED_FOR: AtomicBool = AtomicBool::new(false);
 
@@ -29,23 +30,19 @@ pub fn expect_some(host: &Host) {
     }
 }
 
-pub fn add(drain: Drain) {
-    drains().push(drain);
+pub fn add(wire: MpiWire) {
+    lock(&DRAINS).push(wire);
     advance();
 }
 
 fn advance() {
     // The library may hold its own lock while it calls in here, so this one is not held meanwhile.
-    let mut left = std::mem::take(&mut *drains());
-    left.retain_mut(|drain| !drain.advance());
+    let mut left = std::mem::take(&mut *lock(&DRAINS));
+    left.retain(|wire| !wire.drain());
     while !left.is_empty() && !IS_PROVIDED_FOR.load(Relaxed) {
-        left.retain_mut(|drain| !drain.advance());
+        left.retain(|wire| !wire.drain());
     }
-    drains().append(&mut left);
-}
-
-fn drains() -> MutexGuard<'static, Vec<Drain>> {
-    DRAINS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&DRAINS).append(&mut left);
 }
 
 unsafe extern "C" fn finalize(_: Handle, _: c_int, _: *mut c_void, _: usize) -> c_int {

@@ -2,10 +2,11 @@
 //!
 //! Forming one takes forty times as long as duplicating a communicator, and libraries do that for a
 //! single operation. So the next communicator of the same ranks takes one over, if all still have it.
-//! Only those within one host are kept, which need hold nothing of the host library's.
+//! Meanwhile it holds nothing of the host library's.
 
 use crate::communicator::Twin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::lock;
+use std::sync::Mutex;
 
 pub const MOST: usize = 4;
 
@@ -14,16 +15,14 @@ static SPARES: Mutex<Vec<Twin>> = Mutex::new(Vec::new());
 
 /// Takes out those that may serve, so that no other thread offers them meanwhile.
 pub fn take(rank: usize, size: usize) -> Vec<Twin> {
-    spares().extract_if(.., |twin| (twin.world.rank(), twin.world.size()) == (rank, size)).collect()
+    lock(&SPARES)
+        .extract_if(.., |twin| (twin.world.rank(), twin.world.size()) == (rank, size))
+        .collect()
 }
 
 pub fn keep(twins: impl IntoIterator<Item = Twin>) {
-    let mut spares = spares();
+    let mut spares = lock(&SPARES);
     spares.extend(twins);
     let excess = spares.len().saturating_sub(MOST);
     spares.drain(..excess);
-}
-
-fn spares() -> MutexGuard<'static, Vec<Twin>> {
-    SPARES.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -54,6 +54,17 @@ static void a_padded_reduce_scatter_in_place(void) {
     free(all);
 }
 
+// Each share overwrites input that is read in the same call, and the rest is kept.
+static void a_long_reduce_scatter_in_place(void) {
+    int *counts = malloc(sizeof(int) * ranks), total = 0, first = 0;
+    for (int rank = 0; rank < ranks; rank++) first += (rank < me) * (counts[rank] = 1001 + 400000 * rank), total += counts[rank];
+    int *all = malloc(sizeof(int) * total);
+    for (int i = 0; i < total; i++) all[i] = i;
+    MPI_Reduce_scatter(MPI_IN_PLACE, all, counts, MPI_INT, MPI_SUM, WORLD);
+    for (int i = 0; i < total; i++) EXPECT(all[i] == (i < counts[me] ? ranks * (first + i) : i));
+    free(all), free(counts);
+}
+
 static void long_doubles_with_gaps(void) {
     long double data[3] = {1.1L * me, me, 2.2L * me};
     MPI_Datatype ends;
@@ -137,12 +148,15 @@ static void the_library_makes_progress(void) {
     enum { COUNT = 1 << 20 };
     static int data[2 * COUNT];
     MPI_Datatype spaced;
-    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Request unread, request = MPI_REQUEST_NULL;
     MPI_Type_vector(COUNT, 1, 2, MPI_INT, &spaced), MPI_Type_commit(&spaced);
+    // A probe that finds a message may do nothing else, so it must not be for this one.
+    MPI_Isend(&me, 1, MPI_INT, me, 32767, WORLD, &unread);
     if (me == 0) MPI_Isend(data, 1, spaced, 1, 0, WORLD, &request);
     if (me == 1) usleep(20000), MPI_Recv(data, COUNT, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
     MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Type_free(&spaced);
+    MPI_Recv(data, 1, MPI_INT, me, 32767, WORLD, MPI_STATUS_IGNORE), MPI_Wait(&unread, MPI_STATUS_IGNORE);
 }
 
 // Under MPICH, rank 0's request keeps its communicator until after the barrier.
@@ -203,6 +217,10 @@ static void mistakes(void) {
     EXPECT(class_of(MPI_Bcast(value, 1, MPI_INT, ranks, comm)) == MPI_ERR_ROOT);
     EXPECT(MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS && *value == ranks);
     EXPECT(class_of(MPI_Allreduce(MPI_IN_PLACE, value, 1, me ? MPI_INT : MPI_FLOAT, MPI_SUM, comm)) == MPI_ERR_OTHER);
+    MPI_Comm_free(&comm), MPI_Comm_dup(WORLD, &comm), MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    // An empty call on one rank must not leave its next to be matched with the others' first.
+    if (me == 0) MPI_Allreduce(MPI_IN_PLACE, value, 0, MPI_INT, MPI_SUM, comm);
+    EXPECT(class_of(MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT, MPI_SUM, comm)) == MPI_ERR_OTHER);
     MPI_Comm_free(&comm);
 }
 
@@ -228,7 +246,7 @@ int main(int count, char **arguments) {
     EXPECT(level == MPI_THREAD_MULTIPLE);
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
     long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
-    long_doubles_with_gaps(), a_padded_reduce_scatter_in_place();
+    long_doubles_with_gaps(), a_padded_reduce_scatter_in_place(), a_long_reduce_scatter_in_place();
     absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
     communicators_come_and_go(), calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
     atexit(at_exit);

@@ -1,11 +1,10 @@
 //! A lane over a wire.
 
 use super::Shared;
-use super::switch::Label;
+use super::switch::{Label, Switch};
 use crate::split::FarLane;
 use crate::transport::place;
 use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER};
-use std::collections::BTreeSet;
 
 const LABEL: usize = size_of::<Label>();
 
@@ -15,9 +14,8 @@ pub(super) struct WireLane {
     members: Vec<usize>,
     /// By peer: the packet that `receive` returned, or nothing.
     arrived: Vec<Vec<u8>>,
-    /// One that has been released, whose memory needs no clearing.
-    spare: Vec<u8>,
-    unflushed: BTreeSet<usize>,
+    /// It may name a peer more than once.
+    unflushed: Vec<usize>,
     /// The peers whose credit a send was last refused for.
     full: Vec<usize>,
 }
@@ -25,8 +23,7 @@ pub(super) struct WireLane {
 impl WireLane {
     pub fn new(switch: Shared, id: LaneId, members: &[usize]) -> Self {
         let (arrived, members) = (vec![Vec::new(); members.len()], members.into());
-        let (spare, unflushed, full) = Default::default();
-        Self { switch, id, members, arrived, spare, unflushed, full }
+        Self { switch, id, members, arrived, unflushed: Vec::new(), full: Vec::new() }
     }
 
     /// The packet starts with room for its label.
@@ -34,25 +31,35 @@ impl WireLane {
         let label = Label { lane: self.id.0, credit: 0, header };
         packet[..LABEL].copy_from_slice(bytemuck::bytes_of(&label));
         let mut switch = self.switch.lock();
-        for (&peer, packet) in to.iter().zip(std::iter::repeat_n(packet, to.len())) {
+        for (sent, &peer) in to.iter().enumerate() {
+            let own = if sent + 1 == to.len() {
+                std::mem::take(&mut packet)
+            } else {
+                let mut copy = switch.spare(packet.len());
+                packet.clone_into(&mut copy);
+                copy
+            };
             switch.link(self.id, self.members[peer]).outstanding += 1;
-            switch.send(self.members[peer], packet);
-            self.unflushed.insert(peer);
+            switch.send(self.members[peer], own);
         }
+        self.unflushed.extend(to);
     }
 
-    /// Releases the packet that has arrived, if any, and gives it up.
-    fn let_go(&mut self, from: usize) -> Option<Vec<u8>> {
-        let packet = Some(std::mem::take(&mut self.arrived[from])).filter(|it| !it.is_empty())?;
+    /// Releases the packet that has arrived, if any, and hands it on.
+    fn let_go(&mut self, from: usize, then: impl FnOnce(&mut Switch, Vec<u8>)) {
+        let packet = std::mem::take(&mut self.arrived[from]);
+        if packet.is_empty() {
+            return;
+        }
         let mut switch = self.switch.lock();
         let link = switch.link(self.id, self.members[from]);
         link.released = (link.released + 1) % PER_PEER;
         if link.released == 0 {
             let label = Label { lane: self.id.0, credit: PER_PEER as u64, header: [0; 2] };
             switch.send(self.members[from], bytemuck::bytes_of(&label).into());
-            self.unflushed.insert(from);
+            self.unflushed.push(from);
         }
-        Some(packet)
+        then(&mut switch, packet);
     }
 }
 
@@ -70,7 +77,10 @@ impl FarLane for WireLane {
 
     fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
         if !to.is_empty() {
-            self.post(to, header, [&[0; LABEL], payload].concat());
+            let mut packet = self.switch.lock().spare(LABEL + payload.len());
+            packet.resize(LABEL, 0);
+            packet.extend_from_slice(payload);
+            self.post(to, header, packet);
         }
         Ok(())
     }
@@ -93,7 +103,7 @@ impl Lane for WireLane {
         if !self.has_room(to)? {
             return Ok(false);
         }
-        let mut packet = std::mem::take(&mut self.spare);
+        let mut packet = self.switch.lock().spare(LABEL + len);
         packet.resize(LABEL + len, 0);
         fill(self, &mut packet[LABEL..]);
         self.post(to, header, packet);
@@ -104,7 +114,9 @@ impl Lane for WireLane {
         if !self.has_room(&[peer])? {
             return Ok(false);
         }
-        let mut packet = self.let_go(peer).unwrap_or_else(|| vec![0; LABEL]);
+        let mut packet = Vec::new();
+        self.let_go(peer, |_, arrived| packet = arrived);
+        packet.resize(packet.len().max(LABEL), 0);
         rewrite(self, &mut packet[LABEL..]);
         self.post(&[peer], header, packet);
         Ok(true)
@@ -129,12 +141,15 @@ impl Lane for WireLane {
     }
 
     fn release(&mut self, from: usize) {
-        if let Some(packet) = self.let_go(from) {
-            self.spare = packet;
-        }
+        self.let_go(from, Switch::recycle);
     }
 
     fn flush(&mut self) -> Result<bool, Error> {
+        if self.unflushed.is_empty() {
+            return Ok(true);
+        }
+        self.unflushed.sort_unstable();
+        self.unflushed.dedup();
         let mut switch = self.switch.lock();
         // What has come may say that a peer is gone.
         switch.sort_until(|switch| {

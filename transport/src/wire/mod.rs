@@ -34,6 +34,15 @@ pub trait Wire: Send + 'static {
     /// peer is gone.
     fn poll_flush(&mut self, to: usize, context: &mut Context) -> Poll<()>;
 
+    /// Memory for a packet of `len` bytes, with anything in it. Fresh memory for long ones costs
+    /// page faults, so a wire may hand back what it has finished sending, or been given to `recycle`.
+    fn spare(&mut self, len: usize) -> Vec<u8> {
+        Vec::with_capacity(len)
+    }
+
+    /// Takes back a packet that has been read.
+    fn recycle(&mut self, _packet: Vec<u8>) {}
+
     /// The clock that time limits are read on. A simulation can supply its own.
     fn now(&self) -> Instant {
         Instant::now()

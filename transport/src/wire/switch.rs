@@ -99,6 +99,16 @@ impl Switch {
         }
     }
 
+    pub fn spare(&mut self, len: usize) -> Vec<u8> {
+        self.wire.as_mut().map(|wire| wire.spare(len)).unwrap_or_default()
+    }
+
+    pub fn recycle(&mut self, packet: Vec<u8>) {
+        if let Some(wire) = &mut self.wire {
+            wire.recycle(packet);
+        }
+    }
+
     /// A wire's writer may hear of a peer's end later than its reader. To wait for it would blame a
     /// peer that has left in good order, and is owed only credit.
     pub fn is_flushed(&mut self, to: usize) -> bool {
