@@ -40,6 +40,7 @@ mod settings;
 mod signature;
 mod start;
 mod team;
+mod text;
 mod tuning;
 
 pub use buffer::{Buffer, BufferMut, Buffers, Strided};
@@ -59,6 +60,8 @@ pub use request::{Failed, Plan, Request, Scope, wait_all, wait_any};
 pub use settings::{Settings, TransportChoice};
 pub use start::threads;
 pub use team::Member;
+#[doc(hidden)] // For the `raben` command.
+pub use text::read_text;
 pub use tuning::Tuning;
 
 /// Has the tests compile the manual's code.

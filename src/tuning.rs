@@ -3,7 +3,6 @@
 use crate::Error;
 use raben_algorithms::Rule;
 use serde::Deserialize;
-use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -68,12 +67,7 @@ impl Tuning {
     /// Reads a file, and gives its text too.
     pub fn text_of(path: &Path) -> Result<(String, Self), Error> {
         let read = || {
-            let mut bytes = Vec::new();
-            std::fs::File::open(path)?.take(Self::MAX_BYTES + 1).read_to_end(&mut bytes)?;
-            if bytes.len() as u64 > Self::MAX_BYTES {
-                return Err("it has more than 120 KiB".into());
-            }
-            let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+            let text = crate::read_text(path, Self::MAX_BYTES >> 10)?;
             parse(&text).map(|tuning| (text, tuning))
         };
         read().map_err(|cause| {

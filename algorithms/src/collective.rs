@@ -70,6 +70,16 @@ impl Unit {
 }
 
 impl Collective {
+    /// Every kind.
+    pub fn all() -> impl Iterator<Item = Self> {
+        crate::ALGORITHMS.chunk_by(|a, b| a.collective == b.collective).map(|own| own[0].collective)
+    }
+
+    /// The one that is displayed so.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|collective| collective.to_string() == name)
+    }
+
     /// What its spans count.
     #[inline]
     pub fn unit(self) -> Unit {

@@ -1,7 +1,7 @@
 //! Measured choices, which take the place of the cost model's.
 
 use crate::collective::Collective;
-use crate::registry::{ALGORITHMS, Algorithm, Order};
+use crate::registry::{Algorithm, Order};
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -33,19 +33,10 @@ impl Rule {
         (ranks, hosts, shares_memory): (usize, usize, bool),
         choices: impl IntoIterator<Item = (usize, &'a str)>,
     ) -> Result<Self, BadName> {
-        let bad = |name: &str, kind: String, mut expected: Vec<String>| {
-            expected.dedup();
-            BadName { name: name.into(), kind, expected }
-        };
-        let collectives = || ALGORITHMS.iter().map(|algorithm| algorithm.collective);
-        let found = collectives().find(|one| one.to_string() == collective);
-        let collective = found.ok_or_else(|| {
-            bad(
-                collective,
-                "a collective".into(),
-                collectives().map(|one| one.to_string()).collect(),
-            )
-        })?;
+        let bad = |name: &str, kind, expected| BadName { name: name.into(), kind, expected };
+        let all = || Collective::all().map(|one| one.to_string()).collect();
+        let collective = Collective::named(collective)
+            .ok_or_else(|| bad(collective, "a collective".into(), all()))?;
 
         let allowed =
             || Algorithm::of(collective).filter(|algorithm| algorithm.order == Order::Tree);

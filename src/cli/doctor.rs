@@ -17,11 +17,9 @@ pub fn doctor() -> Result<ExitCode> {
         .enumerate()
         .map(|(node, cores)| format!("node {node} has cores {}", cores.trim()))
         .collect();
-    let up = if_addrs::get_if_addrs()?.into_iter().filter(if_addrs::Interface::is_oper_up);
-    let mut interfaces: Vec<_> = up
-        .filter(|one| !one.is_loopback())
-        .map(|one| format!("{} {}", one.name, one.ip()))
-        .collect();
+    let offered = raben::transport::interfaces(None)?.into_iter();
+    let mut interfaces: Vec<_> =
+        offered.map(|(name, address)| format!("{name} {address}")).collect();
     interfaces.push("loopback".into());
     let variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     let variables: Vec<_> = variables.filter(|name| name.starts_with("RABEN_")).collect();

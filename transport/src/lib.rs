@@ -31,5 +31,13 @@ pub use host::logbook;
 pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join, join_over};
 pub use lane::{Delivery, Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
 pub use shm::ShmLane;
+pub use tcp::reach::interfaces;
 pub use ticket::{Lender, Ticket};
 pub use transport::{Company, LaneId, Transport, sleep};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Nothing here is left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -6,7 +6,6 @@
 use super::{Ranks, fold, halving, hosts, input, output, rabenseifner};
 use crate::builder::Builder;
 use crate::group::{Group, Vector};
-use crate::schedule::Operand::{Local, Peer};
 use crate::schedule::Span;
 use crate::tree::Fold;
 use std::ops::Range;
@@ -90,10 +89,7 @@ fn direct_across_hosts(schedule: &mut Builder, ranks: Ranks) {
     }
     schedule.next_round();
     let handlers = (0..placement.runs()).map(|run| handler(ranks.me, &placement.run(run)));
-    schedule.combine(
-        output(0),
-        handlers.map(|rank| if rank == ranks.me { Local(local) } else { Peer(rank) }),
-    );
+    schedule.combine(output(0), handlers.map(|rank| ranks.operand(rank, local)));
 }
 
 /// Copies blocks of the input side by side, so that they can go in one message.

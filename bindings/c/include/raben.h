@@ -379,6 +379,12 @@ raben_status raben_test(raben_request *request, bool *done);
 // Waits for the call, and frees the request, even on failure. A null request is done already.
 raben_status raben_wait(raben_request *request);
 
+// What this thread's latest error was. The text lasts until its next.
+const char *raben_error_message(void);
+
+// The rank that this thread's latest error names as lost, late or aborting, or else -1.
+int raben_error_rank(void);
+
 // Sends so many bytes to a rank.
 raben_status raben_send(raben_comm *comm,
                         const void *input,
@@ -396,12 +402,6 @@ raben_status raben_receive(raben_comm *comm,
                            uint32_t tag,
                            int64_t *len,
                            raben_request **request);
-
-// What this thread's latest error was. The text lasts until its next.
-const char *raben_error_message(void);
-
-// The rank that this thread's latest error names as lost, late or aborting, or else -1.
-int raben_error_rank(void);
 
 #ifdef __cplusplus
 }  // extern "C"

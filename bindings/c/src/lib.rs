@@ -13,3 +13,4 @@ mod memory;
 mod reduction;
 mod request;
 mod status;
+mod transfers;

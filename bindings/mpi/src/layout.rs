@@ -5,7 +5,7 @@ use crate::host::Host;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 /// The most bytes that an element may span to be looked into: with no gaps, and with some.
 const DENSE: usize = 4 << 20;
@@ -65,5 +65,5 @@ unsafe extern "C" fn forget(datatype: Handle, _: c_int, _: *mut c_void, _: usize
 /// The library may hold its own lock while it calls in here, so it is never called under this one.
 fn known() -> MutexGuard<'static, BTreeMap<Handle, Runs>> {
     static KNOWN: Mutex<BTreeMap<Handle, Runs>> = Mutex::new(BTreeMap::new());
-    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::lock(&KNOWN)
 }

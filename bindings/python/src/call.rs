@@ -41,8 +41,9 @@ impl Kind {
     #[new]
     #[pyo3(signature = (equal, uneven = None))]
     fn new(equal: &str, uneven: Option<&str>) -> PyResult<Self> {
-        let named = |name| {
-            crate::model::collective(name).map_err(|error| PyValueError::new_err(error.to_string()))
+        let named = |name: &str| {
+            let unknown = || PyValueError::new_err(format!("`{name}` is not a collective"));
+            Collective::named(&name.replace('_', "-")).ok_or_else(unknown)
         };
         Ok(Self(named(equal)?, named(uneven.unwrap_or(equal))?))
     }

@@ -1,7 +1,7 @@
 //! What the bench can time.
 
 use anyhow::{Result, bail};
-use raben::algorithms::{ALGORITHMS, Algorithm, Collective, Unit};
+use raben::algorithms::{Algorithm, Collective, Unit};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
@@ -15,10 +15,7 @@ pub enum Subject {
 
 impl Subject {
     pub fn all() -> Vec<Self> {
-        let mut all: Vec<_> =
-            ALGORITHMS.iter().map(|one| Self::Collective(one.collective)).collect();
-        all.dedup();
-        all.into_iter().chain([Self::Sendrecv]).collect()
+        Collective::all().map(Self::Collective).chain([Self::Sendrecv]).collect()
     }
 
     /// Those that `names` stand for, where `all` is one.
@@ -74,11 +71,9 @@ impl Subject {
     /// The most blocks in one rank's input and output together.
     pub fn blocks(self, ranks: usize) -> usize {
         match self.collective() {
-            Some(Collective::Barrier) => 0,
             Some(one) if one.has_neighbours() => 4,
-            Some(Collective::Alltoall | Collective::Alltoallv) => 2 * ranks,
-            Some(one) if one.unit() != Unit::Element => ranks + 1,
-            _ => 2,
+            Some(one) => one.blocks(1, ranks, 1).iter().sum(),
+            None => 2,
         }
     }
 

@@ -119,16 +119,9 @@ impl Sweep {
         for ranks in counts {
             let mut group = all.split(usize::from(rank >= ranks), 0)?;
             for settings in ways.iter().filter(|_| rank < ranks) {
-                let mut world = settings.join(&mut rendezvous::allgather(rank, ranks, |own| {
-                    let (bytes, lengths) = group.allgatherv_vec(own)?;
-                    let mut rest = &bytes[..];
-                    Ok::<_, raben::Error>(
-                        lengths
-                            .iter()
-                            .map(|&len| rest.split_off(..len).unwrap_or_default().into())
-                            .collect(),
-                    )
-                }))?;
+                let exchange = |own: &[u8], all: &mut [u8]| group.allgather_into(own, all);
+                let mut world =
+                    settings.join(&mut rendezvous::equal_allgather(rank, ranks, exchange))?;
                 let (planner, time) = (world.planner(), self.memory.timer()?);
                 for (shape, reduction) in &cases {
                     let variants = self.variants(shape.subject);

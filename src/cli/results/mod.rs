@@ -5,11 +5,13 @@ mod host;
 mod output;
 mod page;
 mod plot;
+mod report;
 mod table;
 
 pub use chart::Chart;
 pub use host::Host;
-pub use output::{Arguments, Output, check_writable, report, write};
+pub use output::{Output, check_writable, write};
+pub use report::{Arguments, report};
 
 use crate::bench::Subject;
 use anyhow::{Context, Result, ensure};
@@ -17,12 +19,11 @@ use raben::algorithms::Planner;
 use raben::op::{BuiltIn, Type};
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
 
 const FORMAT: &str = "raben-bench";
 const VERSION: u32 = 1;
-const LONGEST_FILE: u64 = 256 << 20;
+const MOST_KIBIBYTES: u64 = 256 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {
@@ -83,12 +84,7 @@ impl Results {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let mut bytes = Vec::new();
-            std::fs::File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= LONGEST_FILE, "it has more than 256 MiB");
-            Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
-        };
+        let read = || Self::parse(&raben::read_text(path, MOST_KIBIBYTES)?);
         read().with_context(|| format!("cannot read the results in `{}`", path.display()))
     }
 

@@ -1,10 +1,9 @@
-//! Prints and saves results, and `raben report`, which does so for saved ones.
+//! Prints and saves results.
 
 use super::{Chart, Results, chart, page, table};
 use anyhow::{Context, Result, ensure};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Output {
@@ -27,41 +26,6 @@ enum Format {
     Table,
     Csv,
     Json,
-}
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// A run, from --save or --format json
-    file: PathBuf,
-    /// A later run, to compare with it
-    later: Option<PathBuf>,
-    #[command(flatten)]
-    output: Output,
-}
-
-pub fn report(arguments: &Arguments) -> Result<ExitCode> {
-    let (first, output) = (Results::read(&arguments.file)?, &arguments.output);
-    output.check()?;
-    let Some(later) = &arguments.later else {
-        return output.write(&first).map(|()| ExitCode::SUCCESS);
-    };
-    ensure!(
-        output.format != Format::Json && output.save.is_none(),
-        "a comparison can be a table, CSV or a page, but not JSON"
-    );
-    let second = Results::read(later)?;
-    let pairs = chart::pairs(&first, &second);
-    ensure!(!pairs.is_empty(), "the two runs have no case in common");
-    let runs =
-        [(arguments.file.display().to_string(), &first), (later.display().to_string(), &second)];
-    output.write_file(&output.report, || page::comparison(&runs, &pairs))?;
-    output.write_file(&output.plot, || page::first_plot(&pairs[0].0, Some(&pairs[0].1)))?;
-    let text = if output.format == Format::Csv {
-        table::compared_csv(&pairs)
-    } else {
-        table::compared(&runs, &pairs)
-    };
-    crate::print(&text).map(|()| ExitCode::SUCCESS)
 }
 
 impl Output {
@@ -90,6 +54,22 @@ impl Output {
         self.write_file(&self.save, || json)?;
         self.write_file(&self.report, || page::report(results, &charts))?;
         self.write_file(&self.plot, || page::first_plot(&charts[0], None)).and(printed)
+    }
+
+    /// Each run has its name.
+    pub fn compare(&self, runs: &[(String, &Results); 2]) -> Result<()> {
+        ensure!(
+            self.format != Format::Json && self.save.is_none(),
+            "a comparison can be a table, CSV or a page, but not JSON"
+        );
+        let pairs = chart::pairs(runs[0].1, runs[1].1);
+        ensure!(!pairs.is_empty(), "the two runs have no case in common");
+        self.write_file(&self.report, || page::comparison(runs, &pairs))?;
+        self.write_file(&self.plot, || page::first_plot(&pairs[0].0, Some(&pairs[0].1)))?;
+        crate::print(&match self.format {
+            Format::Csv => table::compared_csv(&pairs),
+            _ => table::compared(runs, &pairs),
+        })
     }
 
     fn write_file(&self, path: &Option<PathBuf>, text: impl FnOnce() -> String) -> Result<()> {

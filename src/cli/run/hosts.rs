@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use raben::transport::MAX_RANKS;
-use std::io::Read;
 use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::ops::Range;
 use std::path::Path;
 
-const LONGEST_FILE: u64 = 4 << 20;
+const MOST_KIBIBYTES: u64 = 4 << 10;
 
 /// Hosts and their slots, in the order that they were first named.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,12 +18,7 @@ impl Hosts {
     }
 
     pub fn from_file(path: &Path) -> Result<Self> {
-        let read = || {
-            let mut bytes = Vec::new();
-            std::fs::File::open(path)?.take(LONGEST_FILE + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= LONGEST_FILE, "it has more than 4 MiB");
-            Self::from_text(&encoding_rs::UTF_8.decode(&bytes).0)
-        };
+        let read = || Self::from_text(&raben::read_text(path, MOST_KIBIBYTES)?);
         read().with_context(|| format!("cannot read the hostfile `{}`", path.display()))
     }
 

@@ -4,13 +4,13 @@
 //! instead. Writing costs a store to a cache line that nobody else has.
 
 use crate::region::{Region, WideWords};
-use crate::{Error, LaneId};
+use crate::{Error, LaneId, lock};
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 use std::mem::offset_of;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// The lanes that a rank keeps a page for at one time. Others go unrecorded.
 const PAGES: usize = 128;
@@ -191,7 +191,7 @@ impl Page {
 /// It stays readable until another lane needs it.
 impl Drop for Page {
     fn drop(&mut self) {
-        self.book.in_use.lock().unwrap_or_else(PoisonError::into_inner)[self.index] = false;
+        lock(&self.book.in_use)[self.index] = false;
     }
 }
 
@@ -205,7 +205,7 @@ impl Logbook {
     }
 
     pub(crate) fn open(self: &Arc<Self>, lane: LaneId, name: &str) -> Option<Page> {
-        let mut in_use = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut in_use = lock(&self.in_use);
         let index = in_use.iter_mut().position(|used| !std::mem::replace(used, true))?;
         let words = WideWords::new(&self.region, self.rank * LEN + index * size_of::<Layout>());
         let page = Page { book: Arc::clone(self), index, words, runs: 0, keys: [None; RECENT] };

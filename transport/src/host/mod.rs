@@ -9,6 +9,7 @@ mod spread;
 mod vigil;
 
 use crate::error::{Error, cannot};
+use crate::lock;
 use crate::region::{PAGE, Region, Users};
 use crate::transport::{Company, place};
 use board::Board;
@@ -19,7 +20,7 @@ use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::process::{Pid, getpid};
 use spread::Spreader;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use vigil::Vigil;
 
@@ -102,7 +103,7 @@ impl Host {
     }
 
     pub fn disarm(&self) {
-        let (poll, events) = &mut *self.poll.lock().unwrap_or_else(PoisonError::into_inner);
+        let (poll, events) = &mut *lock(&self.poll);
         // Events that this leaves behind keep the descriptor readable, so none is lost.
         if poll.poll(events, Some(Duration::ZERO)).is_ok() {
             for event in events.iter().filter(|event| event.token() != ACTIVITY) {

@@ -4,11 +4,12 @@
 //! deliver. And the end that closes first keeps its port for a minute, so that must be the one that
 //! was dialled, or short-lived communicators would use up the caller's ports.
 
+use crate::lock;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use socket2::Socket;
 use std::net::Shutdown;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 #[derive(Default)]
 pub(crate) struct Lobby(Mutex<Vec<Socket>>);
@@ -18,12 +19,12 @@ impl Lobby {
         if !is_caller {
             let _ = socket.shutdown(Shutdown::Write);
         }
-        self.sockets().push(socket);
+        lock(&self.0).push(socket);
     }
 
     /// Discards what has come, and closes those whose peers have.
     pub fn tidy(&self) {
-        self.sockets().retain(|socket| {
+        lock(&self.0).retain(|socket| {
             loop {
                 match recv(socket, &mut [0; 16 << 10], RecvFlags::empty()) {
                     Ok((1.., _)) => {}
@@ -35,10 +36,6 @@ impl Lobby {
 
     pub(super) fn clear(&self) {
         self.tidy();
-        self.sockets().clear();
-    }
-
-    fn sockets(&self) -> MutexGuard<'_, Vec<Socket>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).clear();
     }
 }

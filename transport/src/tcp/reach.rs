@@ -73,8 +73,13 @@ pub(crate) fn bind(
     outcome
 }
 
-/// Those of one interface, or of all that are up but loopback: the fastest first, then IPv4.
 fn addresses(interface: Option<&str>) -> Result<Vec<IpAddr>, Error> {
+    Ok(interfaces(interface)?.into_iter().map(|(_, address)| address).collect())
+}
+
+/// The addresses that other hosts are offered, with their interfaces' names. They are those of one
+/// interface, or of all that are up but loopback: the fastest first, then IPv4.
+pub fn interfaces(interface: Option<&str>) -> Result<Vec<(String, IpAddr)>, Error> {
     let mut all = if_addrs::get_if_addrs().map_err(cannot("list the network interfaces"))?;
     all.retain(|one| {
         let is_wanted = interface.map_or(!one.is_loopback(), |name| one.name == name);
@@ -90,7 +95,7 @@ fn addresses(interface: Option<&str>) -> Result<Vec<IpAddr>, Error> {
             .max(0)
     };
     all.sort_by_cached_key(|one| (-speed(&one.name), one.ip().is_ipv6()));
-    Ok(all.iter().take(MAX_ADDRESSES).map(if_addrs::Interface::ip).collect())
+    Ok(all.iter().take(MAX_ADDRESSES).map(|one| (one.name.clone(), one.ip())).collect())
 }
 
 /// Tries all of the addresses at once, and returns the first in order that answers soon.

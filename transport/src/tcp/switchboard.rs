@@ -7,11 +7,11 @@
 use super::connection::Connection;
 use super::lobby::Lobby;
 use super::reach;
-use crate::LaneId;
 use crate::error::{Error, cannot};
 use crate::host::Host;
 use crate::keys::{self, Key, KeyPair};
 use crate::transport::Closed;
+use crate::{LaneId, lock};
 use bytemuck::{Pod, Zeroable, bytes_of};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
@@ -21,7 +21,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{Shutdown, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// How many silent callers are put up with, beyond the job's own. Past that, the oldest is dropped.
 const STRANGERS: usize = 64;
@@ -109,7 +109,7 @@ impl Switchboard {
     pub fn leave(&self) {
         let _ = self.listener.shutdown(Shutdown::Both);
         self.lobby.clear();
-        *self.callers.lock().unwrap_or_else(PoisonError::into_inner) = Callers::default();
+        *lock(&self.callers) = Callers::default();
     }
 
     pub(super) fn mark_gone(&self, rank: usize) {
@@ -142,7 +142,7 @@ impl Switchboard {
     }
 
     pub(super) fn close(&self, lane: LaneId) {
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut callers = lock(&self.callers);
         callers.known.retain(|(claim, _)| claim.lane != lane.0);
         callers.closed.insert(lane);
         self.lobby.tidy();
@@ -150,7 +150,7 @@ impl Switchboard {
 
     /// The connections for `lane` that have come in, with the ranks that dialled them.
     pub(super) fn answer(&self, lane: LaneId) -> Result<Vec<(usize, Connection)>, Error> {
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut callers = lock(&self.callers);
         let known = callers.known.len();
         for (socket, greeting) in std::mem::take(&mut callers.unknown) {
             self.identify(socket, greeting, &mut callers);

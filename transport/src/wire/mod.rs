@@ -5,12 +5,12 @@ mod switch;
 
 use crate::error::{Error, cannot};
 use crate::split::FarLane;
-use crate::{Lane, LaneId, Transport};
+use crate::{Lane, LaneId, Transport, lock};
 use lane::WireLane;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 use switch::Switch;
@@ -133,7 +133,7 @@ impl Transport for Wired {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Switch> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
