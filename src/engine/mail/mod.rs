@@ -124,7 +124,7 @@ impl Mail {
         }
         let mut moved = thorough && control.listen(&mut self.stall);
         for &to in &ranks {
-            moved |= self.send(to, control.page.as_ref());
+            moved |= self.send(to, control);
         }
         // A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
         if thorough || look == Look::Quick && self.queues.has_open_receives() {
@@ -175,11 +175,15 @@ impl Mail {
         false
     }
 
-    fn send(&mut self, to: usize, page: Option<&Page>) -> bool {
+    fn send(&mut self, to: usize, control: &Controller) -> bool {
         let mut moved = false;
         for _ in 0..BATCH {
             let Some(&id) = self.queues.peer(to).sends.front() else { break };
-            let sent = self.send_piece(id, to, page);
+            // A transport may go on taking what is sent to a peer that has left.
+            let sent = match control.state.farewell_of(to) {
+                Some(left @ Error::RankLost { how: Departure::Left { .. }, .. }) => Err(left),
+                _ => self.send_piece(id, to, control.page.as_ref()),
+            };
             self.queues.note_fault(id);
             let peer = self.queues.peer(to);
             match sent {
