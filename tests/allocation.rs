@@ -5,9 +5,9 @@
 mod common;
 
 use raben::algorithms::Collective;
-use raben::call::{Allreduce, Dynamic};
+use raben::call::{Allreduce, Broadcast, Dynamic};
 use raben::op::{Reduction, Sum};
-use raben::{Communicator, Error, Settings};
+use raben::{Communicator, Error, Settings, Strided};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
@@ -50,14 +50,18 @@ fn repeated_calls_allocate_nothing() {
 
 #[test]
 fn lengths_that_keep_changing_allocate_nothing() {
-    only_the_first_rounds_allocate(1, |world| {
+    only_the_first_rounds_allocate(2, |world| {
         let mut values = vec![0_usize; 70_000];
         let round = |round: usize| {
             let before = ALLOCATIONS.get();
-            for len in [128, 1024, 16_384, 65_536].map(|power| power - round * power / 512) {
+            for len in [128, 1024, 16_384, 65_536].map(|top| top - (49 - round) * top / 512) {
                 values.fill(len);
                 world.allreduce(&mut values[..len], Sum)?;
                 world.allgather(&mut values[..len / 4 * 3])?;
+                world.run(Broadcast::in_place(
+                    Strided::new(&mut values[..], 0, &[(len / 2, 2)]),
+                    0,
+                ))?;
                 assert_eq!([values[0], values[len - 1], values[len]], [3 * len, 3 * len, len]);
             }
             Ok(ALLOCATIONS.get() - before)

@@ -202,6 +202,6 @@ fn part_of_vector(call: &Prepared, (start, len): Window) -> Range<usize> {
 #[inline]
 fn grow(memory: &mut Vec<u8>, len: usize) {
     if memory.len() < len {
-        *memory = vec![0; len];
+        *memory = vec![0; len.next_power_of_two()];
     }
 }

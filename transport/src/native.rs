@@ -61,7 +61,7 @@ impl Transport for Native {
     fn disarm(&self) {
         self.wire.iter().for_each(Wired::disarm);
         self.host.disarm();
-        self.tcp.iter().for_each(|tcp| tcp.lobby.tidy());
+        self.tcp.iter().for_each(|tcp| tcp.lobby.tidy_now_and_then());
     }
 
     fn wake(&self) {

@@ -94,13 +94,18 @@ fn peers_that_have_left_keep_no_room_from_another() {
 
 #[test]
 fn a_dropped_lane_delivers_what_it_has_flushed_whatever_it_left_unread() {
-    let ranks = Vec::from_iter(join_all(2, |_| on(Kind::Tcp, 0)).into_iter().flatten());
+    [false, true].into_iter().for_each(delivers_after_a_drop);
+}
+
+fn delivers_after_a_drop(leaves_too: bool) {
+    let mut ranks = Vec::from_iter(join_all(2, |_| on(Kind::Tcp, 0)).into_iter().flatten());
     let [mut late, mut early] = [0, 1].map(|rank| ranks[rank].open(LaneId(1), &[0, 1]).unwrap());
     assert!(late.send(&[1], [0; 2], &[]).unwrap());
     let mut flushed = 0;
     while early.send(&[0], [0; 2], &[7; 4096]).unwrap() && early.flush().unwrap() {
         flushed += 1;
     }
+    ranks.pop_if(|_| leaves_too).inspect(|rank| rank.leave());
     drop(early);
     while flushed > 0 {
         if late.receive(1, 0).unwrap().is_some() {

@@ -111,7 +111,7 @@ impl Twin {
         objection.map_or(Ok(()), Err)?;
 
         let twin = match spare {
-            Some(spare) => Self { gpu, skipped: 0, meanings: Meanings::default(), ..spare },
+            Some(spare) => Self { gpu, meanings: Meanings::default(), ..spare },
             None => {
                 let settings = settings.unwrap_or_default();
                 Self::form((host, comm), (rank, size), settings, cards[0].name, gpu)?

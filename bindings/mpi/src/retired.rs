@@ -31,7 +31,11 @@ pub fn expect_some(host: &Host) {
 }
 
 pub fn add(wire: MpiWire) {
-    lock(&DRAINS).push(wire);
+    let mut drains = lock(&DRAINS);
+    // It may have been taken over since it was last here.
+    drains.retain(|other| !other.is(&wire));
+    drains.push(wire);
+    drop(drains);
     advance();
 }
 

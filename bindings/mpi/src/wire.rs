@@ -6,7 +6,8 @@ use crate::{lock, packets};
 use raben::transport::wire::Wire;
 use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 
 /// Every library has this tag, and few programs use it.
@@ -14,7 +15,11 @@ const RARE_TAG: c_int = 32767;
 
 /// raben has one copy, and whoever frees the communicator another.
 #[derive(Clone)]
-pub struct MpiWire(Arc<Mutex<Traffic>>);
+pub struct MpiWire {
+    traffic: Arc<Mutex<Traffic>>,
+    /// Otherwise any thread may be draining it, and raben must not wait for that.
+    is_attached: Arc<AtomicBool>,
+}
 
 struct Traffic {
     host: &'static Host,
@@ -49,20 +54,14 @@ enum Route {
 impl MpiWire {
     pub fn new(host: &'static Host, size: usize) -> Self {
         let (sending, sent, late) = (vec![VecDeque::new(); size], vec![0; size], VecDeque::new());
-        Self(Arc::new(Mutex::new(Traffic {
-            host,
-            route: Route::None,
-            sending,
-            sent,
-            taken: 0,
-            late,
-        })))
+        let traffic = Traffic { host, route: Route::None, sending, sent, taken: 0, late };
+        Self { traffic: Arc::new(traffic.into()), is_attached: Arc::default() }
     }
 
     /// Serves `comm` from now on. All its ranks must come, and have detached it from any before.
     pub fn attach(&self, comm: Handle, rank: usize, spans_hosts: bool) -> Option<()> {
         while !self.drain() {}
-        let (host, rank, mut private) = (lock(&self.0).host, rank as c_int, 0);
+        let (host, rank, mut private) = (lock(&self.traffic).host, rank as c_int, 0);
         let route = if spans_hosts {
             // A duplicate would run the copy functions of the program's attributes.
             (unsafe { (host.mpi.split)(comm, 0, rank, &mut private) } == 0).then_some(())?;
@@ -70,13 +69,15 @@ impl MpiWire {
         } else {
             Route::Probes { comm, rank, tag: RARE_TAG }
         };
-        lock(&self.0).route = route;
+        lock(&self.traffic).route = route;
+        self.is_attached.store(true, Relaxed);
         Some(())
     }
 
     /// Begins to take in all that was sent, which could otherwise reach the communicator's successor.
     pub fn detach(&self) {
-        let Traffic { host: Host { mpi, byte, .. }, route, sent, .. } = &mut *lock(&self.0);
+        self.is_attached.store(false, Relaxed);
+        let Traffic { host: Host { mpi, byte, .. }, route, sent, .. } = &mut *lock(&self.traffic);
         let Route::Private(comm) = std::mem::replace(route, Route::None) else { return };
         let (mut due, mut request) = (sent.clone(), 0);
         let (sent, room) = (sent.as_ptr(), due.as_mut_ptr());
@@ -86,8 +87,11 @@ impl MpiWire {
 
     /// Goes on with that. Returns whether it is over, and has freed the communicator.
     pub fn drain(&self) -> bool {
+        if self.is_attached.load(Relaxed) {
+            return true;
+        }
         // This thread may hold the library's lock, and one that has taken the wire over need it.
-        let Ok(mut traffic) = self.0.try_lock() else { return false };
+        let Ok(mut traffic) = self.traffic.try_lock() else { return false };
         let (traffic, mut is_counted) = (&mut *traffic, 0);
         let Route::Draining { mut comm, ref due, ref mut request } = traffic.route else {
             return true;
@@ -105,6 +109,14 @@ impl MpiWire {
             unsafe { (mpi.free)(&mut comm) };
         }
         is_over
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.traffic, &other.traffic)
+    }
+
+    fn attached(&self) -> Option<MutexGuard<'_, Traffic>> {
+        self.is_attached.load(Relaxed).then(|| lock(&self.traffic))
     }
 }
 
@@ -139,7 +151,7 @@ impl Traffic {
 /// MPI cannot wake anybody, so whoever waits is told to come straight back.
 impl Wire for MpiWire {
     fn send(&mut self, to: usize, packet: Vec<u8>) {
-        let (traffic, mut request) = (&mut *lock(&self.0), 0);
+        let (Some(mut traffic), mut request) = (self.attached(), 0) else { return };
         let (Route::Private(comm), Host { mpi, byte, .. }) = (&traffic.route, traffic.host) else {
             return;
         };
@@ -151,7 +163,8 @@ impl Wire for MpiWire {
 
     fn poll_receive(&mut self, context: &mut Context) -> Poll<(usize, Option<Vec<u8>>)> {
         context.waker().wake_by_ref();
-        let traffic = &mut *lock(&self.0);
+        let Some(traffic) = &mut self.attached() else { return Poll::Pending };
+        let traffic = &mut **traffic;
         let packet = match traffic.route {
             Route::Private(comm) => traffic.late.pop_front().or_else(|| traffic.receive(comm)),
             Route::Probes { comm, rank, ref mut tag } => {
@@ -167,8 +180,7 @@ impl Wire for MpiWire {
 
     fn poll_flush(&mut self, to: usize, context: &mut Context) -> Poll<()> {
         context.waker().wake_by_ref();
-        let mut traffic = lock(&self.0);
-        let is_flushed = !matches!(traffic.route, Route::Private(_)) || traffic.has_sent(to);
+        let is_flushed = self.attached().is_none_or(|mut traffic| traffic.has_sent(to));
         if is_flushed { Poll::Ready(()) } else { Poll::Pending }
     }
 

@@ -224,6 +224,21 @@ static void mistakes(void) {
     MPI_Comm_free(&comm);
 }
 
+// What rank 0 broadcast and the others left unread must not reach them on the next communicator.
+static void a_mistake_before_freeing(void) {
+    for (int round = 0, code = MPI_SUCCESS; code == MPI_SUCCESS; round++) {
+        MPI_Comm comm;
+        int value = me ? -1 : round;
+        MPI_Comm_dup(WORLD, &comm), MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+        code = MPI_Bcast(&value, round || me == 0, MPI_INT, 0, comm);
+        if (round && code == MPI_SUCCESS) {
+            EXPECT(value == round && round < 6);
+            code = MPI_Barrier(comm);
+        }
+        MPI_Comm_free(&comm);
+    }
+}
+
 // Only rank 0 loads what looks like a GPU runtime: too late for the world, but not for its copy.
 static void a_gpu_runtime(const char *path) {
     MPI_Comm copy;
@@ -248,6 +263,7 @@ int main(int count, char **arguments) {
     long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
     long_doubles_with_gaps(), a_padded_reduce_scatter_in_place(), a_long_reduce_scatter_in_place();
     absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
-    communicators_come_and_go(), calls_that_take_turns(), threads(), mistakes(), a_gpu_runtime(arguments[1]);
+    communicators_come_and_go(), calls_that_take_turns(), threads(), mistakes(), a_mistake_before_freeing();
+    a_gpu_runtime(arguments[1]);
     atexit(at_exit);
 }

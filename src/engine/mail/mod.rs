@@ -181,7 +181,10 @@ impl Mail {
             let Some(&id) = self.queues.peer(to).sends.front() else { break };
             // A transport may go on taking what is sent to a peer that has left.
             let sent = match control.state.farewell_of(to) {
-                Some(left @ Error::RankLost { how: Departure::Left { .. }, .. }) => Err(left),
+                Some(left @ Error::RankLost { how: Departure::Left { .. }, .. }) => {
+                    control.blame(&left);
+                    Err(left)
+                }
                 _ => self.send_piece(id, to, control.page.as_ref()),
             };
             self.queues.note_fault(id);

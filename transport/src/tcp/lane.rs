@@ -9,8 +9,9 @@ use crate::transport::place;
 use crate::{Delivery, Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
 use std::sync::Arc;
 
-/// A call that takes from more peers at once has shorter messages.
-const ROOMY: usize = 16;
+/// So many peers keep the memory that a message of over so many bytes has taken.
+const ROOMY: usize = 64;
+const LONG: usize = 64 << 10;
 
 pub(crate) struct TcpLane {
     switchboard: Arc<Switchboard>,
@@ -63,7 +64,6 @@ impl TcpLane {
         self.switchboard.lobby.admit(connection.into_socket(), is_lower == dialled_by_lower);
     }
 
-    /// Only so many peers keep the memory that a long message takes.
     fn note_long_message(&mut self, from: usize) {
         self.roomy.retain(|&peer| peer != from);
         self.roomy.push(from);
@@ -175,7 +175,7 @@ impl Lane for TcpLane {
     }
 
     fn release(&mut self, from: usize) {
-        if self.links[from].payload().len() > WINDOW / (2 * ROOMY) {
+        if self.links[from].payload().len() > LONG {
             self.note_long_message(from);
         }
         self.links[from].release();

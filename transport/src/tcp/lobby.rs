@@ -10,23 +10,39 @@ use rustix::net::{RecvFlags, recv};
 use socket2::Socket;
 use std::net::Shutdown;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+const TIDY_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub(crate) struct Lobby(Mutex<Vec<Socket>>);
+pub(crate) struct Lobby {
+    sockets: Mutex<Vec<Socket>>,
+    tidied: Mutex<Option<Instant>>,
+}
 
 impl Lobby {
     pub(super) fn admit(&self, socket: Socket, is_caller: bool) {
         if !is_caller {
             let _ = socket.shutdown(Shutdown::Write);
         }
-        lock(&self.0).push(socket);
+        lock(&self.sockets).push(socket);
+    }
+
+    /// It takes a system call for each, and a peer may keep its end for long.
+    pub fn tidy_now_and_then(&self) {
+        let mut tidied = lock(&self.tidied);
+        if tidied.is_none_or(|at| at.elapsed() > TIDY_EVERY) {
+            *tidied = Some(Instant::now());
+            self.tidy();
+        }
     }
 
     /// Discards what has come, and closes those whose peers have.
-    pub fn tidy(&self) {
-        lock(&self.0).retain(|socket| {
+    pub(super) fn tidy(&self) {
+        let room = &mut [0; 16 << 10];
+        lock(&self.sockets).retain(|socket| {
             loop {
-                match recv(socket, &mut [0; 16 << 10], RecvFlags::empty()) {
+                match recv(socket, &mut *room, RecvFlags::empty()) {
                     Ok((1.., _)) => {}
                     outcome => break outcome == Err(Errno::AGAIN),
                 }
@@ -36,6 +52,12 @@ impl Lobby {
 
     pub(super) fn clear(&self) {
         self.tidy();
-        lock(&self.0).clear();
+        lock(&self.sockets).clear();
+    }
+}
+
+impl Drop for Lobby {
+    fn drop(&mut self) {
+        self.tidy();
     }
 }
