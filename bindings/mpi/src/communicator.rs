@@ -117,7 +117,7 @@ impl Twin {
                 Self::form((host, comm), (rank, size), settings, cards[0].name, gpu)?
             }
         };
-        twin.wire.attach(comm, rank, twin.spans_hosts).ok_or(UNMET)?;
+        twin.wire.attach(comm, twin.spans_hosts).ok_or(UNMET)?;
         Ok(twin)
     }
 
@@ -128,7 +128,7 @@ impl Twin {
         name: u64,
         gpu: GpuWatch,
     ) -> Attribute {
-        let wire = MpiWire::new(host, size);
+        let wire = MpiWire::new(host, rank, size);
         let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
         let settings = settings.transport(TransportChoice::Auto).progress_thread(false);
         let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());

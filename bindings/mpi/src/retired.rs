@@ -10,6 +10,10 @@ use crate::wire::MpiWire;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// A rank may never free its communicator. Giving up on it leaves only a few packets unread.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 static DRAINS: Mutex<Vec<MpiWire>> = Mutex::new(Vec::new());
 /// Whether `MPI_Finalize` has yet to finish what is left.
@@ -43,7 +47,8 @@ fn advance() {
     // The library may hold its own lock while it calls in here, so this one is not held meanwhile.
     let mut left = std::mem::take(&mut *lock(&DRAINS));
     left.retain(|wire| !wire.drain());
-    while !left.is_empty() && !IS_PROVIDED_FOR.load(Relaxed) {
+    let since = Instant::now();
+    while !left.is_empty() && !IS_PROVIDED_FOR.load(Relaxed) && since.elapsed() < PATIENCE {
         left.retain(|wire| !wire.drain());
     }
     lock(&DRAINS).append(&mut left);

@@ -23,11 +23,12 @@ pub struct MpiWire {
 
 struct Traffic {
     host: &'static Host,
+    rank: usize,
     route: Route,
     /// By peer: the requests that are unfinished, with their packets.
     sending: Vec<VecDeque<(Handle, Vec<u8>)>>,
-    sent: Vec<u64>,
-    taken: u64,
+    /// The peers that have sent their last packet on the communicator, which is an empty one.
+    ended: usize,
     /// What came after the program had freed its communicator.
     late: VecDeque<(usize, Vec<u8>)>,
 }
@@ -38,36 +39,33 @@ enum Route {
     /// not there, lets the library get on with the program's own.
     Probes {
         comm: Handle,
-        rank: c_int,
         tag: c_int,
     },
     /// A communicator that the program never sees.
     Private(Handle),
-    /// Once the request is done, `due` has the packets that each peer has ever sent this rank.
-    Draining {
-        comm: Handle,
-        due: Vec<u64>,
-        request: Handle,
-    },
+    /// The same, once this rank has sent its last.
+    Draining(Handle),
 }
 
 impl MpiWire {
-    pub fn new(host: &'static Host, size: usize) -> Self {
-        let (sending, sent, late) = (vec![VecDeque::new(); size], vec![0; size], VecDeque::new());
-        let traffic = Traffic { host, route: Route::None, sending, sent, taken: 0, late };
+    pub fn new(host: &'static Host, rank: usize, size: usize) -> Self {
+        let (sending, late) = (vec![VecDeque::new(); size], VecDeque::new());
+        let traffic = Traffic { host, rank, route: Route::None, sending, ended: 0, late };
         Self { traffic: Arc::new(traffic.into()), is_attached: Arc::default() }
     }
 
     /// Serves `comm` from now on. All its ranks must come, and have detached it from any before.
-    pub fn attach(&self, comm: Handle, rank: usize, spans_hosts: bool) -> Option<()> {
+    pub fn attach(&self, comm: Handle, spans_hosts: bool) -> Option<()> {
         while !self.drain() {}
-        let (host, rank, mut private) = (lock(&self.traffic).host, rank as c_int, 0);
+        let Traffic { host, rank, .. } = *lock(&self.traffic);
+        let mut private = 0;
         let route = if spans_hosts {
             // A duplicate would run the copy functions of the program's attributes.
-            (unsafe { (host.mpi.split)(comm, 0, rank, &mut private) } == 0).then_some(())?;
+            (unsafe { (host.mpi.split)(comm, 0, rank as c_int, &mut private) } == 0)
+                .then_some(())?;
             Route::Private(private)
         } else {
-            Route::Probes { comm, rank, tag: RARE_TAG }
+            Route::Probes { comm, tag: RARE_TAG }
         };
         lock(&self.traffic).route = route;
         self.is_attached.store(true, Relaxed);
@@ -77,12 +75,11 @@ impl MpiWire {
     /// Begins to take in all that was sent, which could otherwise reach the communicator's successor.
     pub fn detach(&self) {
         self.is_attached.store(false, Relaxed);
-        let Traffic { host: Host { mpi, byte, .. }, route, sent, .. } = &mut *lock(&self.traffic);
-        let Route::Private(comm) = std::mem::replace(route, Route::None) else { return };
-        let (mut due, mut request) = (sent.clone(), 0);
-        let (sent, room) = (sent.as_ptr(), due.as_mut_ptr());
-        unsafe { (mpi.start_alltoall)(sent, 8, *byte, room, 8, *byte, comm, &mut request) };
-        *route = Route::Draining { comm, due, request };
+        let mut traffic = lock(&self.traffic);
+        let Route::Private(comm) = traffic.route else { return traffic.route = Route::None };
+        let (rank, size) = (traffic.rank, traffic.sending.len());
+        (0..size).filter(|&to| to != rank).for_each(|to| traffic.send(to, Vec::new()));
+        traffic.route = Route::Draining(comm);
     }
 
     /// Goes on with that. Returns whether it is over, and has freed the communicator.
@@ -92,21 +89,17 @@ impl MpiWire {
         }
         // This thread may hold the library's lock, and one that has taken the wire over need it.
         let Ok(mut traffic) = self.traffic.try_lock() else { return false };
-        let (traffic, mut is_counted) = (&mut *traffic, 0);
-        let Route::Draining { mut comm, ref due, ref mut request } = traffic.route else {
-            return true;
-        };
-        let mpi = &traffic.host.mpi;
-        unsafe { (mpi.test)(request, &mut is_counted, &mut Status::default()) };
-        let due = (is_counted != 0).then(|| due.iter().sum());
-        while let Some(packet) = traffic.receive(comm) {
-            traffic.late.push_back(packet);
+        let Route::Draining(mut comm) = traffic.route else { return true };
+        let (size, mut ended) = (traffic.sending.len(), None);
+        while ended.replace(traffic.ended) != Some(traffic.ended) {
+            while let Some(packet) = traffic.receive(comm) {
+                traffic.late.push_back(packet);
+            }
         }
-        let is_over =
-            due == Some(traffic.taken) && (0..traffic.sent.len()).all(|to| traffic.has_sent(to));
+        let is_over = traffic.ended + 1 == size && (0..size).all(|to| traffic.has_sent(to));
         if is_over {
-            traffic.route = Route::None;
-            unsafe { (mpi.free)(&mut comm) };
+            (traffic.route, traffic.ended) = (Route::None, 0);
+            unsafe { (traffic.host.mpi.free)(&mut comm) };
         }
         is_over
     }
@@ -127,12 +120,21 @@ impl Traffic {
         unsafe { (mpi.probe)(abi.any_source(), 0, comm, &mut has_come, &mut status) };
         let from = (has_come != 0).then_some(status.0[abi.source_in_status()])?;
         unsafe { (mpi.count)(&status, *byte, &mut len) };
+        self.ended += usize::from(len == 0);
         let mut packet = packets::take(len as usize);
         let code =
             unsafe { (mpi.receive)(packet.as_mut_ptr(), len, *byte, from, 0, comm, &mut status) };
         unsafe { packet.set_len(if code == 0 { len as usize } else { 0 }) };
-        self.taken += 1;
-        Some((from as usize, packet))
+        (len > 0).then_some((from as usize, packet))
+    }
+
+    fn send(&mut self, to: usize, packet: Vec<u8>) {
+        let (Route::Private(comm), Host { mpi, byte, .. }) = (&self.route, self.host) else {
+            return;
+        };
+        let (start, len, mut request) = (packet.as_ptr(), packet.len() as c_int, 0);
+        unsafe { (mpi.start_send)(start, len, *byte, to as c_int, 0, *comm, &mut request) };
+        self.sending[to].push_back((request, packet));
     }
 
     fn has_sent(&mut self, to: usize) -> bool {
@@ -151,14 +153,9 @@ impl Traffic {
 /// MPI cannot wake anybody, so whoever waits is told to come straight back.
 impl Wire for MpiWire {
     fn send(&mut self, to: usize, packet: Vec<u8>) {
-        let (Some(mut traffic), mut request) = (self.attached(), 0) else { return };
-        let (Route::Private(comm), Host { mpi, byte, .. }) = (&traffic.route, traffic.host) else {
-            return;
-        };
-        let (start, len) = (packet.as_ptr(), packet.len() as c_int);
-        unsafe { (mpi.start_send)(start, len, *byte, to as c_int, 0, *comm, &mut request) };
-        traffic.sending[to].push_back((request, packet));
-        traffic.sent[to] += 1;
+        if let Some(mut traffic) = self.attached() {
+            traffic.send(to, packet);
+        }
     }
 
     fn poll_receive(&mut self, context: &mut Context) -> Poll<(usize, Option<Vec<u8>>)> {
@@ -167,13 +164,15 @@ impl Wire for MpiWire {
         let traffic = &mut **traffic;
         let packet = match traffic.route {
             Route::Private(comm) => traffic.late.pop_front().or_else(|| traffic.receive(comm)),
-            Route::Probes { comm, rank, ref mut tag } => {
+            Route::Probes { comm, ref mut tag } => {
                 let (probe, mut is_there) = (traffic.host.mpi.probe, 0);
-                unsafe { probe(rank, *tag, comm, &mut is_there, &mut Status::default()) };
+                unsafe {
+                    probe(traffic.rank as c_int, *tag, comm, &mut is_there, &mut Status::default())
+                };
                 *tag = (*tag - c_int::from(is_there != 0)) & RARE_TAG;
                 None
             }
-            Route::None | Route::Draining { .. } => None,
+            Route::None | Route::Draining(_) => None,
         };
         packet.map_or(Poll::Pending, |(from, packet)| Poll::Ready((from, Some(packet))))
     }

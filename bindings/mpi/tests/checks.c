@@ -251,6 +251,12 @@ static void a_gpu_runtime(const char *path) {
     MPI_Comm_free(&copy);
 }
 
+static void one_rank_never_frees(void) {
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm), MPI_Barrier(comm);
+    if (me) MPI_Comm_free(&comm);
+}
+
 // The thread's own variables are gone by then.
 static void at_exit(void) { an_operator_on_a_type_with_holes(), MPI_Finalize(); }
 
@@ -259,6 +265,7 @@ int main(int count, char **arguments) {
     MPI_Init_thread(&count, &arguments, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(WORLD, &me), MPI_Comm_size(WORLD, &ranks);
     EXPECT(level == MPI_THREAD_MULTIPLE);
+    if (count == 1) return one_rank_never_frees(), MPI_Finalize();
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
     long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
     long_doubles_with_gaps(), a_padded_reduce_scatter_in_place(), a_long_reduce_scatter_in_place();
