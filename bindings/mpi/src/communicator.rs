@@ -7,7 +7,7 @@ use crate::loaded;
 use crate::meanings::Meanings;
 use crate::report::{Reason, say};
 use crate::wire::MpiWire;
-use crate::{retired, spares};
+use crate::{drains, spares};
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use raben::transport::rendezvous::equal_allgather;
 use raben::{Communicator, Counts, Settings, TransportChoice};
@@ -81,6 +81,8 @@ impl Twin {
     }
 
     fn find(host: &'static Host, comm: Handle) -> Attribute {
+        // At once, so that it comes in the same order among the program's own on all ranks.
+        drains::provide_for_the_end(host);
         let (mut rank, mut size, mut is_inter) = (0, 0, 0);
         unsafe { (host.mpi.is_inter)(comm, &mut is_inter) };
         if is_inter != 0 {
@@ -117,7 +119,10 @@ impl Twin {
                 Self::form((host, comm), (rank, size), settings, cards[0].name, gpu)?
             }
         };
-        twin.wire.attach(comm, twin.spans_hosts).ok_or(UNMET)?;
+        twin.wire.attach(comm, rank, twin.spans_hosts).ok_or(UNMET)?;
+        if twin.spans_hosts {
+            drains::add(&twin.wire);
+        }
         Ok(twin)
     }
 
@@ -128,7 +133,7 @@ impl Twin {
         name: u64,
         gpu: GpuWatch,
     ) -> Attribute {
-        let wire = MpiWire::new(host, rank, size);
+        let wire = MpiWire::new(host, size);
         let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
         let settings = settings.transport(TransportChoice::Auto).progress_thread(false);
         let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());
@@ -138,9 +143,6 @@ impl Twin {
             "raben could not form a communicator"
         })?;
         let hosts = world.planner().placement().runs();
-        if hosts > 1 {
-            retired::expect_some(host);
-        }
         let descriptors = Descriptors(7 + size / hosts);
         DESCRIPTORS.fetch_add(descriptors.0, Relaxed);
         Ok(Self {
@@ -168,7 +170,7 @@ impl Twin {
         // One that is not kept says goodbye first.
         let spare = is_kept.then_some(self);
         wire.detach();
-        retired::add(wire);
+        drains::advance();
         spares::keep(spare);
     }
 }

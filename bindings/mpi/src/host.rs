@@ -45,6 +45,7 @@ functions! {
     set_attribute = "Comm_set_attr"(Handle, c_int, *mut c_void);
     raise = "Comm_call_errhandler"(Handle, c_int);
     allgather = "Allgather"(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
+    start_alltoall = "Ialltoall"(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, &mut Handle);
     start_send = "Isend"(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     test = "Test"(&mut Handle, &mut c_int, &mut Status);
     probe = "Iprobe"(c_int, c_int, Handle, &mut c_int, &mut Status);

@@ -11,6 +11,7 @@ mod abi;
 mod call;
 mod communicator;
 mod datatype;
+mod drains;
 mod gpu;
 mod host;
 mod layout;
@@ -21,7 +22,6 @@ mod narrow;
 mod packed;
 mod packets;
 mod report;
-mod retired;
 mod spares;
 mod wire;
 

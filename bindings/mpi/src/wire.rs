@@ -23,14 +23,22 @@ pub struct MpiWire {
 
 struct Traffic {
     host: &'static Host,
-    rank: usize,
     route: Route,
     /// By peer: the requests that are unfinished, with their packets.
     sending: Vec<VecDeque<(Handle, Vec<u8>)>>,
-    /// The peers that have sent their last packet on the communicator, which is an empty one.
-    ended: usize,
+    sent: Vec<u64>,
+    taken: u64,
+    count: Option<Count>,
     /// What came after the program had freed its communicator.
     late: VecDeque<(usize, Vec<u8>)>,
+}
+
+/// How far a wire has got with giving back its communicator.
+#[derive(PartialEq)]
+pub enum Drain {
+    NotBegun,
+    UnderWay,
+    Over,
 }
 
 enum Route {
@@ -39,69 +47,82 @@ enum Route {
     /// not there, lets the library get on with the program's own.
     Probes {
         comm: Handle,
+        rank: c_int,
         tag: c_int,
     },
     /// A communicator that the program never sees.
     Private(Handle),
-    /// The same, once this rank has sent its last.
+    /// The same, once the program has freed its own.
     Draining(Handle),
 }
 
+/// Once the request is done, `due` has the packets that each peer had sent this rank by its own count.
+struct Count {
+    sent: Vec<u64>,
+    due: Vec<u64>,
+    request: Handle,
+}
+
 impl MpiWire {
-    pub fn new(host: &'static Host, rank: usize, size: usize) -> Self {
-        let (sending, late) = (vec![VecDeque::new(); size], VecDeque::new());
-        let traffic = Traffic { host, rank, route: Route::None, sending, ended: 0, late };
+    pub fn new(host: &'static Host, size: usize) -> Self {
+        let (sending, sent, late) = (vec![VecDeque::new(); size], vec![0; size], VecDeque::new());
+        let traffic =
+            Traffic { host, route: Route::None, sending, sent, taken: 0, count: None, late };
         Self { traffic: Arc::new(traffic.into()), is_attached: Arc::default() }
     }
 
     /// Serves `comm` from now on. All its ranks must come, and have detached it from any before.
-    pub fn attach(&self, comm: Handle, spans_hosts: bool) -> Option<()> {
-        while !self.drain() {}
-        let Traffic { host, rank, .. } = *lock(&self.traffic);
-        let mut private = 0;
+    pub fn attach(&self, comm: Handle, rank: usize, spans_hosts: bool) -> Option<()> {
+        while self.drain() == Drain::UnderWay {}
+        let (host, rank, mut private) = (lock(&self.traffic).host, rank as c_int, 0);
         let route = if spans_hosts {
             // A duplicate would run the copy functions of the program's attributes.
-            (unsafe { (host.mpi.split)(comm, 0, rank as c_int, &mut private) } == 0)
-                .then_some(())?;
+            (unsafe { (host.mpi.split)(comm, 0, rank, &mut private) } == 0).then_some(())?;
             Route::Private(private)
         } else {
-            Route::Probes { comm, tag: RARE_TAG }
+            Route::Probes { comm, rank, tag: RARE_TAG }
         };
         lock(&self.traffic).route = route;
         self.is_attached.store(true, Relaxed);
         Some(())
     }
 
-    /// Begins to take in all that was sent, which could otherwise reach the communicator's successor.
+    /// The program has freed its communicator.
     pub fn detach(&self) {
-        self.is_attached.store(false, Relaxed);
         let mut traffic = lock(&self.traffic);
-        let Route::Private(comm) = traffic.route else { return traffic.route = Route::None };
-        let (rank, size) = (traffic.rank, traffic.sending.len());
-        (0..size).filter(|&to| to != rank).for_each(|to| traffic.send(to, Vec::new()));
-        traffic.route = Route::Draining(comm);
+        traffic.route = match traffic.route {
+            Route::Private(comm) => Route::Draining(comm),
+            _ => Route::None,
+        };
+        // Whoever takes the wire over must find that all ranks have begun.
+        traffic.has_taken_all();
+        self.is_attached.store(false, Relaxed);
     }
 
-    /// Goes on with that. Returns whether it is over, and has freed the communicator.
-    pub fn drain(&self) -> bool {
+    /// Takes in all that was sent, which could otherwise reach the communicator's successor, and then
+    /// frees it.
+    pub fn drain(&self) -> Drain {
         if self.is_attached.load(Relaxed) {
-            return true;
+            return Drain::NotBegun;
         }
         // This thread may hold the library's lock, and one that has taken the wire over need it.
-        let Ok(mut traffic) = self.traffic.try_lock() else { return false };
-        let Route::Draining(mut comm) = traffic.route else { return true };
-        let (size, mut ended) = (traffic.sending.len(), None);
-        while ended.replace(traffic.ended) != Some(traffic.ended) {
-            while let Some(packet) = traffic.receive(comm) {
-                traffic.late.push_back(packet);
-            }
+        let Ok(mut traffic) = self.traffic.try_lock() else { return Drain::UnderWay };
+        let mut comm = match traffic.route {
+            Route::None => return Drain::Over,
+            Route::Draining(comm) => comm,
+            _ => return Drain::NotBegun,
+        };
+        if !traffic.has_taken_all() {
+            return Drain::UnderWay;
         }
-        let is_over = traffic.ended + 1 == size && (0..size).all(|to| traffic.has_sent(to));
-        if is_over {
-            (traffic.route, traffic.ended) = (Route::None, 0);
-            unsafe { (traffic.host.mpi.free)(&mut comm) };
-        }
-        is_over
+        (traffic.route, traffic.count) = (Route::None, None);
+        unsafe { (traffic.host.mpi.free)(&mut comm) };
+        Drain::Over
+    }
+
+    /// Like `drain`, at the program's end, and leaves the wire as it is.
+    pub fn has_taken_all(&self) -> bool {
+        lock(&self.traffic).has_taken_all()
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -114,27 +135,38 @@ impl MpiWire {
 }
 
 impl Traffic {
+    /// Each rank begins a count once for each communicator, and none waits for the others to.
+    fn has_taken_all(&mut self) -> bool {
+        let (Route::Private(comm) | Route::Draining(comm)) = self.route else { return true };
+        let (Host { mpi, byte, .. }, mut is_counted) = (self.host, 0);
+        let count = self.count.get_or_insert_with(|| {
+            let mut count = Count { sent: self.sent.clone(), due: self.sent.clone(), request: 0 };
+            let (sent, due) = (count.sent.as_ptr(), count.due.as_mut_ptr());
+            unsafe {
+                (mpi.start_alltoall)(sent, 8, *byte, due, 8, *byte, comm, &mut count.request)
+            };
+            count
+        });
+        unsafe { (mpi.test)(&mut count.request, &mut is_counted, &mut Status::default()) };
+        let due = (is_counted != 0).then(|| count.due.iter().sum::<u64>());
+        while let Some(packet) = self.receive(comm) {
+            self.late.push_back(packet);
+        }
+        due.is_some_and(|due| self.taken >= due) && (0..self.sent.len()).all(|to| self.has_sent(to))
+    }
+
     fn receive(&mut self, comm: Handle) -> Option<(usize, Vec<u8>)> {
         let (Host { mpi, abi, byte, .. }, mut status, mut has_come, mut len) =
             (self.host, Status::default(), 0, 0);
         unsafe { (mpi.probe)(abi.any_source(), 0, comm, &mut has_come, &mut status) };
         let from = (has_come != 0).then_some(status.0[abi.source_in_status()])?;
         unsafe { (mpi.count)(&status, *byte, &mut len) };
-        self.ended += usize::from(len == 0);
         let mut packet = packets::take(len as usize);
         let code =
             unsafe { (mpi.receive)(packet.as_mut_ptr(), len, *byte, from, 0, comm, &mut status) };
         unsafe { packet.set_len(if code == 0 { len as usize } else { 0 }) };
-        (len > 0).then_some((from as usize, packet))
-    }
-
-    fn send(&mut self, to: usize, packet: Vec<u8>) {
-        let (Route::Private(comm), Host { mpi, byte, .. }) = (&self.route, self.host) else {
-            return;
-        };
-        let (start, len, mut request) = (packet.as_ptr(), packet.len() as c_int, 0);
-        unsafe { (mpi.start_send)(start, len, *byte, to as c_int, 0, *comm, &mut request) };
-        self.sending[to].push_back((request, packet));
+        self.taken += 1;
+        Some((from as usize, packet))
     }
 
     fn has_sent(&mut self, to: usize) -> bool {
@@ -153,9 +185,14 @@ impl Traffic {
 /// MPI cannot wake anybody, so whoever waits is told to come straight back.
 impl Wire for MpiWire {
     fn send(&mut self, to: usize, packet: Vec<u8>) {
-        if let Some(mut traffic) = self.attached() {
-            traffic.send(to, packet);
-        }
+        let (Some(mut traffic), mut request) = (self.attached(), 0) else { return };
+        let (Route::Private(comm), Host { mpi, byte, .. }) = (&traffic.route, traffic.host) else {
+            return;
+        };
+        let (start, len) = (packet.as_ptr(), packet.len() as c_int);
+        unsafe { (mpi.start_send)(start, len, *byte, to as c_int, 0, *comm, &mut request) };
+        traffic.sending[to].push_back((request, packet));
+        traffic.sent[to] += 1;
     }
 
     fn poll_receive(&mut self, context: &mut Context) -> Poll<(usize, Option<Vec<u8>>)> {
@@ -164,11 +201,9 @@ impl Wire for MpiWire {
         let traffic = &mut **traffic;
         let packet = match traffic.route {
             Route::Private(comm) => traffic.late.pop_front().or_else(|| traffic.receive(comm)),
-            Route::Probes { comm, ref mut tag } => {
+            Route::Probes { comm, rank, ref mut tag } => {
                 let (probe, mut is_there) = (traffic.host.mpi.probe, 0);
-                unsafe {
-                    probe(traffic.rank as c_int, *tag, comm, &mut is_there, &mut Status::default())
-                };
+                unsafe { probe(rank, *tag, comm, &mut is_there, &mut Status::default()) };
                 *tag = (*tag - c_int::from(is_there != 0)) & RARE_TAG;
                 None
             }
