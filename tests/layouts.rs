@@ -104,3 +104,16 @@ fn an_ndarray_column_is_reduced_into_a_row() {
         assert_eq!(sums, ndarray::arr2(&[[4, 8], [0, 0]]));
     });
 }
+
+/// Writing to it makes a copy, which has another layout.
+#[test]
+#[cfg(feature = "ndarray")]
+fn a_started_call_fills_an_ndarray_that_is_shared() {
+    const LEN: usize = 1 << 20;
+    on_both(2, |world| {
+        let all = ndarray::ArcArray1::<u32>::zeros(4 * LEN);
+        let output = all.clone().slice_move(ndarray::s![..;2]);
+        let call = raben::call::Allgather::new(vec![1; LEN], output);
+        assert_eq!((world.start(call).wait().unwrap().1.sum(), all.sum()), (2 * LEN as u32, 0));
+    });
+}

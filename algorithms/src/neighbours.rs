@@ -8,8 +8,8 @@ pub struct Neighbours {
     pub sources: Vec<Option<usize>>,
     /// One for each block of an alltoall's input.
     pub destinations: Vec<Option<usize>>,
-    /// Several edges between two ranks pair off in order or, if this is set, first with last. In a
-    /// grid that wraps, what goes down must arrive as from above.
+    /// Several edges between two ranks pair off in order or, if this is set, with each two
+    /// destinations swapped. In a grid that wraps, what goes down an axis must arrive as from above.
     pub mirrored: bool,
     /// The most destinations that any rank of the graph has.
     pub degree: usize,
@@ -22,7 +22,8 @@ impl Neighbours {
     /// Each outgoing edge's place and rank, in the order that they pair off.
     pub(crate) fn outgoing(&self) -> impl Iterator<Item = (usize, usize)> {
         let count = self.destinations.len();
-        let places = (0..count).map(move |at| if self.mirrored { count - 1 - at } else { at });
+        let places =
+            (0..count).map(move |at| if self.mirrored { (at ^ 1).min(count - 1) } else { at });
         places.filter_map(|place| Some((place, self.destinations[place]?)))
     }
 

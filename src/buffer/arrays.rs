@@ -31,7 +31,8 @@ impl<T: Element, S: Data<Elem = T> + Send, D: Dimension> Buffer for ArrayBase<S,
 
 impl<T: Element, S: DataMut<Elem = T> + Send, D: Dimension> BufferMut for ArrayBase<S, D, T> {
     fn contiguous_mut(&mut self) -> Option<&mut [T]> {
-        self.as_slice_mut()
+        // This makes a shared array its own, whose layout then stays the same throughout the call.
+        (**self).as_slice_mut()
     }
 
     fn unpack(&mut self, first: usize, bytes: &[u8]) -> Result<(), Error> {

@@ -57,9 +57,9 @@ impl<T: Element> Addresses<T> {
                 "peer {peer} is out of range: the ranks are 0 to {last}"
             )));
         }
-        if element_size > MAX_MESSAGE {
+        if !(1..=MAX_MESSAGE).contains(&element_size) {
             let reason = format!(
-                "a message takes elements of up to {MAX_MESSAGE} bytes, and these have {element_size}"
+                "a message takes elements of 1 to {MAX_MESSAGE} bytes, and these have {element_size}"
             );
             return Err(Error::Unsupported { reason });
         }

@@ -30,6 +30,8 @@ pub(crate) struct State {
     history: History,
     /// Each peer's latest note or goodbye.
     claims: BTreeMap<usize, Claim>,
+    /// Those that have yet to be held against this rank's calls, by call and peer.
+    uncompared: BTreeSet<(u64, usize)>,
     /// The calls that peers have refused and this rank has yet to reach, with those peers.
     refusals: BTreeSet<(u64, usize)>,
     /// The next call that one of those notes or refusals is about.
@@ -81,6 +83,7 @@ impl State {
             timeout: None,
             history: History::new(),
             claims: BTreeMap::new(),
+            uncompared: BTreeSet::new(),
             refusals: BTreeSet::new(),
             next_noted: u64::MAX,
             departed: BTreeSet::new(),
@@ -399,18 +402,17 @@ impl State {
             }
             self.refusals.pop_first();
         }
-        let differs = |claim: &&Claim| {
-            self.history
-                .describe(claim.sequence)
-                .zip(claim.call.as_ref())
-                .is_some_and(|(a, b)| a != *b)
-        };
-        if let Some(sequence) = self.claims.values().filter(differs).map(|c| c.sequence).min() {
-            self.open_dispute(sequence);
+        while let Some((sequence, rank)) =
+            self.uncompared.first().copied().filter(|one| one.0 <= self.sequence())
+        {
+            let calls = self.history.describe(sequence).zip(self.claims[&rank].call.as_ref());
+            if calls.is_some_and(|(own, theirs)| own != *theirs) {
+                self.open_dispute(sequence);
+            }
+            self.uncompared.pop_first();
         }
-        let noted = self.claims.values().map(|claim| claim.sequence);
-        let noted = noted.chain(self.refusals.first().map(|one| one.0));
-        self.next_noted = noted.filter(|&call| call > self.sequence()).min().unwrap_or(u64::MAX);
+        let noted = self.uncompared.first().into_iter().chain(self.refusals.first());
+        self.next_noted = noted.map(|one| one.0).min().unwrap_or(u64::MAX);
     }
 
     /// Only the earliest dispute matters: later ones follow from it.
@@ -451,7 +453,11 @@ impl State {
     fn take_claim(&mut self, from: usize, claim: Claim) {
         // The one that it replaces may have been ahead of this rank until now.
         self.compare_notes();
-        self.claims.insert(from, claim);
+        let sequence = claim.sequence;
+        if let Some(older) = self.claims.insert(from, claim) {
+            self.uncompared.remove(&(older.sequence, from));
+        }
+        self.uncompared.insert((sequence, from));
     }
 
     fn claim(&self, sequence: u64) -> Claim {

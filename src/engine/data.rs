@@ -51,7 +51,12 @@ impl Blocks<'_> {
 
     #[inline]
     pub(super) fn digest(&self) -> u64 {
-        if let Self::Listed(table) = self { table.digest } else { 0 }
+        match *self {
+            Self::Listed(table) => table.digest,
+            Self::Equal { len, count: 2.., .. } => len as u64,
+            // A rank's own block may differ from the others'.
+            Self::Equal { .. } => 0,
+        }
     }
 
     /// Up to `len` elements of a block, from its `first` on.

@@ -130,7 +130,11 @@ impl Run {
             1 => self.run_single(call, data, lane, workspace),
             _ => self.run_pipeline(call, data, lane, workspace, passes),
         };
-        flushed(outcome, lane)
+        flushed(outcome, lane)?;
+        if data.is_packed() && data.blocks.is_some() {
+            workspace.bays.iter_mut().for_each(Bay::trim);
+        }
+        Ok(())
     }
 
     fn run_single(

@@ -9,6 +9,8 @@ use crate::kernel::{Kernel, Level};
 use raben_algorithms::{Buffer, Schedule, Span, Unit};
 use std::ops::Range;
 
+const KEPT: usize = 8 << 20;
+
 /// What one segment in flight needs of its own. It grows with segments, not with vectors.
 #[derive(Default)]
 pub(super) struct Bay {
@@ -56,6 +58,11 @@ impl<'a> Unstaged<'a> {
 }
 
 impl Bay {
+    /// A slice of every block adds up, at hundreds of ranks, to more than should outlast a call.
+    pub fn trim(&mut self) {
+        self.memory.iter_mut().filter(|it| it.len() > KEPT).for_each(|it| *it = Vec::new());
+    }
+
     /// Gets ready for a segment's first step.
     #[inline(never)]
     pub fn load(&mut self, call: &Prepared, data: &Data, window: Window) -> Result<(), Error> {

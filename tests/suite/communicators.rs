@@ -142,6 +142,12 @@ fn what_goes_down_a_grid_arrives_as_from_above() {
             [below.unwrap_or(99), above.unwrap_or(99), mate + 3, mate + 2, own + 5, own + 4]
         );
     });
+    on_both(2, |world| {
+        let graph = world.cartesian(&Grid::balanced(2, &[true; 3])).unwrap();
+        let mut taken = [9; 6];
+        world.neighbor_alltoall_into(&[0, 1, 2, 3, 4, 5], &mut taken, &graph).unwrap();
+        assert_eq!(taken, [1, 0, 3, 2, 5, 4]);
+    });
     let lengths = |ranks, dimensions| Grid::balanced(ranks, &vec![false; dimensions]).lengths();
     assert_eq!(
         [lengths(12, 2), lengths(7, 2), lengths(72, 3), lengths(1, 1)],

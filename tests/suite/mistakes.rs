@@ -1,8 +1,10 @@
 //! Bad arguments, disagreements and departures end in errors that say what happened.
 
 use crate::common::{TRANSPORTS, errors, on, on_both};
+use raben::algorithms::Collective;
+use raben::call::{Allreduce, Dynamic};
 use raben::op::{self, Max, Sum};
-use raben::{Buffer, Communicator, Departure, Error, Settings, call::Allreduce};
+use raben::{Buffer, Communicator, Departure, Error, Settings};
 use std::assert_matches;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -117,6 +119,15 @@ fn a_rank_that_only_sends_stops_at_a_refusal_that_it_heard_of_earlier() {
         Ok(outcomes)
     };
     assert_eq!(raben::threads(3, rank), Ok(vec![Some([true, true, false]), None, None]));
+}
+
+#[test]
+fn blocks_that_may_differ_but_have_no_counts_must_be_equal() {
+    let call = |world: &mut Communicator| {
+        let (blocks, bytes) = (vec![0; 10 + 2 * world.rank()], op::Reduction::opaque(1));
+        world.run(Dynamic::new(Collective::Allgatherv, blocks, bytes)).map(drop)
+    };
+    assert!(errors(2, call).iter().all(|error| error.starts_with("ranks disagree")));
 }
 
 #[test]

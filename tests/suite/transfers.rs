@@ -299,6 +299,14 @@ fn a_receive_from_any_rank_names_one_that_is_lost_while_others_wait() {
 }
 
 #[test]
+fn elements_of_no_bytes_are_refused_since_they_could_not_be_counted() {
+    everywhere(1, |mut world| {
+        assert_matches!(world.send(&[(); 5], 0, 0), Err(Error::Unsupported { .. }));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_lone_rank_receives_only_what_it_has_sent() {
     everywhere(1, |mut world| {
         world.send(&[7], 0, 0)?;

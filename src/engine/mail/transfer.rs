@@ -80,7 +80,7 @@ impl Transfer {
         let (Range { start: at, end: total }, None) = (self.unsent.clone(), &self.fault) else {
             return Ok(None);
         };
-        let (size, header) = (self.route.element_size.max(1), [self.label, total as u64]);
+        let (size, header) = (self.route.element_size, [self.label, total as u64]);
         let len = if total - at <= most { total - at } else { (most / size).max(1) * size };
         let mut taken = Ok(false);
         self.call.job.with(&mut |call| match call.data(self.place).input {
@@ -105,7 +105,7 @@ impl Transfer {
 
     /// Takes on a message that has its tag, unless that does not fit.
     pub fn adopt(&mut self, from: usize, [label, total]: Header) -> Result<(), Error> {
-        let (Route { tag, element, .. }, size) = (self.route, self.route.element_size.max(1));
+        let (Route { tag, element, .. }, size) = (self.route, self.route.element_size);
         let (total, room) = (total as usize, self.route.from.map_or(0, |(_, room)| room));
         if label == self.label && total <= room {
             self.untaken = 0..total;
@@ -122,7 +122,7 @@ impl Transfer {
     pub fn take_piece(&mut self, piece: &[u8]) -> Option<Piece> {
         let Range { start: at, end: total } = self.untaken;
         let end = at + piece.len();
-        if end > total || !piece.len().is_multiple_of(self.route.element_size.max(1)) {
+        if end > total || !piece.len().is_multiple_of(self.route.element_size) {
             return None;
         }
         self.call.job.with(&mut |call| match call.data(self.place).output {
