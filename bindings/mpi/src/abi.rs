@@ -31,10 +31,12 @@ pub const COMM_NULL: Name = (0x0400_0000, 0x100, "comm_null");
 pub const COMM_SELF: Name = (0x4400_0001, 0x102, "comm_self");
 pub const DATATYPE_NULL: Name = (0x0c00_0000, 0x200, "datatype_null");
 pub const BYTE: Name = (0x4c00_010d, 0x247, "byte");
+pub const U64: Name = (0x4c00_083e, 0x259, "uint64_t");
+pub const SUM: Name = (0x5800_0003, 0x21, "op_sum");
 
 /// Those with `None` are not for reductions.
 pub const OPERATORS: [(Option<BuiltIn>, Name); 15] = [
-    (Some(BuiltIn::Sum), (0x5800_0003, 0x21, "op_sum")),
+    (Some(BuiltIn::Sum), SUM),
     (Some(BuiltIn::Product), (0x5800_0004, 0x24, "op_prod")),
     (Some(BuiltIn::Min), (0x5800_0002, 0x22, "op_min")),
     (Some(BuiltIn::Max), (0x5800_0001, 0x23, "op_max")),
@@ -69,7 +71,7 @@ pub const TYPES: [(Class, Name); 54] = [
     (Class::Signed, (0x4c00_022f, 0x2c9, "integer2")),
     (Class::Signed, (0x4c00_0430, 0x2d1, "integer4")),
     (Class::Signed, (0x4c00_0831, 0x2d9, "integer8")),
-    (Class::Unsigned, (0x4c00_010d, 0x247, "byte")),
+    (Class::Unsigned, BYTE),
     (Class::Unsigned, (0x4c00_0102, 0x245, "unsigned_char")),
     (Class::Unsigned, (0x4c00_0204, 0x20c, "unsigned_short")),
     (Class::Unsigned, (0x4c00_0406, 0x20d, "unsigned")),
@@ -78,7 +80,7 @@ pub const TYPES: [(Class, Name); 54] = [
     (Class::Unsigned, (0x4c00_013b, 0x241, "uint8_t")),
     (Class::Unsigned, (0x4c00_023c, 0x249, "uint16_t")),
     (Class::Unsigned, (0x4c00_043d, 0x251, "uint32_t")),
-    (Class::Unsigned, (0x4c00_083e, 0x259, "uint64_t")),
+    (Class::Unsigned, U64),
     (Class::Float, (0x4c00_040a, 0x210, "float")),
     (Class::Float, (0x4c00_080b, 0x214, "double")),
     (Class::Float, (0x4c00_041c, 0x21a, "real")),

@@ -12,9 +12,10 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use raben::transport::rendezvous::equal_allgather;
 use raben::{Communicator, Counts, Settings, TransportChoice};
 use rustix::process::{Resource, getrlimit};
+use rustix::system::uname;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -22,6 +23,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 static FREED: AtomicUsize = AtomicUsize::new(0);
 /// About how many descriptors raben holds. It leaves the program three quarters of its limit.
 static DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static FREEING: Cell<Handle> = const { Cell::new(0) });
 
 type Attribute = Result<Twin, Reason>;
 
@@ -56,6 +59,10 @@ struct Card {
     /// The name of a new twin, if this is rank 0.
     name: u64,
     spares: [u64; spares::MOST],
+    /// A digest of its host's name.
+    host: u64,
+    /// Zero if it can take on no wire between hosts.
+    has_room: u64,
 }
 
 const OBJECTIONS: [Reason; 3] = [
@@ -81,7 +88,7 @@ impl Twin {
     }
 
     fn find(host: &'static Host, comm: Handle) -> Attribute {
-        // At once, so that it comes in the same order among the program's own on all ranks.
+        // For a program whose `MPI_Init` went past this library.
         drains::provide_for_the_end(host);
         let (mut rank, mut size, mut is_inter) = (0, 0, 0);
         unsafe { (host.mpi.is_inter)(comm, &mut is_inter) };
@@ -98,6 +105,8 @@ impl Twin {
             objections: objects.iter().rfold(0, |bits, &objects| bits << 1 | u64::from(objects)),
             name: RandomState::new().hash_one(()) | 1,
             spares: std::array::from_fn(|at| offered.get(at).map_or(0, |spare| spare.name)),
+            host: BuildHasherDefault::<DefaultHasher>::new().hash_one(uname().nodename()),
+            has_room: drains::have_room().into(),
         };
         let mut cards = vec![own; size];
         let met = host.allgather(comm, bytes_of(&own), cast_slice_mut(&mut cards));
@@ -116,10 +125,13 @@ impl Twin {
             Some(spare) => Self { gpu, meanings: Meanings::default(), ..spare },
             None => {
                 let settings = settings.unwrap_or_default();
-                Self::form((host, comm), (rank, size), settings, cards[0].name, gpu)?
+                Self::form((host, comm), rank, &cards, settings, gpu)?
             }
         };
-        twin.wire.attach(comm, rank, twin.spans_hosts).ok_or(UNMET)?;
+        if twin.spans_hosts && cards.iter().any(|card| card.has_room == 0) {
+            return Err("it spans hosts, and is a session's or one of too many");
+        }
+        twin.wire.attach(comm, twin.spans_hosts).ok_or(UNMET)?;
         if twin.spans_hosts {
             drains::add(&twin.wire);
         }
@@ -128,12 +140,13 @@ impl Twin {
 
     fn form(
         (host, comm): (&'static Host, Handle),
-        (rank, size): (usize, usize),
+        rank: usize,
+        cards: &[Card],
         settings: Settings,
-        name: u64,
         gpu: GpuWatch,
     ) -> Attribute {
-        let wire = MpiWire::new(host, size);
+        let size = cards.len();
+        let wire = MpiWire::new(host, rank, size);
         let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
         let settings = settings.transport(TransportChoice::Auto).progress_thread(false);
         let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());
@@ -142,10 +155,11 @@ impl Twin {
                 .then(|| say(format_args!("{error}, so calls on a communicator pass through")));
             "raben could not form a communicator"
         })?;
-        let hosts = world.planner().placement().runs();
-        let descriptors = Descriptors(7 + size / hosts);
+        let neighbours = cards.iter().filter(|card| card.host == cards[rank].host);
+        let descriptors = Descriptors(7 + neighbours.count());
         DESCRIPTORS.fetch_add(descriptors.0, Relaxed);
         Ok(Self {
+            spans_hosts: world.planner().placement().runs() > 1,
             world,
             skipped: 0,
             meanings: Meanings::default(),
@@ -153,9 +167,8 @@ impl Twin {
             room: Vec::new(),
             gpu,
             has_failed: false,
-            name,
+            name: cards[0].name,
             wire,
-            spans_hosts: hosts > 1,
             _descriptors: descriptors,
         })
     }
@@ -185,12 +198,28 @@ fn share_of_descriptors() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4)
 }
 
+pub fn forget_handles() {
+    FREED.fetch_add(1, Relaxed);
+}
+
+/// The program's own callbacks may call on the communicator while `free` takes its attributes apart.
+pub fn while_freeing(comm: Handle, free: impl FnOnce() -> c_int) -> c_int {
+    forget_handles();
+    let outer = FREEING.replace(comm);
+    let code = free();
+    FREEING.set(outer);
+    code
+}
+
 #[cold]
 fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> {
     static KEY: OnceLock<c_int> = OnceLock::new();
     const INVALID: Reason = "the communicator is not valid";
     if comm == host.null_comm || comm == 0 || host.is_finalized() {
         return Err(INVALID);
+    }
+    if comm == FREEING.get() {
+        return Err("its communicator is being freed");
     }
     let key = *KEY.get_or_init(|| Host::key(host.mpi.create_key, delete));
     let (mut attribute, mut is_set) = (std::ptr::null_mut(), 0);
@@ -205,7 +234,7 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
 }
 
 unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {
-    FREED.fetch_add(1, Relaxed);
+    forget_handles();
     // Once the library has finished, nothing may be sent, and the process is about to end.
     if Host::get().is_some_and(|host| !host.is_finalized())
         && let Ok(twin) = *unsafe { Box::from_raw(attribute.cast::<Attribute>()) }

@@ -5,18 +5,21 @@
 
 use crate::abi::{self, Handle};
 use crate::host::Host;
-use crate::lock;
-use crate::wire::{Drain, MpiWire};
+use crate::wire::MpiWire;
+use crate::{communicator, lock};
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Each holds a communicator, of which MPICH has about 2,000.
+const MOST: usize = 256;
 
 static WIRES: Mutex<Vec<MpiWire>> = Mutex::new(Vec::new());
 /// Whether `MPI_Finalize` has yet to finish what is left.
 static IS_PROVIDED_FOR: AtomicBool = AtomicBool::new(false);
 
-/// `MPI_Finalize` begins by deleting the attributes of `MPI_COMM_SELF`, in any language. A program
-/// that has only sessions has neither.
+/// `MPI_Finalize` begins by deleting the attributes of `MPI_COMM_SELF`, in any language, and the
+/// first to be set goes last. A program that has only sessions has neither.
 pub fn provide_for_the_end(host: &Host) {
     static WAS_ASKED: AtomicBool = AtomicBool::new(false);
     let mut has_world = 0;
@@ -37,20 +40,15 @@ pub fn add(wire: &MpiWire) {
     wires.push(wire.clone());
 }
 
+/// Whether another wire may come.
+pub fn have_room() -> bool {
+    IS_PROVIDED_FOR.load(Relaxed) && lock(&WIRES).len() < MOST
+}
+
 pub fn advance() {
     // The library may hold its own lock while it calls in here, so this one is not held meanwhile.
     let mut wires = std::mem::take(&mut *lock(&WIRES));
-    loop {
-        let mut is_under_way = false;
-        wires.retain(|wire| {
-            let drain = wire.drain();
-            is_under_way |= drain == Drain::UnderWay;
-            drain != Drain::Over
-        });
-        if !is_under_way || IS_PROVIDED_FOR.load(Relaxed) {
-            break;
-        }
-    }
+    wires.retain(|wire| !wire.drain());
     lock(&WIRES).append(&mut wires);
 }
 
@@ -62,5 +60,7 @@ unsafe extern "C" fn finalize(_: Handle, _: c_int, _: *mut c_void, _: usize) -> 
     }
     IS_PROVIDED_FOR.store(false, Relaxed);
     advance();
+    // What a session does from now on passes through, and must on all ranks.
+    communicator::forget_handles();
     0
 }

@@ -45,7 +45,7 @@ functions! {
     set_attribute = "Comm_set_attr"(Handle, c_int, *mut c_void);
     raise = "Comm_call_errhandler"(Handle, c_int);
     allgather = "Allgather"(*const u8, c_int, Handle, *mut u8, c_int, Handle, Handle);
-    start_alltoall = "Ialltoall"(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, &mut Handle);
+    start_allreduce = "Iallreduce"(*const u64, *mut u64, c_int, Handle, Handle, Handle, &mut Handle);
     start_send = "Isend"(*const u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     test = "Test"(&mut Handle, &mut c_int, &mut Status);
     probe = "Iprobe"(c_int, c_int, Handle, &mut c_int, &mut Status);
@@ -65,6 +65,7 @@ pub struct Host {
     pub abi: Abi,
     pub mpi: Functions,
     pub byte: Handle,
+    pub u64_sum: (Handle, Handle),
     pub null_comm: Handle,
     pub null_type: Handle,
     pub types: Vec<(Handle, Class)>,
@@ -116,6 +117,7 @@ impl Host {
             abi,
             mpi: Functions::find()?,
             byte: abi.handle(abi::BYTE)?,
+            u64_sum: (abi.handle(abi::U64)?, abi.handle(abi::SUM)?),
             null_comm: abi.handle(abi::COMM_NULL)?,
             null_type: abi.handle(abi::DATATYPE_NULL)?,
             types: abi::TYPES

@@ -15,6 +15,7 @@ mod drains;
 mod gpu;
 mod host;
 mod layout;
+mod lifetimes;
 mod loaded;
 mod making;
 mod meanings;

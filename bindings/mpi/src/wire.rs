@@ -23,6 +23,7 @@ pub struct MpiWire {
 
 struct Traffic {
     host: &'static Host,
+    rank: usize,
     route: Route,
     /// By peer: the requests that are unfinished, with their packets.
     sending: Vec<VecDeque<(Handle, Vec<u8>)>>,
@@ -33,21 +34,12 @@ struct Traffic {
     late: VecDeque<(usize, Vec<u8>)>,
 }
 
-/// How far a wire has got with giving back its communicator.
-#[derive(PartialEq)]
-pub enum Drain {
-    NotBegun,
-    UnderWay,
-    Over,
-}
-
 enum Route {
     None,
     /// Within a host it carries nothing. A probe of the program's communicator, for a message that is
     /// not there, lets the library get on with the program's own.
     Probes {
         comm: Handle,
-        rank: c_int,
         tag: c_int,
     },
     /// A communicator that the program never sees.
@@ -56,7 +48,7 @@ enum Route {
     Draining(Handle),
 }
 
-/// Once the request is done, `due` has the packets that each peer had sent this rank by its own count.
+/// Once the request is done, `due` has the packets that all ranks had sent each.
 struct Count {
     sent: Vec<u64>,
     due: Vec<u64>,
@@ -64,23 +56,25 @@ struct Count {
 }
 
 impl MpiWire {
-    pub fn new(host: &'static Host, size: usize) -> Self {
+    pub fn new(host: &'static Host, rank: usize, size: usize) -> Self {
         let (sending, sent, late) = (vec![VecDeque::new(); size], vec![0; size], VecDeque::new());
         let traffic =
-            Traffic { host, route: Route::None, sending, sent, taken: 0, count: None, late };
+            Traffic { host, rank, route: Route::None, sending, sent, taken: 0, count: None, late };
         Self { traffic: Arc::new(traffic.into()), is_attached: Arc::default() }
     }
 
     /// Serves `comm` from now on. All its ranks must come, and have detached it from any before.
-    pub fn attach(&self, comm: Handle, rank: usize, spans_hosts: bool) -> Option<()> {
-        while self.drain() == Drain::UnderWay {}
-        let (host, rank, mut private) = (lock(&self.traffic).host, rank as c_int, 0);
+    pub fn attach(&self, comm: Handle, spans_hosts: bool) -> Option<()> {
+        while !self.drain() {}
+        let Traffic { host, rank, .. } = *lock(&self.traffic);
+        let mut private = 0;
         let route = if spans_hosts {
             // A duplicate would run the copy functions of the program's attributes.
-            (unsafe { (host.mpi.split)(comm, 0, rank, &mut private) } == 0).then_some(())?;
+            (unsafe { (host.mpi.split)(comm, 0, rank as c_int, &mut private) } == 0)
+                .then_some(())?;
             Route::Private(private)
         } else {
-            Route::Probes { comm, rank, tag: RARE_TAG }
+            Route::Probes { comm, tag: RARE_TAG }
         };
         lock(&self.traffic).route = route;
         self.is_attached.store(true, Relaxed);
@@ -100,24 +94,18 @@ impl MpiWire {
     }
 
     /// Takes in all that was sent, which could otherwise reach the communicator's successor, and then
-    /// frees it.
-    pub fn drain(&self) -> Drain {
-        if self.is_attached.load(Relaxed) {
-            return Drain::NotBegun;
-        }
+    /// frees it. Returns whether the wire holds none.
+    pub fn drain(&self) -> bool {
         // This thread may hold the library's lock, and one that has taken the wire over need it.
-        let Ok(mut traffic) = self.traffic.try_lock() else { return Drain::UnderWay };
-        let mut comm = match traffic.route {
-            Route::None => return Drain::Over,
-            Route::Draining(comm) => comm,
-            _ => return Drain::NotBegun,
-        };
-        if !traffic.has_taken_all() {
-            return Drain::UnderWay;
+        let detached = (!self.is_attached.load(Relaxed)).then(|| self.traffic.try_lock());
+        let Some(Ok(mut traffic)) = detached else { return false };
+        if let Route::Draining(mut comm) = traffic.route
+            && traffic.has_taken_all()
+        {
+            (traffic.route, traffic.count) = (Route::None, None);
+            unsafe { (traffic.host.mpi.free)(&mut comm) };
         }
-        (traffic.route, traffic.count) = (Route::None, None);
-        unsafe { (traffic.host.mpi.free)(&mut comm) };
-        Drain::Over
+        matches!(traffic.route, Route::None)
     }
 
     /// Like `drain`, at the program's end, and leaves the wire as it is.
@@ -138,17 +126,16 @@ impl Traffic {
     /// Each rank begins a count once for each communicator, and none waits for the others to.
     fn has_taken_all(&mut self) -> bool {
         let (Route::Private(comm) | Route::Draining(comm)) = self.route else { return true };
-        let (Host { mpi, byte, .. }, mut is_counted) = (self.host, 0);
+        let (Host { mpi, u64_sum: (word, sum), .. }, mut is_counted) = (self.host, 0);
         let count = self.count.get_or_insert_with(|| {
             let mut count = Count { sent: self.sent.clone(), due: self.sent.clone(), request: 0 };
-            let (sent, due) = (count.sent.as_ptr(), count.due.as_mut_ptr());
-            unsafe {
-                (mpi.start_alltoall)(sent, 8, *byte, due, 8, *byte, comm, &mut count.request)
-            };
+            let (sent, due, len) =
+                (count.sent.as_ptr(), count.due.as_mut_ptr(), self.sent.len() as c_int);
+            unsafe { (mpi.start_allreduce)(sent, due, len, *word, *sum, comm, &mut count.request) };
             count
         });
         unsafe { (mpi.test)(&mut count.request, &mut is_counted, &mut Status::default()) };
-        let due = (is_counted != 0).then(|| count.due.iter().sum::<u64>());
+        let due = (is_counted != 0).then(|| count.due[self.rank]);
         while let Some(packet) = self.receive(comm) {
             self.late.push_back(packet);
         }
@@ -201,9 +188,11 @@ impl Wire for MpiWire {
         let traffic = &mut **traffic;
         let packet = match traffic.route {
             Route::Private(comm) => traffic.late.pop_front().or_else(|| traffic.receive(comm)),
-            Route::Probes { comm, rank, ref mut tag } => {
+            Route::Probes { comm, ref mut tag } => {
                 let (probe, mut is_there) = (traffic.host.mpi.probe, 0);
-                unsafe { probe(rank, *tag, comm, &mut is_there, &mut Status::default()) };
+                unsafe {
+                    probe(traffic.rank as c_int, *tag, comm, &mut is_there, &mut Status::default())
+                };
                 *tag = (*tag - c_int::from(is_there != 0)) & RARE_TAG;
                 None
             }

@@ -251,6 +251,25 @@ static void a_gpu_runtime(const char *path) {
     MPI_Comm_free(&copy);
 }
 
+static int meet(MPI_Comm comm, int key, void *value, void *state) {
+    (void)key, (void)value, (void)state;
+    return MPI_Barrier(comm == MPI_COMM_SELF ? WORLD : comm);
+}
+
+// Libraries make collectives from the callbacks that tell them of an end.
+static void callbacks_that_meet(void) {
+    int key, lowest[2];
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, meet, &key, NULL);
+    if (me == 0) MPI_Barrier(MPI_COMM_SELF);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    for (int round = 0; round < 10; round++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm), MPI_Comm_set_attr(comm, key, NULL), MPI_Barrier(comm), MPI_Comm_free(&comm);
+        close(lowest[round > 1] = dup(0));
+    }
+    EXPECT(lowest[1] < lowest[0] + 16);
+}
+
 static void one_rank_never_frees(void) {
     MPI_Comm comm;
     MPI_Comm_dup(WORLD, &comm), MPI_Barrier(comm);
@@ -265,7 +284,7 @@ int main(int count, char **arguments) {
     MPI_Init_thread(&count, &arguments, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(WORLD, &me), MPI_Comm_size(WORLD, &ranks);
     EXPECT(level == MPI_THREAD_MULTIPLE);
-    if (count == 1) return one_rank_never_frees(), MPI_Finalize();
+    if (count == 1) return callbacks_that_meet(), one_rank_never_frees(), MPI_Finalize();
     types_that_only_match(), an_operator_on_a_type_with_holes(), pairs(), the_library_makes_progress();
     long_buffers_of_odd_elements(3), long_buffers_of_odd_elements(960), long_buffers_of_odd_elements(96000);
     long_doubles_with_gaps(), a_padded_reduce_scatter_in_place(), a_long_reduce_scatter_in_place();

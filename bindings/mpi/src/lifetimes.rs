@@ -1,0 +1,41 @@
+//! Stands in for the calls that begin a program and end a communicator, only to know of them.
+
+use crate::abi::{Abi, Handle};
+use crate::host::Host;
+use crate::{Data, communicator, drains, loaded};
+use std::ffi::c_int;
+use std::sync::LazyLock;
+
+/// Exports functions whose bodies get the one that they stand in for as `next`.
+macro_rules! wrap {
+    ($($name:ident($($argument:ident: $type:ty),*) => |$next:ident| $body:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+            type Next = unsafe extern "C" fn($($type),*) -> c_int;
+            static NEXT: LazyLock<usize> = LazyLock::new(|| loaded::next(stringify!($name)));
+            let $next = || unsafe { std::mem::transmute::<usize, Next>(*NEXT)($($argument),*) };
+            $body
+        }
+    )*};
+}
+
+wrap! {
+    MPI_Init(count: Data, arguments: Data) => |next| begin(next());
+    MPI_Init_thread(count: Data, arguments: Data, wanted: c_int, given: Data) => |next| begin(next());
+    MPI_Comm_free(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
+    MPI_Comm_disconnect(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
+}
+
+/// The program's own callbacks at its end may make collectives, so they must come before raben's.
+fn begin(code: c_int) -> c_int {
+    Host::get().filter(|_| code == 0).into_iter().for_each(drains::provide_for_the_end);
+    code
+}
+
+unsafe fn handle(place: Data) -> Handle {
+    match Host::get().filter(|_| !place.is_null()).map(|host| host.abi) {
+        Some(Abi::Mpich) => unsafe { *place.cast::<u32>() as Handle },
+        Some(_) => unsafe { *place.cast() },
+        None => 0,
+    }
+}
