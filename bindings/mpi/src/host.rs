@@ -50,7 +50,9 @@ functions! {
     test = "Test"(&mut Handle, &mut c_int, &mut Status);
     probe = "Iprobe"(c_int, c_int, Handle, &mut c_int, &mut Status);
     count = "Get_count"(&Status, Handle, &mut c_int);
-    receive = "Recv"(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Status);
+    start_receive = "Irecv"(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+    cancel = "Cancel"(&mut Handle);
+    wait = "Wait"(&mut Handle, &mut Status);
     create_type_key = "Type_create_keyval"(Copier, Deleter, &mut c_int, usize);
     set_type_attribute = "Type_set_attr"(Handle, c_int, usize);
     type_size = "Type_size_x"(Handle, &mut i64);

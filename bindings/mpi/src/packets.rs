@@ -4,6 +4,7 @@
 //! on a fast network a new registration.
 
 use crate::lock;
+use raben::transport::wire::MAX_PACKET;
 use std::sync::Mutex;
 
 /// The allocator keeps shorter ones by itself.
@@ -13,14 +14,21 @@ const MOST: usize = 32;
 
 static KEPT: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
-/// With room for `len` bytes, and anything in it.
+/// With room for `len` bytes, and anything in it. Any long one has room for any packet.
 pub fn take(len: usize) -> Vec<u8> {
-    let kept = (len >= LONG).then(|| lock(&KEPT).pop()).flatten();
-    kept.filter(|packet| packet.capacity() >= len).unwrap_or_else(|| Vec::with_capacity(len))
+    match len {
+        ..LONG => Vec::with_capacity(len),
+        _ => lock(&KEPT).pop().unwrap_or_else(|| Vec::with_capacity(MAX_PACKET)),
+    }
+}
+
+/// A short packet is copied out, so that the room serves again.
+pub fn out_of(room: &mut Vec<u8>) -> Vec<u8> {
+    if room.len() < LONG { room.clone() } else { std::mem::take(room) }
 }
 
 pub fn keep(packet: Vec<u8>) {
-    if packet.capacity() >= LONG
+    if packet.capacity() >= MAX_PACKET
         && let mut kept = lock(&KEPT)
         && kept.len() < MOST
     {

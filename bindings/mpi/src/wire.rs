@@ -3,7 +3,7 @@
 use crate::abi::Handle;
 use crate::host::{Host, Status};
 use crate::{lock, packets};
-use raben::transport::wire::Wire;
+use raben::transport::wire::{MAX_PACKET, Wire};
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -29,6 +29,9 @@ struct Traffic {
     sending: Vec<VecDeque<(Handle, Vec<u8>)>>,
     sent: Vec<u64>,
     taken: u64,
+    /// The request that the next packet ends, and where that goes.
+    receiving: Option<Handle>,
+    room: Vec<u8>,
     count: Option<Count>,
     /// What came after the program had freed its communicator.
     late: VecDeque<(usize, Vec<u8>)>,
@@ -58,8 +61,18 @@ struct Count {
 impl MpiWire {
     pub fn new(host: &'static Host, rank: usize, size: usize) -> Self {
         let (sending, sent, late) = (vec![VecDeque::new(); size], vec![0; size], VecDeque::new());
-        let traffic =
-            Traffic { host, rank, route: Route::None, sending, sent, taken: 0, count: None, late };
+        let traffic = Traffic {
+            host,
+            rank,
+            route: Route::None,
+            sending,
+            sent,
+            taken: 0,
+            receiving: None,
+            room: Vec::new(),
+            count: None,
+            late,
+        };
         Self { traffic: Arc::new(traffic.into()), is_attached: Arc::default() }
     }
 
@@ -139,21 +152,35 @@ impl Traffic {
         while let Some(packet) = self.receive(comm) {
             self.late.push_back(packet);
         }
-        due.is_some_and(|due| self.taken >= due) && (0..self.sent.len()).all(|to| self.has_sent(to))
+        let has_all = due.is_some_and(|due| self.taken >= due);
+        if let Some(mut request) = self.receiving.take_if(|_| has_all) {
+            unsafe {
+                ((mpi.cancel)(&mut request), (mpi.wait)(&mut request, &mut Status::default()))
+            };
+        }
+        has_all && (0..self.sent.len()).all(|to| self.has_sent(to))
     }
 
+    /// A probe would match each message twice, and have the library copy it aside.
     fn receive(&mut self, comm: Handle) -> Option<(usize, Vec<u8>)> {
         let (Host { mpi, abi, byte, .. }, mut status, mut has_come, mut len) =
             (self.host, Status::default(), 0, 0);
-        unsafe { (mpi.probe)(abi.any_source(), 0, comm, &mut has_come, &mut status) };
-        let from = (has_come != 0).then_some(status.0[abi.source_in_status()])?;
+        let request = self.receiving.get_or_insert_with(|| {
+            if self.room.capacity() < MAX_PACKET {
+                self.room = packets::take(MAX_PACKET);
+            }
+            let (start, most, mut request) = (self.room.as_mut_ptr(), MAX_PACKET as c_int, 0);
+            unsafe {
+                (mpi.start_receive)(start, most, *byte, abi.any_source(), 0, comm, &mut request)
+            };
+            request
+        });
+        let code = unsafe { (mpi.test)(request, &mut has_come, &mut status) };
+        self.receiving.take_if(|_| has_come != 0)?;
         unsafe { (mpi.count)(&status, *byte, &mut len) };
-        let mut packet = packets::take(len as usize);
-        let code =
-            unsafe { (mpi.receive)(packet.as_mut_ptr(), len, *byte, from, 0, comm, &mut status) };
-        unsafe { packet.set_len(if code == 0 { len as usize } else { 0 }) };
+        unsafe { self.room.set_len(if code == 0 { len as usize } else { 0 }) };
         self.taken += 1;
-        Some((from as usize, packet))
+        Some((status.0[abi.source_in_status()] as usize, packets::out_of(&mut self.room)))
     }
 
     fn has_sent(&mut self, to: usize) -> bool {

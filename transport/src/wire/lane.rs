@@ -1,83 +1,107 @@
 //! A lane over a wire.
 
 use super::Shared;
-use super::switch::{Label, Switch};
+use super::switch::{CREDIT, Label};
 use crate::split::FarLane;
 use crate::transport::place;
 use crate::{Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER};
+use std::mem::take;
 
 const LABEL: usize = size_of::<Label>();
+/// A packet of up to so many bytes is kept for the lane's next, which spares it the switch's lock.
+const SHORT: usize = 4 << 10;
 
 pub(super) struct WireLane {
     switch: Shared,
     id: LaneId,
     members: Vec<usize>,
-    /// By peer: the packet that `receive` returned, or nothing.
-    arrived: Vec<Vec<u8>>,
+    peers: Vec<Peer>,
+    spare: Vec<u8>,
     /// It may name a peer more than once.
     unflushed: Vec<usize>,
     /// The peers whose credit a send was last refused for.
     full: Vec<usize>,
 }
 
+#[derive(Clone)]
+struct Peer {
+    /// The packet that `receive` returned, or nothing.
+    arrived: Vec<u8>,
+    /// The messages that may be sent to it before the switch is asked for more credit.
+    credit: usize,
+    /// The messages released whose credit has not gone back.
+    released: usize,
+}
+
 impl WireLane {
     pub fn new(switch: Shared, id: LaneId, members: &[usize]) -> Self {
-        let (arrived, members) = (vec![Vec::new(); members.len()], members.into());
-        Self { switch, id, members, arrived, unflushed: Vec::new(), full: Vec::new() }
+        let peers = vec![Peer { arrived: Vec::new(), credit: CREDIT, released: 0 }; members.len()];
+        let (spare, unflushed, full) = Default::default();
+        Self { switch, id, members: members.into(), peers, spare, unflushed, full }
+    }
+
+    /// Memory for a packet with a payload of `len` bytes.
+    fn blank(&mut self, len: usize) -> Vec<u8> {
+        match LABEL + len <= self.spare.capacity() {
+            true => take(&mut self.spare),
+            false => self.switch.lock().spare(LABEL + len),
+        }
     }
 
     /// The packet starts with room for its label.
     fn post(&mut self, to: &[usize], header: Header, mut packet: Vec<u8>) {
-        let label = Label { lane: self.id.0, credit: 0, header };
-        packet[..LABEL].copy_from_slice(bytemuck::bytes_of(&label));
         let mut switch = self.switch.lock();
-        for (sent, &peer) in to.iter().enumerate() {
+        for (sent, &place) in to.iter().enumerate() {
+            let peer = &mut self.peers[place];
+            let label = Label::new(self.id, take(&mut peer.released), Some(header));
+            packet[..LABEL].copy_from_slice(bytemuck::bytes_of(&label));
             let own = if sent + 1 == to.len() {
-                std::mem::take(&mut packet)
+                take(&mut packet)
             } else {
                 let mut copy = switch.spare(packet.len());
                 packet.clone_into(&mut copy);
                 copy
             };
-            switch.link(self.id, self.members[peer]).outstanding += 1;
-            switch.send(self.members[peer], own);
+            peer.credit -= 1;
+            switch.send(self.members[place], own);
+            self.unflushed.push(place);
         }
-        self.unflushed.extend(to);
     }
 
-    /// Releases the packet that has arrived, if any, and hands it on.
-    fn let_go(&mut self, from: usize, then: impl FnOnce(&mut Switch, Vec<u8>)) {
-        let packet = std::mem::take(&mut self.arrived[from]);
-        if packet.is_empty() {
-            return;
-        }
-        let mut switch = self.switch.lock();
-        let link = switch.link(self.id, self.members[from]);
-        link.released = (link.released + 1) % PER_PEER;
-        if link.released == 0 {
-            let label = Label { lane: self.id.0, credit: PER_PEER as u64, header: [0; 2] };
-            switch.send(self.members[from], bytemuck::bytes_of(&label).into());
-            self.unflushed.push(from);
-        }
-        then(&mut switch, packet);
+    /// Releases the packet that has arrived, if any.
+    fn let_go(&mut self, from: usize) -> Vec<u8> {
+        let peer = &mut self.peers[from];
+        peer.released += usize::from(!peer.arrived.is_empty());
+        take(&mut peer.arrived)
+    }
+
+    #[cold]
+    fn ask_for_credit(&mut self, to: &[usize]) {
+        self.full.extend(to);
+        self.switch.lock().sort_until(|switch| {
+            self.full.retain(|&place| {
+                let credit = &mut self.peers[place].credit;
+                *credit += take(&mut switch.link(self.id, self.members[place]).credit);
+                *credit == 0
+            });
+            self.full.is_empty()
+        });
     }
 }
 
 impl FarLane for WireLane {
+    #[inline]
     fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
-        let mut switch = self.switch.lock();
-        switch.sort_until(|switch| {
-            let is_full = |&&to: &&usize| !switch.link(self.id, self.members[to]).has_credit();
-            self.full.clear();
-            self.full.extend(to.iter().filter(is_full));
-            self.full.is_empty()
-        });
+        self.full.clear();
+        if to.iter().any(|&place| self.peers[place].credit == 0) {
+            self.ask_for_credit(to);
+        }
         Ok(self.full.is_empty())
     }
 
     fn write(&mut self, to: &[usize], header: Header, payload: &[u8]) -> Result<(), Error> {
         if !to.is_empty() {
-            let mut packet = self.switch.lock().spare(LABEL + payload.len());
+            let mut packet = self.blank(payload.len());
             packet.resize(LABEL, 0);
             packet.extend_from_slice(payload);
             self.post(to, header, packet);
@@ -88,7 +112,7 @@ impl FarLane for WireLane {
 
 impl Inbox for WireLane {
     fn payload(&self, from: usize) -> &[u8] {
-        self.arrived[from].get(LABEL..).unwrap_or_default()
+        self.peers[from].arrived.get(LABEL..).unwrap_or_default()
     }
 }
 
@@ -103,7 +127,7 @@ impl Lane for WireLane {
         if !self.has_room(to)? {
             return Ok(false);
         }
-        let mut packet = self.switch.lock().spare(LABEL + len);
+        let mut packet = self.blank(len);
         packet.resize(LABEL + len, 0);
         fill(self, &mut packet[LABEL..]);
         self.post(to, header, packet);
@@ -114,8 +138,7 @@ impl Lane for WireLane {
         if !self.has_room(&[peer])? {
             return Ok(false);
         }
-        let mut packet = Vec::new();
-        self.let_go(peer, |_, arrived| packet = arrived);
+        let mut packet = self.let_go(peer);
         packet.resize(packet.len().max(LABEL), 0);
         rewrite(self, &mut packet[LABEL..]);
         self.post(&[peer], header, packet);
@@ -127,21 +150,35 @@ impl Lane for WireLane {
     }
 
     fn receive(&mut self, from: usize, _: usize) -> Result<Option<Header>, Error> {
-        if self.arrived[from].is_empty() {
-            let mut switch = self.switch.lock();
-            switch
-                .sort_until(|switch| !switch.link(self.id, self.members[from]).packets.is_empty());
-            let link = switch.link(self.id, self.members[from]);
-            if link.malformed {
+        let peer = &mut self.peers[from];
+        if peer.arrived.is_empty() {
+            let mut is_malformed = false;
+            self.switch.lock().sort_until(|switch| {
+                let link = switch.link(self.id, self.members[from]);
+                peer.credit += take(&mut link.credit);
+                is_malformed = link.is_malformed;
+                is_malformed
+                    || link.packets.pop_front().map(|packet| peer.arrived = packet).is_some()
+            });
+            if is_malformed {
                 return Err(Error::Malformed { rank: from });
             }
-            self.arrived[from] = link.packets.pop_front().unwrap_or_default();
         }
-        Ok(Label::of(&self.arrived[from]).map(|label| label.header))
+        Ok(Label::of(&peer.arrived).map(|label| label.header))
     }
 
     fn release(&mut self, from: usize) {
-        self.let_go(from, Switch::recycle);
+        match self.let_go(from) {
+            packet if packet.is_empty() => {}
+            packet if packet.capacity() <= SHORT => self.spare = packet,
+            packet => self.switch.lock().recycle(packet),
+        }
+        // Ranks that answer each other never come to this.
+        if self.peers[from].released >= PER_PEER {
+            let label = Label::new(self.id, take(&mut self.peers[from].released), None);
+            self.switch.lock().send(self.members[from], bytemuck::bytes_of(&label).into());
+            self.unflushed.push(from);
+        }
     }
 
     fn flush(&mut self) -> Result<bool, Error> {
@@ -163,8 +200,9 @@ impl Lane for WireLane {
         let mut switch = self.switch.lock();
         switch.sort();
         let waiting = switch.senders(self.id).filter_map(|rank| place(rank, &self.members).ok());
-        found.extend(waiting.filter(|&peer| self.arrived[peer].is_empty()));
-        found.extend((0..self.arrived.len()).filter(|&peer| !self.arrived[peer].is_empty()));
+        let has_arrived = |&place: &usize| !self.peers[place].arrived.is_empty();
+        found.extend(waiting.filter(|place| !has_arrived(place)));
+        found.extend((0..self.peers.len()).filter(has_arrived));
         Ok(())
     }
 

@@ -158,6 +158,7 @@ impl Wake for Bell {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::collections::VecDeque;
 
     /// It never finishes a write, and has yet to tell of the end of this rank.
     struct Stuck(Option<usize>);
@@ -172,6 +173,40 @@ mod tests {
         fn poll_flush(&mut self, _: usize, _: &mut Context) -> Poll<()> {
             Poll::Pending
         }
+    }
+
+    /// Both ends' queues, and a count of all that was sent.
+    struct End(usize, Arc<Mutex<([VecDeque<Vec<u8>>; 2], usize)>>);
+
+    impl Wire for End {
+        fn send(&mut self, to: usize, packet: Vec<u8>) {
+            let (queues, sent) = &mut *lock(&self.1);
+            queues[to].push_back(packet);
+            *sent += 1;
+        }
+
+        fn poll_receive(&mut self, _: &mut Context) -> Poll<(usize, Option<Vec<u8>>)> {
+            let packet = lock(&self.1).0[self.0].pop_front();
+            if packet.is_some() { Poll::Ready((1 - self.0, packet)) } else { Poll::Pending }
+        }
+
+        fn poll_flush(&mut self, _: usize, _: &mut Context) -> Poll<()> {
+            Poll::Ready(())
+        }
+    }
+
+    #[test]
+    fn ranks_that_answer_each_other_send_no_packets_for_credit() {
+        let network = Arc::default();
+        let open = |rank| over(End(rank, Arc::clone(&network)), 2)?.open(LaneId(1), &[0, 1]);
+        let mut lanes = [0, 1].map(|rank| open(rank).unwrap());
+        for number in 0..100 {
+            let (from, header) = (number % 2, [number as u64, 0]);
+            assert_eq!(lanes[from].send(&[1 - from], header, &[]), Ok(true));
+            assert_eq!(lanes[1 - from].receive(from, 0), Ok(Some(header)));
+            lanes[1 - from].release(from);
+        }
+        assert_eq!(lock(&network).1, 100);
     }
 
     #[test]

@@ -7,20 +7,23 @@ use super::Wire;
 use crate::transport::Closed;
 use crate::{Header, LaneId, PER_PEER};
 use bytemuck::{Pod, Zeroable};
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-/// Credit comes back [`PER_PEER`] at a time, so twice that always leaves the promised room.
-const CREDIT: usize = 2 * PER_PEER;
+/// Credit comes back with a message, or by itself for [`PER_PEER`]. So twice that always leaves the
+/// promised room.
+pub(super) const CREDIT: usize = 2 * PER_PEER;
 
 /// What a packet starts with, in the hosts' own byte order.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Label {
-    pub lane: u64,
-    /// A packet that returns credit carries no message.
-    pub credit: u64,
+    lane: u64,
+    credit: u32,
+    /// Not zero if the packet carries no message.
+    is_bare: u32,
     pub header: Header,
 }
 
@@ -37,20 +40,17 @@ pub(super) struct Switch {
 #[derive(Default)]
 pub(super) struct Link {
     pub packets: VecDeque<Vec<u8>>,
-    /// The messages sent whose credit has not come back.
-    pub outstanding: usize,
-    /// The messages released whose credit has not gone back.
-    pub released: usize,
-    pub malformed: bool,
-}
-
-impl Link {
-    pub fn has_credit(&self) -> bool {
-        self.outstanding < CREDIT
-    }
+    /// What has come back since the lane last looked.
+    pub credit: usize,
+    pub is_malformed: bool,
 }
 
 impl Label {
+    pub fn new(lane: LaneId, credit: usize, message: Option<Header>) -> Self {
+        let (is_bare, header) = (message.is_none().into(), message.unwrap_or_default());
+        Self { lane: lane.0, credit: credit as u32, is_bare, header }
+    }
+
     pub fn of(packet: &[u8]) -> Option<Self> {
         packet.get(..size_of::<Self>()).map(bytemuck::pod_read_unaligned)
     }
@@ -135,17 +135,18 @@ impl Switch {
     }
 
     fn file(&mut self, from: usize, label: &Label, packet: Vec<u8>) {
-        let is_new = !self.links.contains_key(&(label.lane, from));
-        if is_new && (label.credit > 0 || self.closed.contains(LaneId(label.lane))) {
+        let link = match self.links.entry((label.lane, from)) {
+            Entry::Vacant(_) if self.closed.contains(LaneId(label.lane)) => return,
+            entry => entry.or_default(),
+        };
+        link.credit = CREDIT.min(link.credit.saturating_add(label.credit as usize));
+        if label.is_bare != 0 {
             return;
         }
-        let link = self.link(LaneId(label.lane), from);
-        if label.credit > 0 {
-            link.outstanding = link.outstanding.saturating_sub(label.credit as usize);
-        } else if link.packets.len() < CREDIT && packet.len() <= super::MAX_PACKET {
+        if link.packets.len() < CREDIT && packet.len() <= super::MAX_PACKET {
             link.packets.push_back(packet);
         } else {
-            link.malformed = true;
+            link.is_malformed = true;
         }
     }
 }
