@@ -21,6 +21,21 @@ pub struct Channel {
 #[pyclass(frozen, module = "raben._native")]
 pub struct Edges(pub Graph);
 
+/// Anything with `set` and `get`, as PyTorch's stores have.
+struct Store(Py<PyAny>);
+
+impl rendezvous::Store for Store {
+    type Error = PyErr;
+
+    fn set(&mut self, key: &str, value: &[u8]) -> PyResult<()> {
+        Python::attach(|py| self.0.call_method1(py, "set", (key, value)).map(drop))
+    }
+
+    fn get(&mut self, key: &str) -> PyResult<Vec<u8>> {
+        Python::attach(|py| self.0.call_method1(py, "get", (key,))?.extract(py))
+    }
+}
+
 #[pymethods]
 impl Channel {
     /// Another thread joins, so that this one can take signals meanwhile.
@@ -44,6 +59,19 @@ impl Channel {
         };
         let settings = settings()?;
         blocking(py, || settings.join(&mut rendezvous::allgather(rank, size, exchange)))
+            .map(Self::new)
+    }
+
+    #[staticmethod]
+    fn meet_in(
+        py: Python,
+        store: Py<PyAny>,
+        name: &str,
+        rank: usize,
+        size: usize,
+    ) -> PyResult<Self> {
+        let (mut store, settings) = (Store(store), settings()?);
+        blocking(py, || settings.join(&mut rendezvous::store(rank, size, &mut store, name)))
             .map(Self::new)
     }
 

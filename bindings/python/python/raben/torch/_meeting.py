@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-import itertools
 import os
 import secrets
 import socket
@@ -15,6 +14,7 @@ from torch._C._distributed_c10d import Store, TCPStore
 from torch.distributed.rendezvous import _rendezvous_handlers
 
 from .. import Communicator
+from .._native import Channel
 
 TORCHRUNS_VARIABLES = {
     "RANK": "RABEN_RANK",
@@ -24,14 +24,8 @@ TORCHRUNS_VARIABLES = {
 
 
 def join(store: Any, rank: int, size: int) -> Communicator:
-    name, rounds = ask_name(store, rank) if rank else give_name(store, size), itertools.count()
-
-    def allgather(own: bytes) -> list[bytes]:
-        prefix = f"raben/{name}/{next(rounds)}"
-        store.set(f"{prefix}/{rank}", own)
-        return [store.get(f"{prefix}/{peer}") for peer in range(size)]
-
-    return Communicator.join(rank, size, allgather)
+    name = ask_name(store, rank) if rank else give_name(store, size)
+    return Communicator(Channel.meet_in(store, f"raben/{name}", rank, size))
 
 
 def give_name(store: Any, size: int) -> str:
