@@ -13,11 +13,11 @@ use std::sync::Arc;
 pub struct Counts(pub(crate) Arc<Table>);
 
 /// With what each call would otherwise work out from all of the blocks.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(crate) struct Table {
     pub blocks: Vec<Range<usize>>,
     pub longest: usize,
-    /// Differs where the counts do, wherever the blocks lie.
+    /// Differs where the counts do, wherever the blocks lie. That of equal blocks is their length.
     pub digest: u64,
     end: usize,
     problem: Option<String>,
@@ -49,9 +49,12 @@ impl Counts {
 
     fn of(blocks: Result<Vec<Range<usize>>, String>) -> Self {
         let (problem, blocks) = (blocks.as_ref().err().cloned(), blocks.unwrap_or_default());
+        let lengths = blocks.iter().map(|block| block.len() as u64);
+        let longest = lengths.clone().max().unwrap_or(0);
+        let is_even = lengths.clone().all(|len| len == longest);
         Self(Arc::new(Table {
-            longest: blocks.iter().map(Range::len).max().unwrap_or(0),
-            digest: fingerprint(blocks.iter().map(|block| block.len() as u64)),
+            longest: longest as usize,
+            digest: if is_even { longest } else { fingerprint(lengths) },
             end: blocks.iter().map(|block| block.end).max().unwrap_or(0),
             blocks,
             problem,
@@ -74,6 +77,15 @@ impl Table {
             true => format!("the counts need {end} elements, and the {buffer} has {len}"),
             false => format!("the {buffer} has {blocks} blocks, and there are {counts} counts"),
         }))
+    }
+}
+
+/// An empty block lies nowhere.
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        let place = |block: &Range<usize>| (!block.is_empty()).then(|| block.clone());
+        self.problem == other.problem
+            && self.blocks.iter().map(place).eq(other.blocks.iter().map(place))
     }
 }
 

@@ -2,10 +2,10 @@
 
 use crate::common::{errors, on_both};
 use bytemuck::{cast_slice, cast_slice_mut};
-use raben::Strided;
 use raben::algorithms::Collective::*;
 use raben::call::Dynamic;
 use raben::op::{BuiltIn, Mean, Reduction, Type};
+use raben::{Counts, Strided};
 
 #[test]
 fn one_rank_may_make_the_typed_call_while_another_does_not() {
@@ -65,6 +65,20 @@ fn a_function_gets_aligned_elements_from_any_buffer() {
             let expected = vec![[1_u64, 12, 123][world.rank()]; len];
             assert!(memory[skipped..] == *cast_slice::<_, u8>(&expected));
         }
+    });
+}
+
+#[test]
+fn counts_that_mean_the_same_agree_however_they_are_given() {
+    on_both(2, |world| {
+        let (rank, counts) = (world.rank(), (world.rank() == 0).then(|| [2, 2].into()));
+        let call = Dynamic::new(Allgatherv, ([rank as u8; 2], [9; 4]), Reduction::opaque(1));
+        assert_eq!(world.run(call.with_counts(None, counts)).unwrap().1, [0, 0, 1, 1]);
+
+        let counts = [[2, 0], [0, 2]][rank];
+        let displaced = Counts::with_displacements(&counts, &[0, counts[0]]);
+        let call = Dynamic::new(Alltoallv, [7; 2], Reduction::opaque(1));
+        world.run(call.with_counts(Some(counts.into()), Some(displaced))).unwrap();
     });
 }
 

@@ -311,6 +311,10 @@ fn a_lone_rank_receives_only_what_it_has_sent() {
     everywhere(1, |mut world| {
         world.send(&[7], 0, 0)?;
         assert_eq!(world.receive_any(&mut [0], 0)?, (1, 0));
+        let long = world.start(Send::new(vec![0_u8; 64 << 20], 0, 1));
+        let behind = world.start(Send::new([8], 0, 2));
+        assert_eq!(world.receive_any(&mut [0], 2)?, (1, 0));
+        long.wait().and(behind.wait())?;
         let error = world.receive_any(&mut [0], 0).unwrap_err();
         assert_eq!(error.to_string(), "there is no other rank to receive from");
         Ok(())

@@ -5,7 +5,8 @@ use super::transfer::{Piece, tag_of};
 use crate::Error;
 use raben_transport::Header;
 
-/// The most bytes of messages that a communicator keeps for receives that have yet to come.
+/// The most bytes of messages that a communicator keeps because it is stuck anyway. As many again are
+/// for those that a receive has to get past.
 const EARLY: usize = 1 << 30;
 /// What keeping a message costs besides its bytes.
 const OVERHEAD: usize = 128;
@@ -61,9 +62,9 @@ impl Queues {
         let cost = (header[1] as usize).saturating_add(OVERHEAD);
         if piece.len() as u64 > header[1] {
             return Err(malformed(from));
-        } else if cost > EARLY - self.early_bytes && is_in_the_way {
+        } else if is_in_the_way && cost > EARLY.min(2 * EARLY - self.early_bytes) {
             return Err(too_many_early(from));
-        } else if cost > EARLY - self.early_bytes || !(is_in_the_way || eager) {
+        } else if !(is_in_the_way || eager && cost <= EARLY.saturating_sub(self.early_bytes)) {
             return Ok(false);
         }
         self.early_bytes += cost;
@@ -119,7 +120,7 @@ fn malformed(rank: usize) -> Error {
 
 pub(super) fn too_many_early(from: usize) -> Error {
     let reason = format!(
-        "rank {from} has sent over 1 GiB that no receive is waiting for: start those receives first"
+        "over 1 GiB has come that no receive is waiting for, the latest from rank {from}: start those receives first"
     );
     Error::Unsupported { reason }
 }

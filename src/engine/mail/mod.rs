@@ -62,10 +62,6 @@ impl Mail {
         if route.from.is_some() {
             self.queues.post_receive(id, from);
         }
-        if self.place.size == 1 && self.queues.has_open_receives() {
-            let futile = Error::argument("there is no other rank to receive from");
-            self.queues.fail_receives(None, &futile);
-        }
     }
 
     pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
@@ -125,6 +121,13 @@ impl Mail {
         let mut moved = thorough && control.listen(&mut self.stall);
         for &to in &ranks {
             moved |= self.send(to, control);
+        }
+        if self.place.size == 1
+            && self.queues.has_open_receives()
+            && self.queues.peer(0).sends.is_empty()
+        {
+            let futile = Error::argument("there is no other rank to receive from");
+            self.queues.fail_receives(None, &futile);
         }
         // A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
         if thorough || look == Look::Quick && self.queues.has_open_receives() {

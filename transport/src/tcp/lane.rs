@@ -84,7 +84,10 @@ impl TcpLane {
 
 impl FarLane for TcpLane {
     fn has_room(&mut self, to: &[usize]) -> Result<bool, Error> {
-        if self.push(|rank| to.contains(&rank))? {
+        // Slow peers hold up no other, at the price of one message each.
+        if self.push(|rank| to.contains(&rank))?
+            || !to.iter().any(|&rank| self.links[rank].is_backlogged())
+        {
             return Ok(true);
         }
         // The margins are for frames and greetings, which the promised room does not count.
