@@ -27,6 +27,7 @@ pub struct Settings {
     pub(crate) timeout: Option<Duration>,
     pub(crate) warn_after: Option<Duration>,
     pub(crate) tuning: Tuning,
+    pub(crate) has_fabric: bool,
     pub(crate) interrupted_if: Option<fn() -> bool>,
     pub(crate) algorithm: Option<AlgorithmId>,
     pub(crate) without_progress_thread: bool,
@@ -89,6 +90,7 @@ impl Settings {
                 (Some(text), _) => text.parse()?,
                 (None, path) => path.map(Tuning::read).transpose()?.unwrap_or_default(),
             },
+            has_fabric: false,
             interrupted_if: None,
             algorithm: algorithm(variable(Self::ALGORITHM_VARIABLE).as_deref().unwrap_or("auto"))?,
             without_progress_thread: read("RABEN_PROGRESS_THREAD", "on or off", switch)?
@@ -121,6 +123,13 @@ impl Settings {
     #[must_use]
     pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
         Self { options: Options { ports: Some(ports), ..self.options }, ..self }
+    }
+
+    /// Tells selection that the wire of [`join_over`](Self::join_over) bypasses the kernel, as
+    /// InfiniBand does. All ranks must say the same.
+    #[must_use]
+    pub fn fabric(self, has_fabric: bool) -> Self {
+        Self { has_fabric, ..self }
     }
 
     /// `RABEN_JOIN_TIMEOUT`: how long ranks wait for each other to start under another launcher

@@ -8,7 +8,7 @@ use crate::{Communicator, Departure, Error, Settings};
 use raben_algorithms::{Capacity, Core, Machine, Network};
 use raben_transport::rendezvous::{self, Found, Rendezvous, Seat};
 use raben_transport::wire::{self, Wire};
-use raben_transport::{Joined, Kind, MAX_MESSAGE, MAX_RANKS, PER_PEER, WINDOW};
+use raben_transport::{AT_ONCE, Joined, Kind, MAX_MESSAGE, MAX_RANKS, PER_PEER, WINDOW};
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread;
@@ -116,7 +116,8 @@ impl Settings {
         let network =
             if self.options.kind == Kind::Tcp { Network::TCP } else { Network::SHARED_MEMORY };
         let world = self.form(joined, network, rendezvous.rank(), rendezvous.size());
-        let (world, tunings) = raben_transport::confirm(rendezvous, world, self.tuning.digest())?;
+        let tuning = self.tuning.digest() ^ u64::from(self.has_fabric);
+        let (world, tunings) = raben_transport::confirm(rendezvous, world, tuning)?;
         match tunings.iter().position(|&tuning| tuning != tunings[0]) {
             Some(rank) => Err(raben_transport::Error::Join {
                 rank,
@@ -146,11 +147,12 @@ impl Settings {
         rank: usize,
         size: usize,
     ) -> Result<Communicator, Error> {
-        let capacity = Capacity { message: MAX_MESSAGE, per_peer: PER_PEER, window: WINDOW };
+        let capacity =
+            Capacity { message: MAX_MESSAGE, per_peer: PER_PEER, window: WINDOW, at_once: AT_ONCE };
         let Joined { transport, hosts, cache, crowding } = joined;
         let machine = Machine {
             network,
-            link: Network::ETHERNET,
+            link: if self.has_fabric { Network::FABRIC } else { Network::ETHERNET },
             core: Core::USUAL,
             capacity,
             cache,

@@ -82,9 +82,10 @@ impl Builder {
         for step in self.rounds.iter_mut().flatten().rev() {
             // The length of a block, or of a share of a vector, depends on which it is.
             let has_length = step.len == Schedule::WHOLE || step.reads().next().is_some();
+            let is_sent = !step.send.is_empty();
             step.store.take_if(|store| {
                 let is_read = || read_later.iter().rev().any(|&span| store.overlaps(span));
-                store.buffer == Buffer::Scratch && has_length && !is_read()
+                store.buffer == Buffer::Scratch && is_sent && has_length && !is_read()
             });
             read_later.extend(step.reads().filter(|span| span.buffer == Buffer::Scratch));
         }

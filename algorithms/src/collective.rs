@@ -121,6 +121,15 @@ impl Collective {
         matches!(self, Reduce | Broadcast | Gather | Gatherv | Scatter | Scatterv)
     }
 
+    /// Whether a sender may hear nothing back, and so run ahead.
+    pub(crate) fn is_one_way(self) -> bool {
+        self.is_rooted() || self.is_scan()
+    }
+
+    pub(crate) fn is_scan(self) -> bool {
+        matches!(self, Self::Scan | Self::Exscan)
+    }
+
     /// Whether it has an operator.
     #[inline]
     pub fn reduces(self) -> bool {

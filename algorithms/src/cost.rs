@@ -1,7 +1,7 @@
 //! The cost model. Costs are read off the schedules, so they cannot drift from the algorithms.
 
 use crate::placement::Placement;
-use crate::plan::{Capacity, MAX_DEPTH};
+use crate::plan::Capacity;
 use crate::schedule::Step;
 use std::iter::Sum;
 use std::ops::Range;
@@ -61,6 +61,15 @@ impl Network {
     /// TCP on a link of 10 Gbit/s.
     pub const ETHERNET: Self =
         Self { latency: 25_000.0, per_byte_sent: 0.4, per_byte_taken: 0.4, ..Self::TCP };
+
+    /// A link of 100 Gbit/s that bypasses the kernel, such as InfiniBand.
+    pub const FABRIC: Self = Self {
+        latency: 1500.0,
+        per_message: 300.0,
+        per_byte_sent: 0.04,
+        per_byte_taken: 0.04,
+        shares_memory: false,
+    };
 }
 
 /// What a rank's own work costs, in nanoseconds.
@@ -86,19 +95,8 @@ const PER_LOCAL_STEP: f64 = 10.0;
 const LONG_ENOUGH: usize = 256 << 10;
 
 impl Machine {
-    /// The most bytes that a message may have, and those that it should, where each of so many
-    /// rounds sends `fan` of them.
-    pub fn message_sizes(
-        &self,
-        placement: &Placement,
-        fan: usize,
-        rounds: usize,
-        is_one_way: bool,
-    ) -> (usize, usize) {
-        // A message is taken one round after it is sent, so two rounds' worth may be waiting.
-        let in_flight = 2 * fan * rounds.saturating_sub(1).clamp(1, MAX_DEPTH);
-        let Capacity { message, per_peer, window } = self.capacity;
-        let longest = message.min(window / in_flight.next_power_of_two());
+    /// The most bytes that a message should have, where a round sends `fan` of them.
+    pub fn best_message(&self, placement: &Placement, fan: usize, is_one_way: bool) -> usize {
         let best = match (self.network.shares_memory && placement.runs() == 1, self.crowding) {
             // System calls are dear, and worth spreading over more bytes.
             (false, _) => self.cache / 2,
@@ -106,11 +104,11 @@ impl Machine {
             (true, 2..) => LONG_ENOUGH.min(self.cache / 4),
             // What is in flight should stay in the cache, and a sender that hears nothing runs ahead.
             (true, _) => {
-                let ahead = if is_one_way { per_peer.max(1) } else { 2 };
+                let ahead = if is_one_way { self.capacity.per_peer.max(1) } else { 2 };
                 LONG_ENOUGH.min(self.cache / ahead) / fan.min(8)
             }
         };
-        (longest, best.min(longest))
+        best.min(self.capacity.message)
     }
 
     /// Nanoseconds until the messages that a rank of `run` takes in `round` have all come.

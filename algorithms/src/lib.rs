@@ -22,6 +22,7 @@ mod check;
 mod collective;
 mod cost;
 mod group;
+mod load;
 mod neighbours;
 mod placement;
 mod plan;

@@ -59,6 +59,10 @@ impl Placement {
         self.edges.partition_point(|&edge| edge <= rank) - 1
     }
 
+    pub(crate) fn longest_run(&self) -> usize {
+        self.lengths[self.lengths.len() - 1]
+    }
+
     pub(crate) fn run_lengths(&self) -> &[usize] {
         &self.lengths
     }

@@ -56,8 +56,21 @@ pub struct Capacity {
     pub message: usize,
     /// Messages to any one peer.
     pub per_peer: usize,
-    /// Messages to all peers, times the largest one's bytes rounded up to a power of two.
+    /// Bytes to all peers in the messages of any one size, rounded up to a power of two.
     pub window: usize,
+    /// Messages of one size to all peers, even if they overflow the window. All sizes together take
+    /// no more bytes than twice so many of the longest.
+    pub at_once: usize,
+}
+
+impl Capacity {
+    /// The most bytes in each of so many messages.
+    pub(crate) fn longest(&self, messages: usize) -> usize {
+        match messages <= self.at_once {
+            true => self.message,
+            false => self.message.min(self.window / messages.next_power_of_two()),
+        }
+    }
 }
 
 impl Cut {

@@ -2,6 +2,7 @@
 
 use crate::collective::{Collective, Unit};
 use crate::cost::Machine;
+use crate::load::Load;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::plan::{MAX_DEPTH, Plan};
@@ -199,21 +200,19 @@ impl Planner {
 
     /// In elements.
     fn longest_segment(&self, profile: &Profile, call: &Call) -> Result<usize, Refusal> {
-        let fan = call.neighbours.map_or(profile.fan, |graph| graph.degree.max(1));
-        let is_one_way = call.collective.is_rooted()
-            || matches!(call.collective, Collective::Scan | Collective::Exscan);
-        let (longest, best) =
-            self.machine.message_sizes(&self.placement, fan, profile.rounds, is_one_way);
+        let of_graph = call.neighbours.map(|graph| Load::of_graph(graph.degree));
+        let (load, capacity) = (of_graph.as_ref().unwrap_or(&profile.load), &self.machine.capacity);
         let (algorithm, size, limit) =
-            (profile.algorithm.name, call.element_size, longest / profile.blocks_in_message);
+            (profile.algorithm.name, call.element_size, load.largest_element(capacity));
         if profile.algorithm.order == Order::Any && !call.commutes {
             return Err(Refusal::Reorders { algorithm });
         }
         if size > limit {
             return Err(Refusal::ElementTooLarge { algorithm, size, limit });
         }
-        let longest =
-            (best / profile.blocks_in_message / size.max(1)).max(1) * profile.messages_in_segment;
+        let best =
+            self.machine.best_message(&self.placement, load.fan, call.collective.is_one_way());
+        let longest = load.longest_segment(capacity, best, size);
         // Where ranks would wait for each other's copies, a shorter vector is worth cutting too.
         let time = |segments: &usize| profile.time(call.len as f64 * size as f64, *segments);
         let most = (call.len / longest.div_ceil(MAX_DEPTH)).min(MAX_DEPTH);

@@ -3,6 +3,7 @@
 //! Selection prices a few ranks' schedules, since it must be quick. This follows every message, so
 //! it sees waiting, shared cores and queues at a host's link, and can be held against selection.
 
+use crate::collective::Unit;
 use crate::cost::{Machine, Time, Work};
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
@@ -56,7 +57,10 @@ impl Rehearsal {
         placement: &Placement,
         edges: impl Fn(usize) -> Option<Neighbours>,
     ) -> Self {
-        let shape = Shape::typical(algorithm, placement);
+        // Long enough for blocks to be even, so that the schedules scale to any length.
+        let counts_elements = algorithm.collective.unit() == Unit::Element;
+        let shape =
+            Shape::new(placement, if counts_elements { placement.ranks() << 10 } else { 1 });
         let (rounds, peers) = (Vec::new(), Vec::new());
         let mut all = Self { placement: placement.clone(), rounds, peers, len: shape.len };
         for rank in 0..placement.ranks() {
@@ -129,10 +133,13 @@ impl Rehearsal {
             std::mem::swap(&mut arrived, &mut sent);
         }
 
-        // Later segments follow at the pace of whatever is busiest.
+        // Later segments follow at the pace of whatever is busiest, and only a few are under way at once.
+        let path = clocks.into_iter().fold(0.0, f64::max);
+        let waits =
+            if plan.algorithm.collective.is_one_way() { 0.0 } else { path / plan.depth as f64 };
         let resources = cores.iter().map(|core| &core.0).chain(&uplinks).chain(&downlinks);
-        let pace = resources.map(|resource| resource.busy).fold(0.0, f64::max);
-        clocks.into_iter().fold(0.0, f64::max) + (plan.cut.segments - 1) as f64 * pace
+        let pace = resources.map(|resource| resource.busy).fold(waits, f64::max);
+        path + (plan.cut.segments - 1) as f64 * pace
     }
 
     fn add(&mut self, round: usize, rank: usize, step: &Step) {

@@ -1,8 +1,10 @@
 //! What selection expects of an algorithm, from the schedules of a few ranks.
 
-use crate::collective::{Collective, Unit};
+use crate::collective::Unit;
 use crate::cost::{Machine, Time, Work};
+use crate::load::{Load, TYPICAL};
 use crate::placement::Placement;
+use crate::plan::MAX_DEPTH;
 use crate::registry::{Algorithm, Shape};
 use crate::schedule::{Schedule, Step};
 use std::collections::BTreeSet;
@@ -14,6 +16,8 @@ const UNHIDDEN: f64 = 0.25;
 const UNHIDDEN_IN_FLOW: f64 = 0.05;
 /// What a byte then costs, beside one of ranks that wait for each other and leave cores idle.
 const BYTE_IN_FLOW: f64 = 0.75;
+/// A link may be up to so many times as fast as the machine says.
+const FASTER_LINK: f64 = 8.0;
 /// About so many ranks stand for all, or so many hosts.
 const SAMPLES: usize = 8;
 
@@ -21,52 +25,54 @@ const SAMPLES: usize = 8;
 #[derive(Debug)]
 pub(crate) struct Profile {
     pub algorithm: &'static Algorithm,
-    pub rounds: usize,
-    /// The most messages that a rank sends in one round.
-    pub fan: usize,
-    /// How many of the longest messages make one segment of a vector.
-    pub messages_in_segment: usize,
-    /// How many blocks the longest message has.
-    pub blocks_in_message: usize,
-    /// One segment's time from the first send to the last result.
+    pub load: Load,
+    /// One segment's time from the first send to the last result, but for its bytes' time on links.
     critical_path: Time,
+    links_on_path: f64,
     /// One segment's time on the busiest core.
     bottleneck: Time,
     /// A byte's time on the busiest link.
     link: f64,
+    /// The share of that whole time which passes between one segment and the next, at least.
+    spacing: f64,
 }
 
 impl Profile {
     pub fn new(algorithm: &'static Algorithm, placement: &Placement, machine: &Machine) -> Self {
-        let ranks = placement.ranks();
         let counts_elements = algorithm.collective.unit() == Unit::Element;
-        let shape = Shape::typical(algorithm, placement);
+        let shape = Shape::new(placement, if counts_elements { TYPICAL } else { 1 });
         let samples = Sample::all(algorithm, &shape);
         let rounds = samples[0].schedule.rounds.len();
         let (mut bottleneck, link) = busiest(&samples, 0..rounds, shape.len, machine);
 
         // A round in which no sample does something is taken to be like the one before.
         let (mut critical_path, mut hops, mut work, mut hop) =
-            (Time::default(), 0.0, Time::default(), 0.0);
+            (Time::default(), 0.0, (Time::default(), 0.0), 0.0);
+        let (mut links_on_path, mut crossings) = (0.0, 0);
         for round in 0..rounds {
             let steps =
                 || samples.iter().map(|sample| (&sample.run, &sample.schedule.rounds[round]));
             if steps().any(|(_, steps)| !steps.is_empty()) {
-                let (core, link) = busiest(&samples, round..round + 1, shape.len, machine);
-                work = Time { per_byte: core.per_byte + link, ..core };
+                work = busiest(&samples, round..round + 1, shape.len, machine);
             }
             let takers: Vec<_> = steps()
                 .filter(|(_, steps)| steps.iter().any(|step| step.senders().next().is_some()))
                 .collect();
             let all_take = takers.len() == samples.len();
-            let waits = takers.iter().map(|(run, steps)| machine.hop(run, steps, all_take));
+            // In a ring some rank waits for another host in every round, but no one chain of waits does.
+            let (everywhere, may_cross) = (0..placement.ranks(), crossings < 2 * placement.runs());
+            let waits = takers.iter().map(|&(run, steps)| {
+                machine.hop(if may_cross { run } else { &everywhere }, steps, all_take)
+            });
             hop = waits.reduce(f64::max).unwrap_or(hop);
-            (critical_path, hops) = ([critical_path, work].into_iter().sum(), hops + hop);
+            (critical_path, hops) = ([critical_path, work.0].into_iter().sum(), hops + hop);
+            (links_on_path, crossings) =
+                (links_on_path + work.1, crossings + usize::from(work.1 > 0.0));
         }
         critical_path.fixed += hops;
-        let is_scan = matches!(algorithm.collective, Collective::Scan | Collective::Exscan);
-        let flows = is_scan && machine.crowding > 1 && samples.iter().all(Sample::takes_from_below);
-        // Between hosts, the kernel holds enough segments to hide the whole wait.
+        let flows = algorithm.collective.is_scan()
+            && machine.crowding > 1
+            && samples.iter().all(Sample::takes_from_below);
         if placement.runs() == 1 && flows {
             bottleneck.per_byte *= BYTE_IN_FLOW;
             critical_path = critical_path
@@ -75,40 +81,33 @@ impl Profile {
         } else if placement.runs() == 1 {
             bottleneck.fixed += UNHIDDEN * hops;
         }
+        // Between hosts, the kernel holds enough segments of a flow to hide the whole wait.
+        let is_paced_by_waits = placement.runs() > 1 && !algorithm.collective.is_one_way();
+        let spacing = f64::from(is_paced_by_waits) / rounds.min(MAX_DEPTH) as f64;
 
-        let sends = |round: &Vec<Step>| round.iter().map(|step| step.send.len()).sum();
-        let mut fan = samples
-            .iter()
-            .flat_map(|sample| &sample.schedule.rounds)
-            .map(sends)
-            .fold(1, usize::max);
-        let messages = samples.iter().flat_map(|sample| sample.schedule.steps());
-        let messages =
-            messages.filter(|step| !step.send.is_empty() || step.senders().next().is_some());
-        let mut longest = messages.map(|step| step.len).max().unwrap_or(shape.len).max(1);
-        // Where hosts shape the schedules, the samples may miss a fork or the longest message.
-        if placement.runs() > 1 && algorithm.follows_hosts() {
-            (fan, longest) = (fan.max(2), if counts_elements { shape.len } else { ranks });
-        }
-        let (messages_in_segment, blocks_in_message) =
-            if counts_elements { (shape.len / longest, 1) } else { (1, longest) };
-        Self {
-            algorithm,
-            rounds,
-            fan,
-            messages_in_segment,
-            blocks_in_message,
-            critical_path,
-            bottleneck,
-            link,
-        }
+        // Where hosts shape the schedules, the samples may miss a fork.
+        let least_fan = if placement.runs() > 1 && algorithm.follows_hosts() { 2 } else { 1 };
+        let schedules = Vec::from_iter(samples.iter().map(|sample| &sample.schedule));
+        let load = Load::new(&schedules, least_fan, counts_elements);
+        Self { algorithm, load, critical_path, links_on_path, bottleneck, link, spacing }
     }
 
     /// Nanoseconds for `bytes` in `segments` equal segments.
+    ///
+    /// On a slow link, algorithms that send the same bytes all take the same time. So this is the
+    /// geometric mean with a fast one, where the rest of their work shows.
     pub fn time(&self, bytes: f64, segments: usize) -> f64 {
         let segment = bytes / segments as f64;
-        self.critical_path.at(segment)
-            + (segments - 1) as f64 * self.bottleneck.at(segment).max(self.link * segment)
+        let time = |speed: f64| {
+            let path = self.critical_path.at(segment) + self.links_on_path / speed * segment;
+            let pace = self
+                .bottleneck
+                .at(segment)
+                .max(self.link / speed * segment)
+                .max(self.spacing * path);
+            path + (segments - 1) as f64 * pace
+        };
+        (time(1.0) * time(FASTER_LINK)).sqrt()
     }
 }
 
@@ -130,17 +129,26 @@ impl Sample {
         let of_length =
             |&len: &usize| (0..placement.runs()).find(|&run| placement.run(run).len() == len);
         let wanted = (SAMPLES / placement.run(0).len()).max(2);
+        // The last rank of a scan's largest subtrees may send to all of the next.
+        let half = placement.ranks().next_power_of_two() / 2;
+        let hubs = [half, half / 2].into_iter().filter(|_| algorithm.collective.is_scan());
+        let hubs = hubs.filter_map(|size| size.checked_sub(1));
         let runs: BTreeSet<_> = some(placement.runs(), wanted)
+            .chain(hubs.clone().map(|hub| placement.run_of(hub)))
             .chain(placement.run_lengths().iter().filter_map(of_length))
             .collect();
         for run in runs.into_iter().map(|run| placement.run(run)) {
             // Those who talk to other hosts are the first few, or the last.
             let doubling =
                 (0..).map(|power| (1 << power) / 2).take_while(|&offset| offset < run.len() - 1);
-            let offsets: Vec<_> = match placement.runs() {
+            let mut offsets: Vec<_> = match placement.runs() {
                 1 => some(run.len(), SAMPLES).chain([run.len()]).collect(),
                 _ => doubling.chain([run.len() - 1, run.len()]).collect(),
             };
+            let hubs = hubs.clone().filter(|hub| run.contains(hub));
+            offsets.extend(hubs.flat_map(|hub| [hub - run.start, hub - run.start + 1]));
+            offsets.sort_unstable();
+            offsets.dedup();
             samples.extend(offsets.windows(2).map(|pair| {
                 let (rank, weight) = (run.start + pair[0], pair[1] - pair[0]);
                 let schedule = algorithm.schedule(shape, rank);

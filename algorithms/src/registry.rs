@@ -34,6 +34,7 @@ pub static ALGORITHMS: &[Algorithm] = &[
     line(Broadcast, "direct-scatter", FromRoot(broadcast::scatter)),
     line(Broadcast, "binomial", FromRoot(broadcast::binomial)),
     line(Broadcast, "pipelined-tree", FromRoot(broadcast::pipelined)),
+    line(Broadcast, "chain", FromRoot(broadcast::chain)),
     line(Collective::Scan, "direct", Prefixes(scan::direct)),
     line(Collective::Scan, "direct-scatter", Prefixes(scan::scatter)),
     line(Collective::Scan, "binomial", Prefixes(scan::binomial)),
@@ -118,12 +119,6 @@ impl<'a> Shape<'a> {
     pub fn new(placement: &'a Placement, len: usize) -> Self {
         Self { placement, len, root: 0, neighbours: None }
     }
-
-    /// One whose schedules scale to any length, since its blocks are long enough to be even.
-    pub(crate) fn typical(algorithm: &Algorithm, placement: &'a Placement) -> Self {
-        let counts_elements = algorithm.collective.unit() == Unit::Element;
-        Self::new(placement, if counts_elements { placement.ranks() << 10 } else { 1 })
-    }
 }
 
 impl Algorithm {
@@ -157,9 +152,9 @@ impl Algorithm {
         if self.collective.unit() == Unit::Element { outline.scaled(len) } else { outline }
     }
 
-    /// What `rank` does, whatever the length.
+    /// What `rank` does, in a form that is right at any length.
     pub(crate) fn outline(&self, shape: &Shape, rank: usize) -> Schedule {
-        let Shape { placement, root, neighbours, .. } = *shape;
+        let Shape { placement, len, root, neighbours } = *shape;
         let (ranks, gets_result) = (placement.ranks(), self.collective != Reduce || root == rank);
         let whole = |buffer| Span::whole(buffer, Schedule::WHOLE);
         let vector = Vector {
@@ -167,10 +162,11 @@ impl Algorithm {
             target: whole(if gets_result { Buffer::Output } else { Buffer::Scratch }),
         };
         let leaders = |algorithm| hosts::Leaders { placement, rank, root, algorithm };
+        let spokesmen = if len > 1 { hosts::SPOKESMEN } else { 1 };
         let mut builder = Builder::default();
         let schedule = &mut builder;
         match self.build {
-            ToAll(build) => hosts::allreduce(schedule, placement, rank, vector, build),
+            ToAll(build) => hosts::allreduce(schedule, placement, rank, vector, (build, spokesmen)),
             ToRoot(build) => leaders(build).reduce(schedule, vector),
             FromRoot(build) => leaders(build).broadcast(schedule, vector),
             Prefixes(build) => {

@@ -117,13 +117,13 @@ fn pipelines_that_need_more_buffering_or_lose_their_order() {
     let placement = Placement::one_host(2);
     let shape = Shape::new(&placement, 64);
     let mut plans = [0, 1].map(|rank| Plan::new(algorithm, &shape, rank, 8));
-    let ample = Capacity { message: 4, per_peer: 8, window: 64 };
+    let ample = Capacity { message: 4, per_peer: 8, window: 64, at_once: 2 };
     let problem =
         |plans: &[Plan], capacity| check_buffering(plans, 1, capacity).unwrap_err().problem;
 
     assert_eq!(check_buffering(&plans, 1, ample), Ok(()));
     assert!(problem(&plans, Capacity { per_peer: 1, ..ample }).contains("waits forever"));
-    assert!(problem(&plans, Capacity { window: 4, ..ample }).contains("waits forever"));
+    assert!(problem(&plans, Capacity { window: 4, at_once: 1, ..ample }).contains("waits forever"));
     assert!(problem(&plans, Capacity { message: 3, ..ample }).contains("4-byte messages"));
     plans[0].stages.reverse();
     assert!(problem(&plans, ample).contains("wrong message"));

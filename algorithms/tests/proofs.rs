@@ -3,7 +3,8 @@
 use raben_algorithms::*;
 use std::collections::BTreeSet;
 
-const CAPACITY: Capacity = Capacity { message: 512 << 10, per_peer: 8, window: 2 << 20 };
+const CAPACITY: Capacity =
+    Capacity { message: 512 << 10, per_peer: 8, window: 2 << 20, at_once: 16 };
 const MACHINE: Machine = Machine {
     network: Network::SHARED_MEMORY,
     link: Network::ETHERNET,
@@ -160,6 +161,32 @@ fn pipelines_finish_within_the_transports_capacity() {
                     panic!("{call:?} on {ranks} ranks: {flaw}");
                 }
             }
+        }
+    }
+}
+
+/// Plans are sized by a few ranks' schedules, which must not miss another's longest round.
+#[test]
+fn the_longest_segments_fit_on_many_and_large_hosts() {
+    let machine = Machine { cache: 1 << 30, ..MACHINE };
+    let mostly_three = Vec::from_iter((0..38).map(|host| 3 - usize::from(host % 16 == 15)));
+    for runs in [&mostly_three[..], &[1; 37], &[8; 6], &[17, 33, 20], &[5, 1, 19, 2, 5]] {
+        let hosts = runs.iter().enumerate().flat_map(|(host, &len)| vec![host; len]);
+        let planner = Planner::new(Placement::of_hosts(&Vec::from_iter(hosts)), machine);
+        let ranks = planner.placement().ranks();
+        for algorithm in algorithms() {
+            let mut call = Call {
+                collective: algorithm.collective,
+                len: 1 << 40,
+                element_size: 4,
+                root: ranks / 3,
+                commutes: true,
+                algorithm: Some(algorithm.name),
+                neighbours: None,
+            };
+            call.len = 8 * planner.plan(&call, 0).unwrap().longest;
+            let plans = Vec::from_iter((0..ranks).map(|rank| planner.plan(&call, rank).unwrap()));
+            assert_eq!(check_buffering(&plans, 4, CAPACITY), Ok(()), "{call:?} on {runs:?}");
         }
     }
 }

@@ -8,7 +8,7 @@ const MACHINE: Machine = Machine {
     network: Network::SHARED_MEMORY,
     link: Network::ETHERNET,
     core: Core::USUAL,
-    capacity: Capacity { message: 512 << 10, per_peer: 8, window: 2 << 20 },
+    capacity: Capacity { message: 512 << 10, per_peer: 8, window: 2 << 20, at_once: 16 },
     cache: 1 << 20,
     crowding: 1,
 };
@@ -79,7 +79,13 @@ fn selection_is_sensible_at_128_ranks_a_host() {
         ReduceScatterBlock,
     ];
     assert_eq!(
-        [misses(1, 128, &all), misses(2, 128, &all), misses(8, 128, &all[..3])].concat(),
+        [
+            misses(1, 128, &all),
+            misses(2, 128, &all),
+            misses(8, 128, &all[..3]),
+            misses(16, 8, &all)
+        ]
+        .concat(),
         [""; 0]
     );
 }
@@ -98,4 +104,20 @@ fn a_long_allreduce_takes_what_its_bytes_need_on_the_link() {
     let on_link = 2.0 * (hosts - 1) as f64 / hosts as f64 * bytes as f64 / 1.25;
     let time = rehearse(&planner(hosts, 32), &call(Allreduce, bytes, None));
     assert!((1.0..1.05).contains(&(time / on_link)), "{time} against {on_link}");
+}
+
+#[test]
+fn other_long_calls_take_what_their_bytes_need_on_the_link() {
+    let (hosts, each, block) = (16, 8, 256 << 10);
+    let far_blocks = (hosts - 1) * each * block;
+    for (collective, bytes, on_link) in [
+        (Broadcast, 256 << 20, 256 << 20),
+        (Allgather, block, far_blocks),
+        (Allgather, block / 64, far_blocks / 64),
+        (ReduceScatterBlock, block, far_blocks),
+    ] {
+        let time = rehearse(&planner(hosts, each), &call(collective, bytes, None));
+        let ratio = time / (on_link as f64 / 1.25);
+        assert!((1.0..1.5).contains(&ratio), "{collective} of {bytes}: {ratio}");
+    }
 }

@@ -46,7 +46,7 @@ impl Channel {
         let (size, identity) = (members.len(), name.as_ptr().addr());
         let place = Place { rank, size, algorithm: None, purpose: Purpose::Itself, identity };
         let (placement, machine) = (world.placement(&members), world.machine);
-        let (_, piece) = machine.message_sizes(&placement, 1, 1, true);
+        let piece = machine.best_message(&placement, 1, true);
         let transfers = world.transport.open(LaneId(lane.0 + 1), &members)?;
         let mail = Mail::new(transfers, place, piece, Stall::new(world.transport.now(), size));
         let network = if placement.runs() > 1 { machine.link } else { machine.network };

@@ -1,7 +1,7 @@
 //! One suite of tests for every implementation of [`Transport`].
 
+use crate::{AT_ONCE, MAX_MESSAGE, PER_PEER, WINDOW};
 use crate::{Delivery, Error, Fill, Header, Lane, LaneId, Transport, sleep};
-use crate::{MAX_MESSAGE, PER_PEER, WINDOW};
 use std::assert_matches;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
@@ -105,7 +105,8 @@ fn only_the_wanted_message_is_delivered(mut me: Rank) {
 
 fn the_promised_room_is_there(mut me: Rank) {
     for len in LENGTHS.into_iter().chain(LENGTHS) {
-        let messages = (WINDOW / len.next_power_of_two()).min(PER_PEER * (me.size - 1));
+        let messages =
+            (WINDOW / len.next_power_of_two()).max(AT_ONCE).min(PER_PEER * (me.size - 1));
         // News of room may be on its way, but no rank takes anything until all have sent.
         me.others().into_iter().cycle().take(messages).for_each(|peer| me.send(&[peer], len));
         me.together.wait();

@@ -10,7 +10,7 @@ use crate::native::Native;
 use crate::rendezvous::{Rendezvous, unique_name};
 use crate::tcp::{Peer, Switchboard, reach};
 use crate::wire::{Wire, Wired};
-use crate::{Transport, region};
+use crate::{Company, Transport, region};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
@@ -177,6 +177,12 @@ fn connect(
         Arc::new(Switchboard::new(rank, Arc::clone(&host), listener, keys, peers))
     });
     let on_host = (0..size).map(|other| mates.binary_search(&other).ok()).collect();
+    let mut kernels: HashMap<&str, Vec<&Hardware>> = HashMap::new();
+    cards
+        .iter()
+        .for_each(|card| kernels.entry(&card.identity.kernel).or_default().push(&card.hardware));
+    let on_kernel = &kernels[cards[rank].identity.kernel.as_str()];
+    let has_unseen_rivals = on_kernel.len() > mates.len() && Hardware::crowding(on_kernel) > 1;
     let transport = Box::new(Native {
         host,
         on_host,
@@ -184,12 +190,9 @@ fn connect(
         wire,
         looks: 0.into(),
         shares_memory: options.kind != Kind::Tcp,
+        least_company: if has_unseen_rivals { Company::Bystanders } else { Company::Alone },
     });
 
-    let mut kernels: HashMap<&str, Vec<&Hardware>> = HashMap::new();
-    cards
-        .iter()
-        .for_each(|card| kernels.entry(&card.identity.kernel).or_default().push(&card.hardware));
     let mut on_hosts = vec![0; size];
     hosts.iter().for_each(|&host| on_hosts[host] += 1);
     // Containers share a kernel's cores, and each has a quota of its own.

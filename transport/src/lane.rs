@@ -9,9 +9,13 @@ pub const MAX_MESSAGE: usize = 512 << 10;
 /// The messages to one peer that a lane accepts before that peer takes any.
 pub const PER_PEER: usize = 8;
 
-/// The bytes to all peers that a lane accepts before they take any. Each message counts once for
-/// each receiver, at the size of the largest, rounded up to a power of two.
+/// The bytes to all peers that a lane accepts before they take any, in the messages of any one size.
+/// Each counts once for each receiver, and sizes are rounded up to a power of two.
 pub const WINDOW: usize = 2 << 20;
+
+/// The messages of one size that a lane accepts even if they overflow the [`WINDOW`]. All sizes
+/// together need have no more bytes than twice so many of the longest.
+pub const AT_ONCE: usize = 16;
 
 /// Two words that travel with every message. The transport does not look at them.
 pub type Header = [u64; 2];

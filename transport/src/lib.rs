@@ -29,7 +29,7 @@ pub use error::Error;
 pub use host::hardware::cache_share;
 pub use host::logbook;
 pub use join::{Joined, Kind, MAX_RANKS, Options, confirm, join, join_over};
-pub use lane::{Delivery, Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
+pub use lane::{AT_ONCE, Delivery, Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
 pub use shm::ShmLane;
 pub use tcp::reach::interfaces;
 pub use ticket::{Lender, Ticket};

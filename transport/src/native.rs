@@ -26,6 +26,8 @@ pub(crate) struct Native {
     pub wire: Option<Wired>,
     pub looks: AtomicU32,
     pub shares_memory: bool,
+    /// Ranks in other containers may need this one's core, and are not on its board.
+    pub least_company: Company,
 }
 
 impl Transport for Native {
@@ -124,6 +126,8 @@ impl Transport for Native {
         {
             wire.poll();
         }
-        self.host.company(&mut awaited.filter_map(|rank| self.on_host[rank]))
+        self.host
+            .company(&mut awaited.filter_map(|rank| self.on_host[rank]))
+            .max(self.least_company)
     }
 }

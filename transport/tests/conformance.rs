@@ -139,10 +139,10 @@ fn short_lived_lanes_hold_on_to_none_of_their_callers_ports() {
 
 #[test]
 fn tcp_peers_that_take_nothing_hold_up_no_send_to_another() {
-    let ranks = Vec::from_iter(join_all(4, |_| on(Kind::Tcp, 0)).into_iter().flatten());
-    let mut lane = ranks[0].open(LaneId(1), &[0, 1, 2, 3]).unwrap();
-    (1..3).for_each(|to| while lane.send(&[to], [0; 2], &vec![0; MAX_MESSAGE]).unwrap() {});
-    assert!(lane.send(&[3], [0; 2], &[7]).unwrap());
+    let ranks = Vec::from_iter(join_all(8, |_| on(Kind::Tcp, 0)).into_iter().flatten());
+    let mut lane = ranks[0].open(LaneId(1), &Vec::from_iter(0..8)).unwrap();
+    (1..7).for_each(|to| while lane.send(&[to], [0; 2], &vec![0; MAX_MESSAGE]).unwrap() {});
+    assert!(lane.send(&[7], [0; 2], &[7]).unwrap());
 }
 
 #[test]

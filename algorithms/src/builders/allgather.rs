@@ -14,17 +14,65 @@ pub(crate) fn direct(schedule: &mut Builder, ranks: Ranks) {
     ranks.others().for_each(|other| schedule.receive(output(other), other));
 }
 
-/// A rank holds the blocks from its own on, and doubles them at each hop.
+/// A holder has the blocks from its own on, and doubles them at each hop.
+///
+/// Across hosts only the first rank of each run is one, so that a block crosses a link once. It
+/// gathers its run's blocks before, and broadcasts all of them after, by binomial trees.
 pub(crate) fn bruck(schedule: &mut Builder, ranks: Ranks) {
-    let cells = schedule.cells((0..ranks.size).map(|at| ranks.ahead(at)));
-    schedule.copy(input(0), cells.part(0..1));
-    for held in (0..tree::height(ranks.size)).map(|level| 1 << level) {
-        let more = usize::min(held, ranks.size - held);
-        schedule.send(cells.part(0..more), ranks.behind(held));
+    let (placement, size) = (ranks.placement, ranks.size);
+    let (holders, holder, longest) = match placement.runs() {
+        1 => (size, ranks.me, 1),
+        runs => (runs, placement.run_of(ranks.me), placement.longest_run()),
+    };
+    let run_of = |holder: usize| match holder % holders {
+        holder if placement.runs() > 1 => placement.run(holder),
+        holder => holder..holder + 1,
+    };
+    let (run, doublings) =
+        (run_of(holder), |count| (0..tree::height(count)).map(|level| 1 << level));
+    let (place, block) = (ranks.me - run.start, |at: usize| (run.start + at) % size);
+    let cells = schedule.cells((0..size).map(block));
+    schedule.copy(input(0), cells.part(place..place + 1));
+
+    for distance in doublings(longest) {
+        let subtree = |first: usize| cells.part(first..run.len().min(first + distance));
+        if place % (2 * distance) == distance {
+            schedule.send(subtree(place), ranks.me - distance);
+        }
         schedule.next_round();
-        schedule.receive(cells.part(held..held + more), ranks.ahead(held));
+        if place % (2 * distance) == 0 && place + distance < run.len() {
+            schedule.receive(subtree(place + distance), ranks.me + distance);
+        }
     }
-    (0..ranks.size).for_each(|at| schedule.copy(cells.part(at..at + 1), output(ranks.ahead(at))));
+    // The cells of the first so many holders.
+    let edge = |count: usize| {
+        if count == holders {
+            size
+        } else {
+            (run_of(holder + count).start + size - run.start) % size
+        }
+    };
+    for held in doublings(holders) {
+        let more = usize::min(held, holders - held);
+        if place == 0 {
+            schedule.send(cells.part(0..edge(more)), run_of(holder + holders - held).start);
+        }
+        schedule.next_round();
+        if place == 0 {
+            schedule
+                .receive(cells.part(edge(held)..edge(held + more)), run_of(holder + held).start);
+        }
+    }
+    for served in doublings(longest) {
+        if place < served && place + served < run.len() {
+            schedule.send(cells, ranks.me + served);
+        }
+        schedule.next_round();
+        if (served..2 * served).contains(&place) {
+            schedule.receive(cells, ranks.me - served);
+        }
+    }
+    (0..size).for_each(|at| schedule.copy(cells.part(at..at + 1), output(block(at))));
 }
 
 pub(crate) fn ring(schedule: &mut Builder, ranks: Ranks) {

@@ -3,6 +3,7 @@
 //! Cost: `direct` has one hop, in which the root sends n(p-1), or n once on shared memory.
 //! `binomial` has ceil(log2 p) hops, and the root sends n at each. `pipelined` has about as many,
 //! and no rank sends more than 2n. `scatter` has two hops, and no rank sends more than 2n.
+//! `chain` has p-1 hops, and a rank sends n in one message.
 
 use crate::builder::Builder;
 use crate::group::{Group, Vector};
@@ -33,6 +34,18 @@ pub(crate) fn pipelined(schedule: &mut Builder, group: Group, vector: Vector, ro
     down(schedule, group, vector, root, group.size.ilog2() as usize, parent, |me| {
         vec![2 * me + 1, 2 * me + 2]
     });
+}
+
+pub(crate) fn chain(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
+    down(
+        schedule,
+        group,
+        vector,
+        root,
+        group.size - 1,
+        |child| (child - 1, child - 1),
+        |me| vec![me + 1],
+    );
 }
 
 /// The root deals one block to each of the others, which share them among themselves.

@@ -8,18 +8,18 @@ use crate::schedule::Span;
 use crate::tree;
 
 /// The most ranks of a run that talk to other hosts. More would only make the messages small.
-const SPOKESMEN: usize = 16;
+pub(crate) const SPOKESMEN: usize = 16;
 /// The longest run in which each spokesman sends to every rank.
 const SMALL_RUN: usize = 4;
 
-/// The first few ranks of each run take one block each across the hosts, so a host's link carries
-/// what one rank's would.
+/// The first few ranks of each run, its `spokesmen`, take one block each across the hosts. So a
+/// host's link carries what one rank's would.
 pub(crate) fn allreduce(
     schedule: &mut Builder,
     placement: &Placement,
     rank: usize,
     vector: Vector,
-    algorithm: Allreduce,
+    (algorithm, spokesmen): (Allreduce, usize),
 ) {
     let vector = within_runs(schedule, placement, rank, vector, algorithm);
     if placement.runs() == 1 {
@@ -27,7 +27,7 @@ pub(crate) fn allreduce(
     }
     let run = placement.run_of(rank);
     let (block, blocks) =
-        (rank - placement.run(run).start, placement.run_lengths()[0].min(SPOKESMEN));
+        (rank - placement.run(run).start, placement.run_lengths()[0].min(spokesmen));
     let across = Group {
         size: placement.runs(),
         me: (block < blocks).then_some(run),

@@ -23,7 +23,13 @@ pub(crate) fn halving(schedule: &mut Builder, ranks: Ranks) {
     if ranks.placement.runs() > 1 {
         let all = line_up(schedule, 0..ranks.size);
         let vector = Vector { source: all, target: all };
-        hosts::allreduce(schedule, ranks.placement, ranks.me, vector, rabenseifner::allreduce);
+        hosts::allreduce(
+            schedule,
+            ranks.placement,
+            ranks.me,
+            vector,
+            (rabenseifner::allreduce, hosts::SPOKESMEN),
+        );
         return schedule.copy(all.part(ranks.me..ranks.me + 1), output(0));
     }
 

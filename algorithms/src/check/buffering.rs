@@ -3,7 +3,7 @@
 use super::Flaw;
 use crate::collective::Unit;
 use crate::plan::{Capacity, Plan};
-use crate::schedule::{Schedule, Step};
+use crate::schedule::Step;
 use std::collections::{HashMap, VecDeque};
 use std::iter::Peekable;
 
@@ -19,47 +19,37 @@ pub fn check_buffering(
 ) -> Result<(), Flaw> {
     let steps = |plan| in_order(plan).peekable();
     let mut ranks: Vec<Peekable<_>> = plans.iter().map(steps).collect();
-    let longest = |plan: &Plan| {
-        let counts_elements = plan.algorithm.collective.unit() == Unit::Element;
-        let unit = if counts_elements { 1 } else { plan.cut.segment_len };
-        let schedules = [0, plan.cut.segments - 1].map(|segment| plan.schedule(segment));
-        let sends = schedules.iter().flat_map(Schedule::steps).filter(|step| !step.send.is_empty());
-        sends.map(|step| step.len * unit * element_size).max()
-    };
-    let longest = plans.iter().filter_map(longest).max().unwrap_or(0);
-    if longest > capacity.message {
-        return Err(Flaw {
-            rank: 0,
-            problem: format!("is in a call with {longest}-byte messages"),
-        });
-    }
-    let most_in_flight = capacity.window / longest.next_power_of_two();
-
-    let mut queues: HashMap<(usize, usize), VecDeque<Position>> = HashMap::new();
-    let mut in_flight = vec![0; plans.len()];
+    let mut queues: HashMap<(usize, usize), VecDeque<(Position, usize)>> = HashMap::new();
+    let mut in_flight = vec![InFlight::default(); plans.len()];
     let mut moved = true;
     while std::mem::take(&mut moved) {
         for (rank, steps) in ranks.iter_mut().enumerate() {
             while let Some(&(position, step)) = steps.peek() {
+                let bytes = elements(&plans[rank], position, step) * element_size;
+                if !step.send.is_empty() && bytes > capacity.message {
+                    let problem = format!("is in a call with {bytes}-byte messages");
+                    return Err(Flaw { rank, problem });
+                }
                 let queued = |pair| queues.get(&pair).map_or(0, VecDeque::len);
                 if step.senders().any(|peer| queued((peer, rank)) == 0)
                     || step.send.iter().any(|&peer| queued((rank, peer)) == capacity.per_peer)
-                    || in_flight[rank] + step.send.len() > most_in_flight
+                    || !in_flight[rank].admit(step.send.len(), bytes, capacity)
                 {
                     break;
                 }
                 for peer in step.senders() {
-                    in_flight[peer] -= 1;
-                    if queues.entry((peer, rank)).or_default().pop_front() != Some(position) {
-                        let problem = format!("takes the wrong message from rank {peer}");
-                        return Err(Flaw { rank, problem });
+                    match queues.entry((peer, rank)).or_default().pop_front() {
+                        Some((due, bytes)) if due == position => in_flight[peer].remove(bytes),
+                        _ => {
+                            let problem = format!("takes the wrong message from rank {peer}");
+                            return Err(Flaw { rank, problem });
+                        }
                     }
                 }
                 for &peer in &step.send {
                     let taken_at = Position { round: position.round + 1, ..position };
-                    queues.entry((rank, peer)).or_default().push_back(taken_at);
+                    queues.entry((rank, peer)).or_default().push_back((taken_at, bytes));
                 }
-                in_flight[rank] += step.send.len();
                 moved = steps.next().is_some();
             }
         }
@@ -74,6 +64,41 @@ pub fn check_buffering(
 struct Position {
     segment: usize,
     round: usize,
+}
+
+/// What one rank has sent, and its peers have yet to take.
+#[derive(Clone, Default)]
+struct InFlight {
+    /// The messages of each size.
+    counts: HashMap<usize, usize>,
+    bytes: usize,
+}
+
+impl InFlight {
+    /// Adds so many messages, if they fit.
+    fn admit(&mut self, messages: usize, bytes: usize, capacity: Capacity) -> bool {
+        let size = bytes.next_power_of_two();
+        let count = self.counts.entry(size).or_default();
+        let fits = *count + messages <= capacity.at_once.max(capacity.window / size)
+            && self.bytes + messages * bytes <= 2 * capacity.at_once * capacity.message;
+        if fits {
+            (*count, self.bytes) = (*count + messages, self.bytes + messages * bytes);
+        }
+        fits
+    }
+
+    fn remove(&mut self, bytes: usize) {
+        *self.counts.entry(bytes.next_power_of_two()).or_default() -= 1;
+        self.bytes -= bytes;
+    }
+}
+
+fn elements(plan: &Plan, position: Position, step: &Step) -> usize {
+    let len = plan.cut.segment(position.segment).len();
+    match plan.algorithm.collective.unit() {
+        Unit::Element => step.measure().scaled(len).len,
+        _ => step.len * len,
+    }
 }
 
 fn in_order(plan: &Plan) -> impl Iterator<Item = (Position, &Step)> {

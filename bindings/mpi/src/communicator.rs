@@ -148,7 +148,8 @@ impl Twin {
         let size = cards.len();
         let wire = MpiWire::new(host, rank, size);
         let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
-        let settings = settings.transport(TransportChoice::Auto).progress_thread(false);
+        let settings =
+            settings.transport(TransportChoice::Auto).progress_thread(false).fabric(true);
         let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());
         let world = world.map_err(|error| {
             (rank == 0)

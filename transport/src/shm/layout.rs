@@ -55,7 +55,7 @@ pub(super) struct Slot {
 }
 
 impl Layout {
-    pub fn new(ranks: usize, cells: usize, window: usize) -> Self {
+    pub fn new(ranks: usize, cells: usize, (window, at_once): (usize, usize)) -> Self {
         let mut end = 0_usize;
         let mut take = |bytes: usize, alignment: usize| {
             let start = end.next_multiple_of(alignment);
@@ -72,7 +72,7 @@ impl Layout {
             let size = CELL << class;
             // Each peer can have all that it may be behind by. Payloads may fill only half a slot.
             let per_peer = (2 * RUN_AHEAD / size).clamp(cells, all_cells);
-            let lendable = (window / size).min(per_peer * (ranks - 1));
+            let lendable = (window / size).max(at_once).min(per_peer * (ranks - 1));
             let count = 2 * lendable;
             let states = take(count * APART, APART);
             let stride = if size == SPACED { size + size / 2 } else { size };

@@ -11,7 +11,7 @@ mod slots;
 
 use crate::host::Host;
 use crate::transport::place;
-use crate::{Error, LaneId, PER_PEER, WINDOW};
+use crate::{AT_ONCE, Error, LaneId, PER_PEER, WINDOW};
 use layout::Layout;
 use std::sync::Arc;
 
@@ -19,7 +19,8 @@ pub use lane::ShmLane;
 
 /// `members` go by their numbers on the host.
 pub(crate) fn open(host: &Arc<Host>, lane: LaneId, members: &[usize]) -> Result<ShmLane, Error> {
-    let [widest, layout] = [host.size, members.len()].map(|n| Layout::new(n, PER_PEER, WINDOW));
+    let [widest, layout] =
+        [host.size, members.len()].map(|n| Layout::new(n, PER_PEER, (WINDOW, AT_ONCE)));
     let me = place(host.rank, members)?;
     let region = host.lease(lane.0, widest.len(), layout.len(), members)?;
     Ok(ShmLane::new(Arc::clone(host), region, layout, me, members))
@@ -33,7 +34,7 @@ mod tests {
 
     #[test]
     fn messages_keep_their_order_as_the_counts_wrap() {
-        let layout = Layout::new(2, 8, 16 << 10);
+        let layout = Layout::new(2, 8, (16 << 10, 0));
         let region = &Region::map(create_file().unwrap(), 0, layout.len()).unwrap();
         let mut ends = [Pair::new(&layout, 0, 1), Pair::new(&layout, 1, 0)];
         ends.iter_mut().for_each(|end| end.start_counting_at(u32::MAX - 103));
@@ -57,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_stream_runs_far_ahead_and_an_exchange_keeps_to_one_ring() {
-        let layout = Layout::new(2, PER_PEER, WINDOW);
+        let layout = Layout::new(2, PER_PEER, (WINDOW, 0));
         let region = &Region::map(create_file().unwrap(), 0, layout.len()).unwrap();
         let mut ends = [Pair::new(&layout, 0, 1), Pair::new(&layout, 1, 0)];
         let mut cells = BTreeSet::new();

@@ -6,7 +6,9 @@ use super::lines::Lines;
 use super::link::Link;
 use crate::split::FarLane;
 use crate::transport::place;
-use crate::{Delivery, Error, Fill, Header, Inbox, Lane, LaneId, PER_PEER, WINDOW};
+use crate::{
+    AT_ONCE, Delivery, Error, Fill, Header, Inbox, Lane, LaneId, MAX_MESSAGE, PER_PEER, WINDOW,
+};
 use std::sync::Arc;
 
 /// So many peers keep the memory that a message of over so many bytes has taken.
@@ -92,7 +94,8 @@ impl FarLane for TcpLane {
         }
         // The margins are for frames and greetings, which the promised room does not count.
         let backlog = |&rank: &usize| self.links[rank].backlog();
-        Ok(self.backlogged.iter().flat_map(backlog).sum::<usize>() < 2 * WINDOW
+        Ok(self.backlogged.iter().flat_map(backlog).sum::<usize>()
+            < 2 * AT_ONCE * MAX_MESSAGE + WINDOW
             && to.iter().all(|rank| backlog(rank).count() <= PER_PEER))
     }
 

@@ -28,7 +28,7 @@ pub struct Rank {
 impl Rank {
     /// The window holds two slots of 512 bytes, or one of 1024.
     pub fn all(size: usize, cells: usize) -> Vec<Self> {
-        let layout = || Layout::new(size, cells, 1024);
+        let layout = || Layout::new(size, cells, (1024, 0));
         let board = Region::new(0, (0..size).map(|rank| rank * 128));
         let region = Region::new(layout().len(), (0..layout().len()).step_by(128));
         let rank = |(rank, doorbells): (usize, Doorbells)| {
