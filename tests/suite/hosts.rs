@@ -1,5 +1,6 @@
 //! Ranks that count as on several hosts, with shared memory within each and TCP between them.
 
+use crate::common::case::{Case, cases};
 use crate::common::{Deadline, Way, reference};
 use raben::call::Allreduce;
 use raben::op::{self, Sum};
@@ -64,6 +65,19 @@ fn every_algorithm_keeps_the_two_level_tree_on_either_transport() {
                     all.iter().all(|&value| value == size as u64 - 1),
                     "{algorithm} on {hosts}"
                 );
+            }
+        });
+    }
+}
+
+#[test]
+fn every_algorithm_matches_the_reference_on_two_hosts() {
+    for (hosts, elsewhere, len) in
+        [("aaabb", 0b11000, 5), ("abbbbba", 0b0111110, 1), ("aab", 0b100, 40_001)]
+    {
+        on_hosts(hosts, &Settings::default(), |mut world| {
+            for case in cases(hosts.len(), len, 3) {
+                Case { elsewhere, ..case }.check(&mut world).unwrap();
             }
         });
     }

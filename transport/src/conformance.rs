@@ -23,7 +23,7 @@ pub fn run(connect: impl Fn(usize) -> Vec<Box<dyn Transport>>) {
         (5, the_promised_room_is_there),
         (3, a_slow_peer_leaves_room_for_others),
         (2, a_full_lane_holds_up_no_other),
-        (3, senders_are_listed),
+        (6, senders_are_listed),
         (4, members_go_by_their_places),
         (1, a_rank_can_wake_itself),
         (2, a_sleeper_is_woken),
@@ -151,13 +151,18 @@ fn a_full_lane_holds_up_no_other(mut me: Rank) {
 fn senders_are_listed(mut me: Rank) {
     match me.rank {
         0 => {
-            let mut found = Vec::new();
-            me.until(|lane| lane.senders(&mut found).map(|()| found.contains(&2).then_some(())));
+            // Taking a message may bring in the next, which must still count.
+            for peer in (2..me.size).chain(2..me.size) {
+                let mut found = Vec::new();
+                me.until(|lane| {
+                    lane.senders(&mut found).map(|()| found.contains(&peer).then_some(()))
+                });
+                me.take(peer, 11);
+            }
             assert_eq!(me.lane.receive(1, 0), Ok(None));
-            me.take(2, 10);
         }
         1 => {}
-        _ => me.send(&[0], 10),
+        _ => (0..2).for_each(|_| me.send(&[0], 11)),
     }
     me.finish();
 }

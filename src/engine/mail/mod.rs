@@ -94,7 +94,9 @@ impl Mail {
     pub fn correspondents(&mut self) -> &[usize] {
         let peers = &self.queues.peers;
         self.ranks.clear();
-        self.ranks.extend((0..peers.len()).filter(|&rank| peers[rank].is_written_to));
+        self.ranks.extend(
+            (0..peers.len()).filter(|&rank| peers[rank].is_written_to || peers[rank].taken > 0),
+        );
         let _ = self.lane.senders(&mut self.ranks);
         &self.ranks
     }

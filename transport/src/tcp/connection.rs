@@ -3,6 +3,7 @@
 use super::lines::Lines;
 use crate::{Delivery, Header, MAX_MESSAGE};
 use bytemuck::{Pod, Zeroable};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer};
 use socket2::Socket;
@@ -71,6 +72,15 @@ impl Connection {
         if self.read == 0 {
             self.incoming = Lines::default();
         }
+    }
+
+    pub fn readiness(&self) -> PollFd<'_> {
+        PollFd::new(&self.socket, PollFlags::IN)
+    }
+
+    /// Whether it has taken anything from the kernel that has yet to be released.
+    pub fn has_unread(&self) -> bool {
+        self.read > 0
     }
 
     /// The length of each message that waits outside the kernel.

@@ -9,7 +9,13 @@ use crate::transport::place;
 use crate::{
     AT_ONCE, Delivery, Error, Fill, Header, Inbox, Lane, LaneId, MAX_MESSAGE, PER_PEER, WINDOW,
 };
+use rustix::event::{Timespec, poll};
 use std::sync::Arc;
+
+/// So many connections are read sooner than they are polled.
+const FEW: usize = 2;
+/// So many are polled at once, from the stack.
+const BATCH: usize = 128;
 
 /// So many peers keep the memory that a message of over so many bytes has taken.
 const ROOMY: usize = 64;
@@ -193,7 +199,22 @@ impl Lane for TcpLane {
 
     fn senders(&mut self, found: &mut Vec<usize>) -> Result<(), Error> {
         self.answer_calls()?;
-        found.extend((0..self.links.len()).filter(|&rank| self.links[rank].is_connected()));
+        let links = self.links.iter().enumerate();
+        let mut rest = links.flat_map(|(rank, link)| link.connections().map(move |it| (rank, it)));
+        // One system call spares the reader one for each silent peer.
+        while let Some((_, first)) = rest.clone().next() {
+            let (mut sockets, mut len) = (std::array::repeat::<_, BATCH>(first.readiness()), 0);
+            for (_, connection) in rest.clone().take(BATCH) {
+                (sockets[len], len) = (connection.readiness(), len + 1);
+            }
+            let is_known =
+                len > FEW && poll(&mut sockets[..len], Some(&Timespec::default())).is_ok();
+            for (socket, (rank, connection)) in sockets.iter().zip(&mut rest) {
+                if !is_known || connection.has_unread() || !socket.revents().is_empty() {
+                    found.push(rank);
+                }
+            }
+        }
         Ok(())
     }
 

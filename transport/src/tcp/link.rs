@@ -36,6 +36,10 @@ impl Link {
         lower.map(|it| (it, true)).into_iter().chain(higher.map(|it| (it, false)))
     }
 
+    pub fn connections(&self) -> impl Iterator<Item = &Connection> + Clone {
+        self.connections.iter().flatten()
+    }
+
     pub fn shrink(&mut self) {
         self.connections.iter_mut().flatten().for_each(Connection::shrink);
     }
@@ -49,7 +53,7 @@ impl Link {
     }
 
     pub fn backlog(&self) -> impl Iterator<Item = usize> {
-        self.connections.iter().flatten().flat_map(Connection::backlog)
+        self.connections().flat_map(Connection::backlog)
     }
 
     pub fn is_backlogged(&self) -> bool {
