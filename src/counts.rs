@@ -17,7 +17,7 @@ pub struct Counts(pub(crate) Arc<Table>);
 pub(crate) struct Table {
     pub blocks: Vec<Range<usize>>,
     pub longest: usize,
-    /// Differs where the counts do, wherever the blocks lie. That of equal blocks is their length.
+    /// Differs where the counts do, wherever the blocks lie. Equal blocks count as one.
     pub digest: u64,
     end: usize,
     problem: Option<String>,
@@ -54,7 +54,7 @@ impl Counts {
         let is_even = lengths.clone().all(|len| len == longest);
         Self(Arc::new(Table {
             longest: longest as usize,
-            digest: if is_even { longest } else { fingerprint(lengths) },
+            digest: fingerprint(lengths.take(if is_even { 1 } else { usize::MAX })),
             end: blocks.iter().map(|block| block.end).max().unwrap_or(0),
             blocks,
             problem,

@@ -4,6 +4,7 @@ use crate::Error;
 use crate::buffer::{Pack, Sink, Source};
 use crate::counts::Table;
 use crate::kernel::Kernel;
+use crate::signature::fingerprint;
 use std::ops::Range;
 
 /// A call's buffers and operator.
@@ -53,7 +54,7 @@ impl Blocks<'_> {
     pub(super) fn digest(&self) -> u64 {
         match *self {
             Self::Listed(table) => table.digest,
-            Self::Equal { len, count: 2.., .. } => len as u64,
+            Self::Equal { len, count: 2.., .. } => fingerprint([len as u64].into_iter()),
             // A rank's own block may differ from the others'.
             Self::Equal { .. } => 0,
         }

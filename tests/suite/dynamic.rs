@@ -83,6 +83,19 @@ fn counts_that_mean_the_same_agree_however_they_are_given() {
 }
 
 #[test]
+fn equal_counts_that_differ_between_ranks_are_a_disagreement() {
+    for (bits, is_listed) in (0..6).flat_map(|bits| [(bits, false), (bits, true)]) {
+        let found = errors(2, |world| {
+            let len = 1 << (bits + world.rank());
+            let buffers = (vec![0; len], vec![0; 2 * len]);
+            let call = Dynamic::new(Allgatherv, buffers, Reduction::moving(Type::U8));
+            world.run(call.with_counts(None, is_listed.then(|| [len; 2].into()))).map(drop)
+        });
+        assert!(found.iter().all(|error| error.starts_with("ranks disagree")), "{found:?}");
+    }
+}
+
+#[test]
 fn what_does_not_fit_is_refused() {
     assert_eq!(
         Reduction::new(Type::F32, BuiltIn::BitOr).unwrap_err().to_string(),

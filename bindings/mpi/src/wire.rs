@@ -154,17 +154,25 @@ impl Traffic {
         }
         let has_all = due.is_some_and(|due| self.taken >= due);
         if let Some(mut request) = self.receiving.take_if(|_| has_all) {
-            unsafe {
-                ((mpi.cancel)(&mut request), (mpi.wait)(&mut request, &mut Status::default()))
-            };
+            let (mut status, mut was_cancelled) = (Status::default(), 0);
+            unsafe { (mpi.cancel)(&mut request) };
+            let code = unsafe { (mpi.wait)(&mut request, &mut status) };
+            unsafe { (mpi.was_cancelled)(&status, &mut was_cancelled) };
+            let packet = (was_cancelled == 0).then(|| self.take_packet(code, &status));
+            self.late.extend(packet);
         }
         has_all && (0..self.sent.len()).all(|to| self.has_sent(to))
     }
 
-    /// A probe would match each message twice, and have the library copy it aside.
+    /// A receive is posted ahead, which spares the library a second match and a copy. After the
+    /// count that could leave one for `MPI_Finalize` to find, so a packet must be there first.
     fn receive(&mut self, comm: Handle) -> Option<(usize, Vec<u8>)> {
-        let (Host { mpi, abi, byte, .. }, mut status, mut has_come, mut len) =
-            (self.host, Status::default(), 0, 0);
+        let (Host { mpi, abi, byte, .. }, mut status, mut has_come) =
+            (self.host, Status::default(), 0);
+        if self.count.is_some() && self.receiving.is_none() {
+            unsafe { (mpi.probe)(abi.any_source(), 0, comm, &mut has_come, &mut status) };
+            (has_come != 0).then_some(())?;
+        }
         let request = self.receiving.get_or_insert_with(|| {
             if self.room.capacity() < MAX_PACKET {
                 self.room = packets::take(MAX_PACKET);
@@ -177,10 +185,16 @@ impl Traffic {
         });
         let code = unsafe { (mpi.test)(request, &mut has_come, &mut status) };
         self.receiving.take_if(|_| has_come != 0)?;
-        unsafe { (mpi.count)(&status, *byte, &mut len) };
+        Some(self.take_packet(code, &status))
+    }
+
+    /// That of the receive which has just ended so.
+    fn take_packet(&mut self, code: c_int, status: &Status) -> (usize, Vec<u8>) {
+        let (Host { mpi, abi, byte, .. }, mut len) = (self.host, 0);
+        unsafe { (mpi.count)(status, *byte, &mut len) };
         unsafe { self.room.set_len(if code == 0 { len as usize } else { 0 }) };
         self.taken += 1;
-        Some((status.0[abi.source_in_status()] as usize, packets::out_of(&mut self.room)))
+        (status.0[abi.source_in_status()] as usize, packets::out_of(&mut self.room))
     }
 
     fn has_sent(&mut self, to: usize) -> bool {
