@@ -14,6 +14,10 @@ use std::sync::OnceLock;
 
 /// The classes of lengths from one power of two to the next. The model cannot tell finer ones apart.
 const CLASSES: usize = 4;
+/// A buffer that has to be packed is staged a slice of every block at a time. Those should have no
+/// more bytes together than the first of these, unless that leaves each fewer than the second.
+const STAGED: usize = 16 << 20;
+const WORTH_A_HOP: usize = 128 << 10;
 
 /// Makes the plans of one communicator. Equal planners choose alike on every rank.
 #[derive(Debug)]
@@ -212,6 +216,9 @@ impl Planner {
         }
         let best =
             self.machine.best_message(&self.placement, load.fan, call.collective.is_one_way());
+        let has_all_blocks = call.collective.unit() != Unit::Element && call.neighbours.is_none();
+        let staged = (STAGED / self.placement.ranks()).max(WORTH_A_HOP);
+        let best = if has_all_blocks { best.min(staged) } else { best };
         let longest = load.longest_segment(capacity, best, size);
         // Where ranks would wait for each other's copies, a shorter vector is worth cutting too.
         let time = |segments: &usize| profile.time(call.len as f64 * size as f64, *segments);

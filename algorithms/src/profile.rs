@@ -60,7 +60,9 @@ impl Profile {
                 .collect();
             let all_take = takers.len() == samples.len();
             // In a ring some rank waits for another host in every round, but no one chain of waits does.
-            let (everywhere, may_cross) = (0..placement.ranks(), crossings < 2 * placement.runs());
+            let far = samples.iter().filter(|sample| sample.traffic(&(round..round + 1))[1] > 0);
+            let may_cross = crossings < 2 * placement.runs() || 2 * far.count() > samples.len();
+            let everywhere = 0..placement.ranks();
             let waits = takers.iter().map(|&(run, steps)| {
                 machine.hop(if may_cross { run } else { &everywhere }, steps, all_take)
             });

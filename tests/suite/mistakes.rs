@@ -25,7 +25,7 @@ fn bad_arguments_are_refused_and_nothing_is_lost() {
         assert_eq!(
             error(world.force_algorithm("fastest")),
             "`fastest` is not a valid algorithm: expected auto, binomial, bruck, chain, direct, direct-scatter, \
-             pipelined-tree, rabenseifner, recursive-doubling, recursive-halving, ring"
+             pairwise, pipelined-tree, rabenseifner, recursive-doubling, recursive-halving, ring"
         );
         world.force_algorithm("ring").unwrap();
         assert_eq!(

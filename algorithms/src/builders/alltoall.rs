@@ -1,7 +1,8 @@
 //! Alltoalls.
 //!
 //! Cost: `direct` has one hop of p-1 messages, and moves each block once. `bruck` has ceil(log2 p)
-//! hops of one message, and moves half of the blocks at each.
+//! hops of one message, and moves half of the blocks at each. `pairwise` has p hops of one message,
+//! which may be long however many ranks there are.
 
 use super::{Ranks, input, output};
 use crate::builder::Builder;
@@ -12,6 +13,18 @@ pub(crate) fn direct(schedule: &mut Builder, ranks: Ranks) {
     schedule.copy(input(ranks.me), output(ranks.me));
     schedule.next_round();
     ranks.others().rev().for_each(|other| schedule.receive(output(other), other));
+}
+
+/// Two ranks meet in the round that their numbers add up to, so that they can swap in place.
+pub(crate) fn pairwise(schedule: &mut Builder, ranks: Ranks) {
+    schedule.copy(input(ranks.me), output(ranks.me));
+    for round in 0..ranks.size {
+        let partner =
+            Some((round + ranks.size - ranks.me) % ranks.size).filter(|&it| it != ranks.me);
+        partner.into_iter().for_each(|partner| schedule.send(input(partner), partner));
+        schedule.next_round();
+        partner.into_iter().for_each(|partner| schedule.receive(output(partner), partner));
+    }
 }
 
 /// A block that has a distance to go makes one hop for each bit of it.
