@@ -20,7 +20,7 @@ struct Burst {
     messages: usize,
     /// How many of them make one segment of a vector.
     in_segment: usize,
-    /// How many blocks each has.
+    /// How many blocks, or whole segments, each has.
     blocks: usize,
 }
 
@@ -78,10 +78,12 @@ impl Load {
 
 impl Burst {
     fn new(messages: usize, len: usize, counts_elements: bool) -> Self {
-        match counts_elements {
-            // A block of a vector may have been rounded up.
-            true => Self { messages, in_segment: TYPICAL / (len.max(2) - 1), blocks: 1 },
-            false => Self { messages, in_segment: 1, blocks: len.max(1) },
+        // A block of a vector may have been rounded up.
+        let (whole, unrounded) = if counts_elements { (TYPICAL, len.max(2) - 1) } else { (1, 1) };
+        Self {
+            messages,
+            in_segment: (whole / unrounded).max(1),
+            blocks: len.div_ceil(whole).max(1),
         }
     }
 }

@@ -112,6 +112,7 @@ fn other_long_calls_take_what_their_bytes_need_on_the_link() {
     let far_blocks = (hosts - 1) * each * block;
     for (collective, bytes, on_link) in [
         (Broadcast, 256 << 20, 256 << 20),
+        (Scan, 256 << 20, 4 * (256 << 20)),
         (Allgather, block, far_blocks),
         (Allgather, block / 64, far_blocks / 64),
         (ReduceScatterBlock, block, far_blocks),

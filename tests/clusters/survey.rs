@@ -1,6 +1,9 @@
 //! The rank that the cluster suites start. It checks what holds on any placement, and reports.
 
-use raben::op::{Max, Sum};
+use bytemuck::{cast_slice, cast_slice_mut};
+use raben::algorithms::{Collective, Unit};
+use raben::call::Dynamic;
+use raben::op::{BuiltIn, Max, Reduction, Sum, Type};
 use raben::{Communicator, Error};
 use std::time::Instant;
 
@@ -8,7 +11,9 @@ fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let outcome = Communicator::from_env().and_then(|mut world| {
         match arguments.first().map(String::as_str) {
-            Some("link") => time_the_link(&mut world)?,
+            Some("link") => {
+                time_the_link(&mut world, &arguments[1], arguments[2].parse().expect("bytes"))?
+            }
             Some("large") => assert_eq!(
                 world.run(raben::call::Allreduce::in_place(vec![1_u8; 128 << 20], Sum))?.pop(),
                 Some(world.size() as u8)
@@ -67,20 +72,27 @@ fn survey(world: &mut Communicator) -> Result<(), Error> {
     Ok(())
 }
 
-/// The median seconds of a 32 MiB allreduce.
-fn time_the_link(world: &mut Communicator) -> Result<(), Error> {
-    let (input, mut output, mut times) = (vec![1.0_f32; 8 << 20], vec![0.0; 8 << 20], [0.0; 7]);
+/// The median seconds of a call on f32 whose longest buffer has about so many bytes.
+fn time_the_link(world: &mut Communicator, name: &str, bytes: usize) -> Result<(), Error> {
+    let (collective, size) = (Collective::named(name).expect("a collective"), world.size());
+    let block = bytes / 4 / size * if collective.unit() == Unit::Element { size } else { 1 };
+    let lengths = collective.blocks(world.rank(), size, 0).map(|blocks| blocks * block);
+    let [input, mut output] = lengths.map(|len| vec![1.0_f32; len]);
+    let mut times = vec![0.0; 7 + 10_000_000 / (bytes + 10_000)];
+    let sum = Reduction::new(Type::F32, BuiltIn::Sum)?;
     for time in &mut times {
         world.barrier()?;
-        let start = Instant::now();
-        world.allreduce_into(&input, &mut output, Sum)?;
+        let (start, output) = (Instant::now(), cast_slice_mut::<_, u8>(&mut output));
+        match collective {
+            Collective::Broadcast => drop(world.run(Dynamic::new(collective, output, &sum))?),
+            _ => drop(world.run(Dynamic::new(collective, (cast_slice(&input), output), &sum))?),
+        }
         *time = start.elapsed().as_secs_f64();
-        assert!(output.iter().all(|&sum| sum == world.size() as f32));
     }
     world.allreduce(&mut times, Max)?;
     times.sort_by(f64::total_cmp);
     if world.rank() == 0 {
-        println!("{:.4}", times[3]);
+        println!("{:.6}", times[times.len() / 2]);
     }
     Ok(())
 }

@@ -2,7 +2,8 @@
 //!
 //! Cost: `direct` has one hop, and the last rank takes n(p-1). `doubling` has ceil(log2 p) hops, and
 //! a rank takes n at each. `binomial` has as many, and half of the messages, but one rank sends up
-//! to p/2 of them. `scatter` has two hops, and a rank takes 2n.
+//! to p/2 of them. `scatter` has two hops, and a rank takes 2n. `chain` has p-1 hops, and
+//! a rank takes n for each bit that is set in its number, which is all that its host's link carries.
 
 use crate::builder::Builder;
 use crate::group::Vector;
@@ -122,6 +123,49 @@ pub(crate) fn binomial(schedule: &mut Builder, scan: Scan) {
         }
     }
     prefix.into_iter().for_each(|prefix| schedule.copy(prefix, target));
+}
+
+/// A rank is handed the totals of the complete subtrees below it, and hands on those below the next.
+pub(crate) fn chain(schedule: &mut Builder, scan: Scan) {
+    let Scan { rank, ranks, vector: Vector { source, target }, inclusive } = scan;
+    let total = |index: usize| scratch(index, target);
+    let totals = |count: usize| Span::whole(Buffer::Scratch, count * Schedule::WHOLE);
+    let join = |schedule: &mut Builder, count: usize, result: Span| {
+        let mut right = total(count - 1);
+        for left in (0..count - 1).rev() {
+            schedule.combine(result, [Local(total(left)), Local(right)]);
+            right = result;
+        }
+        schedule.copy(right, result);
+    };
+    let [below, handed_on] = [rank, rank + 1].map(|rank| rank.count_ones() as usize);
+    // In place, the output cannot be written before this rank's operand has been used.
+    let (is_last, early_result) = (rank + 1 == ranks, total(below + 1));
+
+    (0..rank).for_each(|_| schedule.next_round());
+    if rank > 0 {
+        schedule.receive(totals(below), rank - 1);
+    }
+    if rank > 0 && !inclusive {
+        join(schedule, below, if is_last { target } else { early_result });
+    }
+    if inclusive || !is_last {
+        let mut right = source;
+        for left in (handed_on - 1..below).rev() {
+            schedule.combine(total(left), [Local(total(left)), Local(right)]);
+            right = total(left);
+        }
+        schedule.copy(right, total(handed_on - 1));
+    }
+    if !is_last {
+        schedule.send(totals(handed_on), rank + 1);
+    }
+    if inclusive {
+        join(schedule, handed_on, target);
+    } else if rank > 0 && !is_last {
+        schedule.copy(early_result, target);
+    }
+    (rank + 1..ranks).for_each(|_| schedule.next_round());
 }
 
 /// Each rank works out one block of every rank's result.
