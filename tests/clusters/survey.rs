@@ -78,21 +78,27 @@ fn time_the_link(world: &mut Communicator, name: &str, bytes: usize) -> Result<(
     let block = bytes / 4 / size * if collective.unit() == Unit::Element { size } else { 1 };
     let lengths = collective.blocks(world.rank(), size, 0).map(|blocks| blocks * block);
     let [input, mut output] = lengths.map(|len| vec![1.0_f32; len]);
-    let mut times = vec![0.0; 7 + 10_000_000 / (bytes + 10_000)];
+    // Short calls go in a row, or they would show only how evenly the barrier ends.
+    let (calls, mut times) = (1 + 2_000_000 / (bytes + 10_000), [0.0; 7]);
     let sum = Reduction::new(Type::F32, BuiltIn::Sum)?;
     for time in &mut times {
         world.barrier()?;
-        let (start, output) = (Instant::now(), cast_slice_mut::<_, u8>(&mut output));
-        match collective {
-            Collective::Broadcast => drop(world.run(Dynamic::new(collective, output, &sum))?),
-            _ => drop(world.run(Dynamic::new(collective, (cast_slice(&input), output), &sum))?),
+        let start = Instant::now();
+        for _ in 0..calls {
+            let output = cast_slice_mut::<_, u8>(&mut output);
+            match collective {
+                Collective::Broadcast => drop(world.run(Dynamic::new(collective, output, &sum))?),
+                _ => {
+                    drop(world.run(Dynamic::new(collective, (cast_slice(&input), output), &sum))?)
+                }
+            }
         }
-        *time = start.elapsed().as_secs_f64();
+        *time = start.elapsed().as_secs_f64() / calls as f64;
     }
     world.allreduce(&mut times, Max)?;
     times.sort_by(f64::total_cmp);
     if world.rank() == 0 {
-        println!("{:.6}", times[times.len() / 2]);
+        println!("{:.6}", times[3]);
     }
     Ok(())
 }
