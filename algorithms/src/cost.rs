@@ -99,6 +99,7 @@ impl Machine {
     pub fn best_message(&self, placement: &Placement, fan: usize, is_one_way: bool) -> usize {
         let best = match (self.network.shares_memory && placement.runs() == 1, self.crowding) {
             // System calls are dear, and worth spreading over more bytes.
+            (false, ..2) => self.cache,
             (false, _) => self.cache / 2,
             // So are context switches.
             (true, 2..) => LONG_ENOUGH.min(self.cache / 4),
