@@ -86,11 +86,10 @@ fn time_the_link(world: &mut Communicator, name: &str, bytes: usize) -> Result<(
         let start = Instant::now();
         for _ in 0..calls {
             let output = cast_slice_mut::<_, u8>(&mut output);
-            match collective {
-                Collective::Broadcast => drop(world.run(Dynamic::new(collective, output, &sum))?),
-                _ => {
-                    drop(world.run(Dynamic::new(collective, (cast_slice(&input), output), &sum))?)
-                }
+            if collective == Collective::Broadcast {
+                world.run(Dynamic::new(collective, output, &sum))?;
+            } else {
+                world.run(Dynamic::new(collective, (cast_slice(&input), output), &sum))?;
             }
         }
         *time = start.elapsed().as_secs_f64() / calls as f64;

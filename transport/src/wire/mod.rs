@@ -176,7 +176,9 @@ mod tests {
     }
 
     /// Both ends' queues, and a count of all that was sent.
-    struct End(usize, Arc<Mutex<([VecDeque<Vec<u8>>; 2], usize)>>);
+    type Network = ([VecDeque<Vec<u8>>; 2], usize);
+
+    struct End(usize, Arc<Mutex<Network>>);
 
     impl Wire for End {
         fn send(&mut self, to: usize, packet: Vec<u8>) {
