@@ -82,6 +82,7 @@ impl Builder {
         for step in self.rounds.iter_mut().flatten().rev() {
             // The length of a block, or of a share of a vector, depends on which it is.
             let has_length = step.len == Schedule::WHOLE || step.reads().next().is_some();
+            // Asking this first spares a search for each of thousands of copies.
             let is_sent = !step.send.is_empty();
             step.store.take_if(|store| {
                 let is_read = || read_later.iter().rev().any(|&span| store.overlaps(span));

@@ -50,6 +50,7 @@ impl Load {
             let messages = 2 * widest.iter().sum::<usize>();
             bursts.push(Burst::new(messages, len.unwrap_or(longest), counts_elements));
         }
+        // A lone rank has no round of messages, and needs a bound too.
         bursts.push(Burst::new(0, longest, counts_elements));
         bursts.dedup_by_key(|burst| burst.messages);
         Self { fan, bursts }

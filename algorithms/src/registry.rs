@@ -182,7 +182,7 @@ impl Algorithm {
         builder.finish()
     }
 
-    /// Whether its schedules depend on which ranks share a host.
+    /// Whether the hosts decide which ranks send more than one message in a round.
     pub(crate) fn follows_hosts(&self) -> bool {
         matches!(self.build, ToAll(_) | ToRoot(_) | FromRoot(_))
             || matches!(self.collective, ReduceScatter | ReduceScatterBlock)

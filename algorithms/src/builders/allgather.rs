@@ -3,8 +3,9 @@
 //! Cost: `direct` has one hop of p-1 messages. `bruck` has ceil(log2 p) hops of one message, and
 //! copies every block once more. `ring` has p-1 hops, and a block crosses a host's link once.
 
-use super::{Ranks, input, output};
+use super::{Ranks, broadcast, hosts, input, output};
 use crate::builder::Builder;
+use crate::group::Vector;
 use crate::tree;
 
 pub(crate) fn direct(schedule: &mut Builder, ranks: Ranks) {
@@ -63,14 +64,11 @@ pub(crate) fn bruck(schedule: &mut Builder, ranks: Ranks) {
                 .receive(cells.part(edge(held)..edge(held + more)), run_of(holder + held).start);
         }
     }
-    for served in doublings(longest) {
-        if place < served && place + served < run.len() {
-            schedule.send(cells, ranks.me + served);
-        }
-        schedule.next_round();
-        if (served..2 * served).contains(&place) {
-            schedule.receive(cells, ranks.me - served);
-        }
+    if placement.runs() > 1 {
+        let all = Vector { source: cells, target: cells };
+        hosts::within_runs(schedule, placement, ranks.me, all, |schedule, group, all| {
+            broadcast::binomial(schedule, group, all, 0);
+        });
     }
     (0..size).for_each(|at| schedule.copy(cells.part(at..at + 1), output(block(at))));
 }

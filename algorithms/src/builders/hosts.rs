@@ -121,7 +121,7 @@ impl Leaders<'_> {
 }
 
 /// Runs `phase` in every run of two or more, and returns the vector as that leaves it.
-fn within_runs(
+pub(super) fn within_runs(
     schedule: &mut Builder,
     placement: &Placement,
     rank: usize,
