@@ -114,6 +114,15 @@ impl Planner {
         (profile.algorithm, reason)
     }
 
+    /// The algorithm for the shortest blocks, and the length from which blocks get that of `call`,
+    /// if it is another. Ranks that do not know each other's lengths can change over there.
+    pub fn changeover(&self, call: &Call) -> Option<(&'static Algorithm, usize)> {
+        let at = |len: usize| self.select(&Call { len, ..*call }).0;
+        let (short, long) = (at(1), at(call.len).name);
+        let mut lengths = (0..usize::BITS).map(|power| 1 << power).filter(|_| short.name != long);
+        Some((short, lengths.find(|&len| at(len).name == long)?))
+    }
+
     /// The nanoseconds that selection expects of an algorithm, if that can run the call.
     pub fn estimate(&self, call: &Call, algorithm: &str) -> Option<f64> {
         let call = &self.rounded(call);

@@ -99,6 +99,17 @@ fn selection_is_sensible_at_thousands_of_hosts() {
 }
 
 #[test]
+fn an_alltoallv_begins_in_one_hop_and_goes_on_in_long_messages() {
+    let any_length = call(Alltoallv, isize::MAX as usize, None);
+    for planner in [planner(1, 128), planner(16, 8)] {
+        let (first, len) = planner.changeover(&any_length).unwrap();
+        assert_eq!([first.name, planner.select(&any_length).0.name], ["direct", "pairwise"]);
+        assert!((4 << 10..=1 << 20).contains(&len), "{len}");
+    }
+    assert!(planner(16, 8).changeover(&Call { algorithm: Some("direct"), ..any_length }).is_none());
+}
+
+#[test]
 fn a_long_allreduce_takes_what_its_bytes_need_on_the_link() {
     let (bytes, hosts) = (256 << 20, 16);
     let on_link = 2.0 * (hosts - 1) as f64 / hosts as f64 * bytes as f64 / 1.25;

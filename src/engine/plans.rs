@@ -5,7 +5,7 @@ use super::program::Program;
 use crate::Error;
 use crate::signature::{Description, Signature};
 use foldhash::HashMap;
-use raben_algorithms::{Buffer, Collective, Neighbours, Planner, Span, Unit};
+use raben_algorithms::{Buffer, Call, Collective, Neighbours, Planner, Span, Unit};
 use std::sync::{Arc, Weak};
 
 /// The cache is emptied when its plans name this many operands and receivers: a megabyte or two.
@@ -32,6 +32,10 @@ pub(crate) struct Prepared {
     pub written: Vec<usize>,
     /// The allgather that ends each leg, if it may take the [`Detour`].
     pub meeting: Option<Arc<Prepared>>,
+    /// The elements of each block that come before its first segment.
+    pub start: usize,
+    /// The plan for the rest of any block that is long, where ranks cannot tell if one is.
+    pub tail: Option<Box<Prepared>>,
 }
 
 impl Prepared {
@@ -162,8 +166,27 @@ impl Plans {
             return Err(Error::argument(format_args!("{collective} needs an operator")));
         }
         let graph = self.graphs.get(&signature.root).filter(|_| collective.has_neighbours());
-        let plan =
-            self.planner.plan(&signature.call(graph.and_then(Weak::upgrade).as_deref()), self.rank);
+        let graph = graph.and_then(Weak::upgrade);
+        let call = signature.call(graph.as_deref());
+        let whole = self.prepare_as(&call, signature, shortest)?;
+        let is_private = collective.unit() == Unit::PrivateBlock;
+        let Some(Some((first, len))) = is_private.then(|| self.planner.changeover(&call)) else {
+            return Ok(whole);
+        };
+        let call = Call { algorithm: Some(first.name), ..call };
+        let head = self.prepare_as(&call, signature, shortest)?;
+        // A call of one segment moves whole blocks.
+        let start = len.div_ceil(head.program.longest).max(2).saturating_mul(head.program.longest);
+        Ok(Prepared { tail: Some(Box::new(Prepared { start, ..whole })), ..head })
+    }
+
+    fn prepare_as(
+        &mut self,
+        call: &Call,
+        signature: Signature,
+        shortest: usize,
+    ) -> Result<Prepared, Error> {
+        let (collective, plan) = (signature.collective, self.planner.plan(call, self.rank));
         let plan = plan.map_err(|refusal| Error::Unsupported { reason: refusal.to_string() })?;
         let (reduction, unit) = (signature.reduction.get(), collective.unit());
         let stores = plan.outline.steps().filter_map(|step| step.store);
@@ -195,6 +218,8 @@ impl Plans {
             unit,
             finish: finishes.then_some(operands),
             written,
+            start: 0,
+            tail: None,
         })
     }
 }

@@ -50,6 +50,8 @@ enum Course {
     Star,
     /// The pass and the stage.
     Passes,
+    /// The same, in the plan's tail.
+    Tail,
 }
 
 impl Workspace {
@@ -157,7 +159,8 @@ impl Run {
         let mut instructions = &call.program.whole[..];
         if let Some(meeting) = self.meeting(call) {
             instructions = &meeting.program.whole;
-        } else if self.course == Course::Passes {
+        } else if matches!(self.course, Course::Passes | Course::Tail) {
+            let call = call.tail.as_deref().filter(|_| self.course == Course::Tail).unwrap_or(call);
             let stage = call.program.stages.get(self.stage)?;
             instructions = self.segment(stage.lag).map(|_| call.program.steps_of(stage))?;
         }
@@ -200,8 +203,21 @@ impl Run {
         if self.course == Course::Outset && workspace.star.ledger.is_some() {
             self.borrow(call, data, lane, &mut workspace.bays[0], passes)?;
         }
-        self.course = Course::Passes;
-        self.run_passes(call, data, lane, workspace, passes)
+        if self.course != Course::Tail {
+            self.course = Course::Passes;
+            self.run_passes(call, data, lane, workspace, passes)?;
+        }
+        let Some(tail) = call.tail.as_deref().filter(|tail| self.cut.len > tail.start) else {
+            return Ok(());
+        };
+        if self.course != Course::Tail {
+            // A call of one segment moves whole blocks, so this may end with an empty one.
+            let segment_len = tail.program.longest;
+            let segments = (self.cut.len - tail.start).div_ceil(segment_len).max(2);
+            self.cut = Cut { segments, segment_len, ..self.cut };
+            (self.course, self.pass) = (Course::Tail, 0);
+        }
+        self.run_passes(tail, data, lane, workspace, passes)
     }
 
     /// Skips the passes of the segments that a root lends.
@@ -341,13 +357,16 @@ impl Run {
             // Peers know other counts than these.
             _ => self.cut.segment_len = longest,
         }
+        if let Some(tail) = call.tail.as_deref().filter(|tail| self.cut.len > tail.start) {
+            self.cut.segments = tail.start / longest;
+        }
     }
 }
 
 #[inline(always)]
 pub(super) fn window(call: &Prepared, cut: &Cut, index: usize) -> Window {
     let len = if call.unit == Unit::Element { cut.segment(index).len() } else { cut.segment_len };
-    (index * cut.segment_len, len)
+    (call.start + index * cut.segment_len, len)
 }
 
 /// A call that waits must flush too, or its peers may sleep on what it has sent.

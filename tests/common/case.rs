@@ -32,6 +32,8 @@ impl Laid for Device<u64, Sealed> {
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     pub algorithm: &'static Algorithm,
+    /// Otherwise the algorithm only names the collective.
+    pub is_forced: bool,
     pub ranks: usize,
     pub len: usize,
     pub in_place: bool,
@@ -178,7 +180,7 @@ impl Case {
         graph: Option<Graph>,
         form: Option<Form>,
     ) -> Result<(), Error> {
-        world.force_algorithm(self.algorithm.name)?;
+        world.force_algorithm(if self.is_forced { self.algorithm.name } else { "auto" })?;
         match self.collective() {
             Barrier => return world.start(call::Barrier::new()).await,
             _ if self.algorithm.order == Order::Any => {
@@ -287,6 +289,7 @@ pub fn cases(ranks: usize, len: usize, seed: u64) -> impl Iterator<Item = Case> 
         ways.filter(|(algorithm, in_place)| !(*in_place && algorithm.collective.has_neighbours()));
     ways.zip(seed..).map(move |((algorithm, in_place), seed)| Case {
         algorithm,
+        is_forced: true,
         ranks,
         len,
         in_place,

@@ -1,9 +1,11 @@
 //! Every collective, in every form and layout, against a serial reference.
 
-use crate::common::case::cases;
-use crate::common::{TRANSPORTS, on, on_both};
+use crate::common::case::{Case, cases};
+use crate::common::{Deadline, TRANSPORTS, on, on_both};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use raben::Settings;
+use raben::algorithms::{Algorithm, Collective::Alltoallv, Rule};
 use raben::op::{self, Operator};
 
 #[test]
@@ -22,6 +24,29 @@ fn blocks_of_many_segments() {
     for (ranks, transport) in [3, 2].into_iter().zip(TRANSPORTS) {
         let all = |mut world| cases(ranks, 150_001, 1).try_for_each(|case| case.check(&mut world));
         assert_eq!(on(transport, ranks, all).err(), None);
+    }
+}
+
+#[test]
+fn long_blocks_of_an_alltoallv_change_algorithm_on_their_way() {
+    let _deadline = Deadline::start();
+    let (algorithm, ranks) = (Algorithm::find(Alltoallv, "direct").unwrap(), 4);
+    for (transport, is_shared) in TRANSPORTS.into_iter().zip([true, false]) {
+        let choices = [(0, "direct"), (64, "pairwise")];
+        let rule = Rule::new("alltoallv", (ranks, 1, is_shared), choices).unwrap();
+        let tuning = format!("version = 1\n{rule}").parse().unwrap();
+        let all = |mut world| {
+            // The change comes after a power of two: some blocks end there, and some just after.
+            let lengths =
+                [14, 15, 16, 17].into_iter().flat_map(|bits| [1 << bits, (1 << bits) + 1]);
+            lengths.chain([5, 400_000]).zip(0..).try_for_each(|(len, seed)| {
+                let (in_place, is_forced) = (seed % 3 == 0, false);
+                Case { algorithm, is_forced, ranks, len, in_place, seed, elsewhere: 0 }
+                    .check(&mut world)
+            })
+        };
+        let settings = Settings::default().transport(transport).tuning(tuning);
+        assert_eq!(settings.threads(ranks, all).err(), None);
     }
 }
 

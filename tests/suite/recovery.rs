@@ -86,6 +86,7 @@ fn kill_at_every_step(counts: std::ops::RangeInclusive<usize>) {
             let seed =
                 |packets| scramble((index << 24 | ranks << 16 | victim << 8 | packets) as u64);
             let case = |packets| Case {
+                is_forced: true,
                 algorithm,
                 ranks,
                 len: 20,
