@@ -3,7 +3,7 @@
 use crate::call::{Allreduce, Alltoall};
 use crate::engine::Place;
 use crate::op::Max;
-use crate::signature::Purpose;
+use crate::signature::{Purpose, fingerprint};
 use crate::{Communicator, Error, Grid};
 use raben_algorithms::Neighbours;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl Communicator {
     pub fn graph(&mut self, sources: &[usize], destinations: &[usize]) -> Result<Graph, Error> {
         let [sources, destinations] =
             [sources, destinations].map(|ranks| ranks.iter().copied().map(Some).collect());
-        self.agree_on(Neighbours { sources, destinations, mirrored: false, degree: 0 })
+        self.agree_on(Neighbours { sources, destinations, mirrored: false, degree: 0 }, &[])
     }
 
     /// The graph of a grid. For each dimension, a rank's neighbours are the one below and the one
@@ -64,15 +64,13 @@ impl Communicator {
         let around = (0..lengths.len())
             .flat_map(|axis| [-1, 1].map(|places| grid.shift(rank, axis, places)));
         let sources: Vec<_> = around.collect();
-        self.agree_on(Neighbours {
-            destinations: sources.clone(),
-            sources,
-            mirrored: true,
-            degree: 0,
-        })
+        self.agree_on(
+            Neighbours { destinations: sources.clone(), sources, mirrored: true, degree: 0 },
+            &lengths,
+        )
     }
 
-    fn agree_on(&mut self, mut edges: Neighbours) -> Result<Graph, Error> {
+    fn agree_on(&mut self, mut edges: Neighbours, grid: &[usize]) -> Result<Graph, Error> {
         let [given, taken] = [&edges.destinations, &edges.sources].map(|ranks| self.tally(ranks));
         let (given, taken) = given
             .and_then(|given| Ok((given, taken?)))
@@ -80,11 +78,19 @@ impl Communicator {
         let offered = self.run_for(Purpose::Graph, Alltoall::in_place(given))?;
         // The greatest is a pair of ranks that differ, if there is one.
         let differs = (0..self.size()).rfind(|&peer| offered[peer] != taken[peer]);
+        // Grids of different shapes can have the same edges, on other axes.
+        let shape = fingerprint(grid.iter().map(|&len| len as u64)) as usize;
         let own = [
             edges.destinations.len(),
             differs.map_or(0, |peer| 1 + peer * self.size() + self.rank()),
+            shape,
+            !shape,
         ];
-        let [degree, pair] = self.run_for(Purpose::Graph, Allreduce::in_place(own, Max))?;
+        let [degree, pair, most, least] =
+            self.run_for(Purpose::Graph, Allreduce::in_place(own, Max))?;
+        if most != !least {
+            return Err(Error::argument("the ranks' grids have different lengths"));
+        }
         if let Some(pair) = pair.checked_sub(1) {
             let (from, to) = (pair / self.size(), pair % self.size());
             return Err(Error::argument(format!(

@@ -38,6 +38,9 @@ pub(crate) enum Purpose {
     Duplicate,
     Split,
     Graph,
+    Team,
+    /// The first of the two calls of a v form that finds its counts.
+    Counts,
     Close,
     Agree,
     Shrink,
@@ -109,7 +112,10 @@ impl Signature {
             Purpose::Refused => return write!(f, "a call with bad arguments"),
             Purpose::Skipped => return write!(f, "a call with no elements"),
             Purpose::Itself if collective == Collective::Barrier => write!(f, "barrier(")?,
-            Purpose::Itself => {
+            Purpose::Itself | Purpose::Counts => {
+                if self.purpose == Purpose::Counts {
+                    write!(f, "the counts of a v form, by ")?;
+                }
                 let element = match self.width {
                     0 => short(reduction.element),
                     width => format!("[u8; {width}]"),

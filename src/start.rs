@@ -121,7 +121,7 @@ impl Settings {
         match tunings.iter().position(|&tuning| tuning != tunings[0]) {
             Some(rank) => Err(raben_transport::Error::Join {
                 rank,
-                cause: "its tuning is not that of rank 0".into(),
+                cause: "its tuning, or its `fabric` setting, is not that of rank 0".into(),
             }
             .into()),
             None => Ok(world),

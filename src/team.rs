@@ -3,6 +3,7 @@
 use crate::call::Allreduce;
 use crate::op::{Operator, Sum};
 use crate::progress::sync::{Mutex, lock};
+use crate::signature::Purpose;
 use crate::{BufferMut, Communicator, Departure, Element, Error, Settings};
 use std::ops::{Deref, DerefMut};
 
@@ -23,7 +24,8 @@ struct Level<'a, O, const TOP: bool>(&'a O, usize);
 
 impl Communicator {
     /// Runs `body` on a team of so many threads, and returns their results in order. It is
-    /// collective, and teams may differ in size.
+    /// collective, and teams may differ in size. A team has no timeout of its own, since its threads
+    /// wait out whole calls among the ranks.
     ///
     /// ```
     /// use raben::op::Sum;
@@ -44,7 +46,7 @@ impl Communicator {
         threads: usize,
         body: impl Fn(&mut Member) -> Result<R, Error> + Sync,
     ) -> Result<Vec<R>, Error> {
-        let [everyone] = self.run(Allreduce::in_place([threads], Sum))?;
+        let [everyone] = self.run_for(Purpose::Team, Allreduce::in_place([threads], Sum))?;
         let (rank, theirs) = (self.rank(), &Mutex::new(None));
         let ranks = Mutex::new(Some(&mut *self));
         let outcome = Settings::default().threads(threads, |team| {

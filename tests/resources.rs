@@ -7,6 +7,7 @@ use common::{TRANSPORTS, on, on_both};
 use raben::TransportChoice::Shm;
 use raben::call::{Allreduce, Reduce};
 use raben::op::Sum;
+use rustix::time::{ClockId, clock_gettime};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -65,6 +66,34 @@ fn a_million_reduces_wait_for_a_late_root_in_bounded_memory() {
         world.close()
     });
     assert_eq!(outcome.err(), None);
+}
+
+#[test]
+fn a_rank_that_waits_for_long_sleeps() {
+    let _alone = alone();
+    let on_core = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    on_both(2, |world| {
+        if world.rank() == 1 {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        let before = on_core();
+        world.barrier().unwrap();
+        assert!(on_core() - before < Duration::from_millis(200));
+    });
+}
+
+#[test]
+fn a_longer_vector_takes_no_more_working_memory() {
+    let _alone = alone();
+    on_both(3, |world| {
+        let mut values = vec![1_u8; 96 << 20];
+        let [short, long] = [16 << 20, 96 << 20].map(|len| {
+            world.allreduce(&mut values[..len], Sum).unwrap();
+            world.barrier().unwrap();
+            (memory(), world.barrier().unwrap()).0
+        });
+        assert!(long < short + 24 * MIB, "{short} to {long}");
+    });
 }
 
 #[test]

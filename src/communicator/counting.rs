@@ -1,6 +1,8 @@
 //! The v forms that find the counts themselves, by one small call before the real one.
 
 use super::Communicator;
+use crate::call::{Allgather, Alltoall, Gather, NeighborAllgather, NeighborAlltoall, Scatter};
+use crate::signature::Purpose;
 use crate::{Buffer, Counts, Element, Error, Graph};
 
 /// The blocks that came, one after another, and the length of each.
@@ -16,7 +18,7 @@ impl Communicator {
         root: usize,
     ) -> Gathered<T> {
         let mut counts = vec![0; if self.rank() == root { self.size() } else { 0 }];
-        self.gather_into(&[input.element_count()], &mut counts, root)?;
+        self.run_for(Purpose::Counts, Gather::new([input.element_count()], &mut counts, root))?;
         let mut output = self.room_for(&counts)?;
         self.gatherv_into(input, &mut output, &counts, root).map(|()| (output, counts))
     }
@@ -31,7 +33,7 @@ impl Communicator {
         let (counts, mut own) = (counts.into(), [0]);
         let sent =
             if self.rank() == root { self.lengths(&counts, self.size(), input)? } else { vec![] };
-        self.scatter_into(&sent, &mut own, root)?;
+        self.run_for(Purpose::Counts, Scatter::new(sent, &mut own, root))?;
         let mut output = self.room_for(&own)?;
         self.scatterv_into(input, &mut output, counts, root).map(|()| output)
     }
@@ -42,7 +44,7 @@ impl Communicator {
         input: &(impl Buffer<Element = T> + Sync + ?Sized),
     ) -> Gathered<T> {
         let mut counts = vec![0; self.size()];
-        self.allgather_into(&[input.element_count()], &mut counts)?;
+        self.run_for(Purpose::Counts, Allgather::new([input.element_count()], &mut counts))?;
         let mut output = self.room_for(&counts)?;
         self.allgatherv_into(input, &mut output, &counts).map(|()| (output, counts))
     }
@@ -54,8 +56,8 @@ impl Communicator {
         sent: impl Into<Counts>,
     ) -> Gathered<T> {
         let sent = sent.into();
-        let mut counts = self.lengths(&sent, self.size(), input)?;
-        self.alltoall(&mut counts)?;
+        let lengths = self.lengths(&sent, self.size(), input)?;
+        let counts = self.run_for(Purpose::Counts, Alltoall::in_place(lengths))?;
         let mut output = self.room_for(&counts)?;
         self.alltoallv_into(input, &mut output, sent, &counts).map(|()| (output, counts))
     }
@@ -67,7 +69,8 @@ impl Communicator {
         graph: &Graph,
     ) -> Gathered<T> {
         let mut counts = vec![0; graph.sources().len()];
-        self.neighbor_allgather_into(&[input.element_count()], &mut counts, graph)?;
+        let own = [input.element_count()];
+        self.run_for(Purpose::Counts, NeighborAllgather::new(own, &mut counts, graph))?;
         let mut output = self.room_for(&counts)?;
         self.neighbor_allgatherv_into(input, &mut output, &counts, graph).map(|()| (output, counts))
     }
@@ -81,7 +84,7 @@ impl Communicator {
     ) -> Gathered<T> {
         let (sent, mut counts) = (sent.into(), vec![0; graph.sources().len()]);
         let lengths = self.lengths(&sent, graph.destinations().len(), input)?;
-        self.neighbor_alltoall_into(&lengths, &mut counts, graph)?;
+        self.run_for(Purpose::Counts, NeighborAlltoall::new(lengths, &mut counts, graph))?;
         let mut output = self.room_for(&counts)?;
         self.neighbor_alltoallv_into(input, &mut output, sent, &counts, graph)
             .map(|()| (output, counts))

@@ -29,6 +29,7 @@ use std::time::{Duration, Instant};
 
 /// How often a wait asks whether it has been interrupted, if there is anything to ask.
 const CHECK_EVERY: Duration = Duration::from_millis(50);
+const READ_LOGBOOKS_EVERY: Duration = Duration::from_millis(700);
 
 pub(crate) struct Controller {
     pub state: State,
@@ -176,11 +177,12 @@ impl Controller {
                 let call = self
                     .record_of(rank)
                     .and_then(|record| record.describe(sequence).map(String::from));
-                self.state.speak_for(rank, call);
+                self.state.speak_for(sequence, rank, call);
             }
         }
         self.interruption().into_iter().for_each(|error| self.state.abort(error));
-        let verdict = self.state.judge(stall, now);
+        let check = self.check_logbooks(stall, now);
+        let verdict = self.state.judge(stall, now).map(|due| due.into_iter().chain(check).min());
         let wait = Wait::Call { lane: self.lane.0, number: self.state.sequence() };
         self.conclude(verdict, wait, stall, now)
     }
@@ -215,6 +217,28 @@ impl Controller {
         if let Some(page) = self.page.as_ref().filter(|_| !self.state.has_failed()) {
             page.set_standing(Standing::Closed);
         }
+    }
+
+    /// A peer that has got through another call, and is now outside raben, reads no note. So this
+    /// looks at what it has written down, and says when to look again.
+    fn check_logbooks(&mut self, stall: &mut Stall, now: Instant) -> Option<Instant> {
+        self.page.as_ref().filter(|_| !stall.awaited.is_empty())?;
+        if now >= stall.reads_logbooks_at {
+            stall.reads_logbooks_at = now + READ_LOGBOOKS_EVERY;
+            let sequence = self.state.sequence();
+            let own = self.record_of(self.state.rank)?;
+            let differs = |rank| {
+                let record = self.record_of(rank).filter(|record| record.finished >= sequence);
+                record.is_some_and(|it| {
+                    it.describe(sequence).is_some_and(|call| Some(call) != own.describe(sequence))
+                })
+            };
+            // One reading may be torn, if the peer is writing over that very call.
+            if stall.awaited.iter().any(|&rank| differs(rank) && differs(rank)) {
+                self.state.dispute(sequence);
+            }
+        }
+        Some(stall.reads_logbooks_at)
     }
 
     /// Acts on a verdict.

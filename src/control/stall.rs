@@ -21,6 +21,7 @@ pub(crate) struct Stall {
     pub(super) since: Instant,
     pub(super) missed_since: Option<Instant>,
     pub(super) is_reported: bool,
+    pub(super) reads_logbooks_at: Instant,
     noted: BTreeSet<usize>,
     /// The ranks that have been asked, each with when its answer is due.
     asked: Vec<(usize, Instant)>,
@@ -30,7 +31,17 @@ impl Stall {
     pub fn new(since: Instant, ranks: usize) -> Self {
         let [awaited, gone] = [(); 2].map(|()| Vec::with_capacity(ranks));
         let (noted, asked) = Default::default();
-        Self { awaited, gone, since, missed_since: None, is_reported: false, noted, asked }
+        let (missed_since, reads_logbooks_at) = (None, since + NOTE_AFTER);
+        Self {
+            awaited,
+            gone,
+            since,
+            missed_since,
+            is_reported: false,
+            reads_logbooks_at,
+            noted,
+            asked,
+        }
     }
 
     pub fn restart(&mut self, now: Instant) {

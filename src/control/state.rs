@@ -142,6 +142,12 @@ impl State {
         disputed.into_iter().chain(reported).any(|sequence| sequence <= self.sequence())
     }
 
+    /// Whether a call that it has made is in dispute, and it has yet to hear the verdict.
+    pub fn owes_a_hearing(&mut self) -> bool {
+        self.compare_notes();
+        !self.has_failed() && self.dispute.as_ref().is_some_and(|it| it.sequence <= self.sequence())
+    }
+
     /// A peer's message from the call with this number is not what the current call expects.
     pub fn dispute(&mut self, sequence: u64) {
         self.open_dispute(sequence.min(self.sequence()));
@@ -301,9 +307,10 @@ impl State {
         ))
     }
 
-    /// What a rank that is busy elsewhere has written down about the disputed call.
-    pub(super) fn speak_for(&mut self, rank: usize, call: Option<String>) {
-        if let Some((dispute, call)) = self.dispute.as_mut().zip(call) {
+    /// What is known of a disputed call of a rank that is busy elsewhere.
+    pub fn speak_for(&mut self, sequence: u64, rank: usize, call: Option<String>) {
+        let dispute = self.dispute.as_mut().filter(|one| one.sequence == sequence);
+        if let Some((dispute, call)) = dispute.zip(call) {
             dispute.hearsay.insert(rank, call);
         }
     }

@@ -3,6 +3,7 @@
 use super::driver::{Driver, Ended};
 use super::mail::Mail;
 use super::worker::{Parting, Task};
+use super::world::LINGER;
 use super::{Data, Job, Place, Prepared, Submission, Worker, World};
 use crate::control::Stall;
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
@@ -80,7 +81,7 @@ impl Channel {
             Continue(status) => see_through(&mut seat, data, status),
         };
         if ended == Ended::Badly {
-            return Err(seat.work().driver.failure());
+            return Err(tell_peers(&mut seat));
         }
         seat.leave();
         std::mem::forget(seat);
@@ -228,6 +229,19 @@ fn see_through(seat: &mut Seat<Worker>, data: &mut Data, status: Status) -> Ende
     catch_unwind(AssertUnwindSafe(|| seat.wait(look))).unwrap_or_else(|panic| {
         seat.work().driver.recall_loans();
         resume_unwind(panic)
+    })
+}
+
+/// Why a blocking call has failed. Its caller may exit at once, and peers on connections that were
+/// still opening would then take that for the cause.
+#[cold]
+fn tell_peers(seat: &mut Seat<Worker>) -> Error {
+    let (failure, deadline) = (seat.work().driver.failure(), Instant::now() + LINGER);
+    seat.wait(|worker, look| match Instant::now() {
+        now if now < deadline && worker.driver.control.has_more_to_say() => {
+            Continue(worker.advance(look).and(Status::due_at(Some(deadline), now)))
+        }
+        _ => Break(failure.clone()),
     })
 }
 

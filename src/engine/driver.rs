@@ -200,8 +200,8 @@ impl Driver {
             match run.advance(call, data, &mut self.lane, &mut self.workspace, passes) {
                 Ok(()) if !news => {
                     // Coming last, this look delays no peer.
-                    let looks =
-                        call.only_sends || self.control.state.sequence().is_multiple_of(LOOK_EVERY);
+                    let looks = call.may_miss_news
+                        || self.control.state.sequence().is_multiple_of(LOOK_EVERY);
                     run.halted = looks && self.control.catch_up();
                     if !run.halted {
                         self.control.finish();
@@ -285,6 +285,12 @@ fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Con
     };
     control.state.remark = remark.filter(|_| header[0] == expected[0]);
     control.state.dispute(header[0]);
+    // The sender may be too busy to state its call, but a header that is close tells its length.
+    let len = header[1].wrapping_sub(call.description.digest);
+    if header[0] == expected[0] && len >> 48 == 0 && call.unit != Unit::PrivateBlock {
+        let theirs = Signature { len: len as usize, ..call.signature };
+        control.state.speak_for(header[0], from, Some(theirs.to_string()));
+    }
 }
 
 #[inline(never)]

@@ -18,8 +18,8 @@ pub(crate) struct Prepared {
     shortest: usize,
     pub description: Description,
     pub program: Program,
-    /// Whether it takes no message, and so may never wait.
-    pub only_sends: bool,
+    /// Whether it may end well, and without a wait, although other ranks disagree.
+    pub may_miss_news: bool,
     /// The bytes of scratch that a segment of a vector may need.
     pub scratch: usize,
     /// Whether it needs no staging of its own, on plain buffers.
@@ -210,7 +210,7 @@ impl Plans {
             shortest,
             meeting: meeting.filter(|meeting| meeting.signature.len <= meeting.program.longest),
             description: Description::of(&signature),
-            only_sends,
+            may_miss_news: only_sends || collective.is_rooted() && self.rank != signature.root,
             scratch: scratch * signature.element_size(),
             may_be_unstaged: !is_staged,
             program,

@@ -296,7 +296,7 @@ impl Work for Worker {
     }
 
     fn advance(&mut self, mut look: Look) -> Status {
-        let mut status = self.advance_transfers(look);
+        let (mut status, is_thorough) = (self.advance_transfers(look), look == Look::Thorough);
         for _ in 0..BATCH {
             match self.advance_first(look) {
                 Break(Ended::Well) => self.finish_first(None),
@@ -311,6 +311,10 @@ impl Work for Worker {
             }
             // Whoever waits for the call that just ended should not be kept for the next.
             (status, look) = (Status::MOVED, Look::Glance);
+        }
+        // A peer may be stuck in a call that has ended well here.
+        if is_thorough && !self.is_busy() && self.driver.control.state.owes_a_hearing() {
+            status = status.and(self.mail.take_news(&mut self.driver.control));
         }
         if !self.is_busy() && self.load().jobs > 0 {
             status = status.and(self.wind_down());

@@ -10,8 +10,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// How long a rank that is leaving waits for its goodbyes to go out.
-const LINGER: Duration = Duration::from_millis(100);
+/// How long a rank waits for its goodbyes, or its news of a failure, to go out.
+pub(super) const LINGER: Duration = Duration::from_millis(100);
 
 pub(crate) struct World {
     pub rank: usize,

@@ -34,7 +34,8 @@ fn by_hand(size: usize, transport: &str, scene: &str) -> Vec<Child> {
             .env("SCENE", scene);
         command
             .env("RABEN_FILE", std::env::temp_dir().join(&name))
-            .env("RABEN_TRANSPORT", transport);
+            .env("RABEN_TRANSPORT", transport)
+            .envs((scene == "two hosts").then(|| ("RABEN_HOST", rank.to_string())));
         command.spawn().unwrap()
     };
     (0..size).map(start).collect()
@@ -97,9 +98,10 @@ fn a_sender_that_is_busy_elsewhere_is_shown_with_its_call() {
         linger();
         world.reduce(&mut [0], Sum, 0)
     });
-    let ranks = by_hand(2, "shm", "");
-    for rank in ranks.into_iter().map(Ended::of) {
-        assert!(rank.stderr.contains("rank 1: reduce(u8 x 5, Sum, root 0)"), "{rank:?}");
+    for hosts in ["", "two hosts"] {
+        for rank in by_hand(2, "auto", hosts).into_iter().map(Ended::of) {
+            assert!(rank.stderr.contains("rank 1: reduce(u8 x 5, Sum, root 0)"), "{rank:?}");
+        }
     }
 }
 

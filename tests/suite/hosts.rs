@@ -5,9 +5,13 @@ use crate::common::{Deadline, Way, reference};
 use raben::call::Allreduce;
 use raben::op::{self, Sum};
 use raben::transport::rendezvous::{Rendezvous, Seat};
+use raben::transport::wire::Wire;
 use raben::{Communicator, Error, Settings};
 use std::io::Write;
 use std::net::TcpStream;
+use std::sync::mpsc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 fn mix(left: u64, right: u64) -> u64 {
     left.rotate_left(7).wrapping_mul(3) ^ right
@@ -143,4 +147,61 @@ fn strangers_at_a_ranks_port_change_nothing() {
         world.run(Allreduce::in_place([1], Sum))
     });
     assert_eq!(sums, [Ok([2]), Ok([2])]);
+}
+
+#[test]
+fn ranks_that_wait_on_another_communicator_answer_for_their_calls() {
+    let errors = on_hosts("abc", &Settings::default(), |mut world| {
+        let mut other = world.duplicate().unwrap();
+        // Rank 2 waits for rank 1, whose own broadcast ends well.
+        let outcome = world.broadcast(&mut [0], world.rank() / 2);
+        other.barrier().unwrap();
+        outcome.and_then(|()| world.barrier()).unwrap_err().to_string()
+    });
+    let shows_both = |error: &String| error.contains("ranks 0-1: broadcast(i32 x 1, root 0)");
+    assert!(errors.iter().all(shows_both), "{errors:?}");
+}
+
+/// A wire to the other of two ranks, on which packets leave only after a few flushes.
+struct Sluggish {
+    held: Vec<Vec<u8>>,
+    flushes: usize,
+    out: mpsc::Sender<Vec<u8>>,
+    incoming: (usize, mpsc::Receiver<Vec<u8>>),
+}
+
+impl Wire for Sluggish {
+    fn send(&mut self, _: usize, packet: Vec<u8>) {
+        self.held.push(packet);
+        self.flushes = 0;
+    }
+
+    fn poll_receive(&mut self, context: &mut Context) -> Poll<(usize, Option<Vec<u8>>)> {
+        context.waker().wake_by_ref();
+        let (from, packets) = &self.incoming;
+        packets.try_recv().map_or(Poll::Pending, |packet| Poll::Ready((*from, Some(packet))))
+    }
+
+    fn poll_flush(&mut self, _: usize, context: &mut Context) -> Poll<()> {
+        context.waker().wake_by_ref();
+        self.flushes += 1;
+        if self.flushes < 3 {
+            return Poll::Pending;
+        }
+        self.held.drain(..).for_each(|packet| drop(self.out.send(packet)));
+        Poll::Ready(())
+    }
+}
+
+#[test]
+fn news_of_a_failure_has_left_when_the_call_returns() {
+    let (_deadline, settings) = (Deadline::start(), Settings::default().progress_thread(false));
+    let [(to_0, at_0), (to_1, at_1)] = [(); 2].map(|()| mpsc::channel());
+    let [mut first, mut second] = [(0, to_1, at_0), (1, to_0, at_1)].map(|(rank, out, packets)| {
+        let wire = Sluggish { held: Vec::new(), flushes: 0, out, incoming: (1 - rank, packets) };
+        settings.over(wire, rank, 2).unwrap()
+    });
+    first.set_timeout(Some(Duration::from_millis(1)));
+    let error = first.broadcast(&mut [0], 1).unwrap_err();
+    assert_eq!(second.receive(&mut [0], 0, 0).err(), Some(error));
 }

@@ -4,7 +4,7 @@ use crate::common::{TRANSPORTS, errors, on, on_both};
 use raben::algorithms::Collective;
 use raben::call::{Allreduce, Dynamic};
 use raben::op::{self, Max, Sum};
-use raben::{Buffer, Communicator, Departure, Error, Settings};
+use raben::{Buffer, Communicator, Departure, Error, Grid, Settings};
 use std::assert_matches;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -143,6 +143,58 @@ fn a_call_that_one_rank_skips_is_not_matched_with_its_next() {
             error.contains("collective 5 ") && error.contains("rank 0: a call with no elements"),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn ranks_that_have_gone_on_outside_raben_are_found_to_disagree() {
+    for transport in TRANSPORTS {
+        let outside = std::sync::Barrier::new(3);
+        let rank = |mut world: Communicator| {
+            // Rank 2 waits for rank 1, which is through before there is anything to tell it.
+            let root = world.rank() / 2;
+            (root == 1).then(|| outside.wait());
+            let outcome = world.broadcast(&mut [0], root);
+            (root == 0).then(|| outside.wait());
+            outside.wait();
+            Ok(outcome)
+        };
+        let error = on(transport, 3, rank).unwrap().remove(2).unwrap_err().to_string();
+        assert!(error.contains("ranks 0-1: broadcast(i32 x 1, root 0)"), "{error}");
+    }
+}
+
+#[test]
+fn the_steps_of_a_compound_call_match_no_call_of_the_users() {
+    let team = errors(2, |world| match world.rank() {
+        0 => world.team(1, |_| Ok(())).map(drop),
+        _ => world.allreduce(&mut [1_usize], Sum),
+    });
+    assert!(team.iter().all(|error| error.contains("rank 0: team()")), "{team:?}");
+    let counts = errors(2, |world| match world.rank() {
+        0 => world.allgatherv_vec(&[0_u8]).map(drop),
+        _ => world.allgather(&mut [1_usize; 2]),
+    });
+    assert!(counts.iter().all(|error| error.contains("rank 0: the counts of")), "{counts:?}");
+    let grids = errors(2, |world| {
+        let rank = world.rank();
+        world.cartesian(&Grid::new(&[(1 + rank, true), (2 - rank, true)])).map(drop)
+    });
+    assert!(grids.iter().all(|error| error.contains("grids have different lengths")), "{grids:?}");
+}
+
+#[test]
+fn a_rank_that_only_receives_hears_of_a_disagreement_in_the_same_call() {
+    let has_failed = std::sync::Barrier::new(2);
+    let rank = |mut world: Communicator| {
+        let rank = world.rank();
+        (rank == 1).then(|| has_failed.wait());
+        let outcome = world.scatter_into(&[0; 6], &mut vec![0; 2 + rank / 2], 0);
+        (rank == 2).then(|| has_failed.wait());
+        Ok(outcome.and_then(|()| if rank == 0 { world.close() } else { Ok(()) }))
+    };
+    for outcome in on(TRANSPORTS[0], 3, rank).unwrap() {
+        assert_matches!(outcome, Err(Error::Disagreement { .. }));
     }
 }
 

@@ -268,10 +268,8 @@ fn tuning_is_followed_and_changes_no_bits() {
     };
     let ranks: Vec<_> =
         Seat::table(2).into_iter().zip([Settings::default(), tuned]).map(join).collect();
-    assert!(
-        ranks.into_iter().all(|rank| rank.join().unwrap()
-            == "rank 1 could not join: its tuning is not that of rank 0")
-    );
+    assert!(ranks.into_iter().all(|rank| rank.join().unwrap()
+        == "rank 1 could not join: its tuning, or its `fabric` setting, is not that of rank 0"));
 }
 
 #[test]

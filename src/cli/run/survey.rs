@@ -4,7 +4,7 @@ use super::meeting::Meeting;
 use super::remote::frames::Down;
 use raben::transport::logbook::{self, Record, Standing};
 use raben::transport::rendezvous::launcher::Wait;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -51,7 +51,16 @@ pub async fn serve(
     hosts: Vec<UnboundedSender<Down>>,
     size: usize,
 ) {
-    let (mut put_off, mut reported) = (VecDeque::new(), BTreeSet::new());
+    let (mut put_off, mut reported) = (VecDeque::new(), BTreeMap::new());
+    // Many ranks may wait for one thing. A call is waited for once, and a peer many times.
+    let mut is_repeat = |wait: Wait, time: Duration| {
+        let holds = |at: &Instant| matches!(wait, Wait::Call { .. }) || at.elapsed() < time;
+        let is_repeat = reported.get(&wait).is_some_and(holds);
+        if !is_repeat {
+            reported.insert(wait, Instant::now());
+        }
+        is_repeat
+    };
     while let Some(event) = match put_off.pop_front() {
         None => events.recv().await,
         event => event,
@@ -73,16 +82,15 @@ pub async fn serve(
         let text = match event {
             Event::Notice(text) => text,
             Event::Asked => everything(&survey().await, size),
-            Event::Stalled { rank, wait, time } if reported.insert(wait) => match wait {
-                Wait::Peer(peer) => format!(
-                    "rank {rank} has waited {time:?} to exchange a message with rank {peer}"
-                ),
-                Wait::Call { lane, number } => format!(
-                    "rank {rank} has waited {time:?}{}",
-                    absentees(&survey().await, rank, lane, number)
-                ),
-            },
-            Event::Stalled { .. } | Event::Records(_) => continue,
+            Event::Stalled { wait, time, .. } if is_repeat(wait, time) => continue,
+            Event::Stalled { rank, wait: Wait::Peer(peer), time } => {
+                format!("rank {rank} has waited {time:?} to exchange a message with rank {peer}")
+            }
+            Event::Stalled { rank, wait: Wait::Call { lane, number }, time } => format!(
+                "rank {rank} has waited {time:?}{}",
+                absentees(&survey().await, rank, lane, number)
+            ),
+            Event::Records(_) => continue,
         };
         tokio::task::spawn_blocking(|| crate::report(text));
     }
