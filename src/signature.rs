@@ -61,7 +61,7 @@ pub(crate) struct ReductionId(fn() -> Reduction);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction {
-    element: &'static str,
+    pub element: &'static str,
     element_size: usize,
     operator: fn() -> String,
     commutes: bool,

@@ -7,7 +7,7 @@ use super::Call;
 use crate::buffer::{Sink, Source};
 use crate::engine::{Data, Operation, Place, Route};
 use crate::kernel::Typed;
-use crate::op::Keep;
+use crate::op::{Keep, Reduction};
 use crate::{Buffer, BufferMut, Buffers, Element, Error};
 use raben_transport::MAX_MESSAGE;
 
@@ -40,17 +40,19 @@ struct Addresses<T> {
     /// Within it, `None` stands for any rank.
     from: Option<Option<usize>>,
     tag: u32,
+    /// The name and the size of the elements that the message counts.
+    element: (&'static str, usize),
     kernel: Typed<T, Keep>,
 }
 
 impl<T: Element> Addresses<T> {
     fn new(to: Option<usize>, from: Option<Option<usize>>, tag: u32) -> Self {
-        Self { to, from, tag, kernel: Typed::new(Keep) }
+        let element = (std::any::type_name::<T>(), size_of::<T>());
+        Self { to, from, tag, element, kernel: Typed::new(Keep) }
     }
 
     fn route(&self, [input, output]: [usize; 2], place: Place) -> Result<Route, Error> {
-        let (element, element_size, last) =
-            (std::any::type_name::<T>(), size_of::<T>(), place.size - 1);
+        let ((element, element_size), last) = (self.element, place.size - 1);
         if let Some(peer) = self.to.into_iter().chain(self.from.flatten()).find(|&peer| peer > last)
         {
             return Err(Error::argument(format!(
@@ -63,8 +65,11 @@ impl<T: Element> Addresses<T> {
             );
             return Err(Error::Unsupported { reason });
         }
-        let to = self.to.map(|peer| (peer, input * element_size));
-        let from = self.from.map(|peer| (peer, output * element_size));
+        let [input, output] = [input, output].map(|len| len * size_of::<T>());
+        if !input.is_multiple_of(element_size) || !output.is_multiple_of(element_size) {
+            return Err(Error::argument("the buffer is not a whole number of elements"));
+        }
+        let (to, from) = (self.to.map(|peer| (peer, input)), self.from.map(|peer| (peer, output)));
         Ok(Route { to, from, tag: self.tag, element, element_size })
     }
 
@@ -77,6 +82,14 @@ impl<B: Buffer> Send<B> {
     /// `values` go to rank `to`, which may be this one.
     pub fn new(values: B, to: usize, tag: u32) -> Self {
         Self(values, Addresses::new(Some(to), None, tag))
+    }
+}
+
+impl<B: Buffer<Element = u8>> Send<B> {
+    /// The bytes are elements of a type that is known only at run time.
+    #[must_use]
+    pub fn of(self, element: &Reduction) -> Self {
+        Self(self.0, Addresses { element: element.name_and_size(), ..self.1 })
     }
 }
 
@@ -119,6 +132,14 @@ impl<B: BufferMut> Receive<B> {
     /// while it waits, or once all others have left.
     pub fn from_any(values: B, tag: u32) -> Self {
         Self(Received { buffers: values, len: 0, from: 0 }, Addresses::new(None, Some(None), tag))
+    }
+}
+
+impl<B: BufferMut<Element = u8>> Receive<B> {
+    /// Like [`Send::of`]. The length that is received counts those elements.
+    #[must_use]
+    pub fn of(self, element: &Reduction) -> Self {
+        Self(self.0, Addresses { element: element.name_and_size(), ..self.1 })
     }
 }
 

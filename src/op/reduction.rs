@@ -186,6 +186,10 @@ impl Reduction {
         Ok(())
     }
 
+    pub(crate) fn name_and_size(&self) -> (&'static str, usize) {
+        (self.kind.id.get().element, self.size)
+    }
+
     #[inline]
     fn kernel(&self) -> &dyn Kernel {
         self.own.as_deref().map_or(self.kind.kernel, |own| own)

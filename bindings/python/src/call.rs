@@ -12,7 +12,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 use raben::algorithms::Collective::{self, *};
 use raben::algorithms::Unit;
-use raben::call::{self, Call, Dynamic, Receive, Received, Send};
+use raben::call::{self, Call, Dynamic, Receive, Send};
 use raben::op::{BuiltIn, Reduction};
 use raben::{Buffers, Counts, Graph};
 
@@ -132,26 +132,21 @@ impl Caller {
 
     fn send(&self, values: &Bound<PyAny>, to: i64, tag: u32) -> PyResult<Py<PyAny>> {
         let ((array, loan), py) = (borrow(values)?, values.py());
-        self.start(
-            py,
-            Send::new(keep(py, array, vec![loan])?, natural(to, "peer")?, tag),
-            py.None(),
-        )
+        let (element, array) = (moving(&array), keep(py, array, vec![loan])?);
+        self.start(py, Send::new(array, natural(to, "peer")?, tag).of(&element), py.None())
     }
 
     /// The result is the number of elements and, if they could come `from` any rank, the rank.
     fn receive(&self, values: &Bound<PyAny>, from: Option<i64>, tag: u32) -> PyResult<Py<PyAny>> {
         let ((array, loan), py) = (borrow(values)?, values.py());
         check_output(&array)?;
-        let array = keep(py, array, vec![loan])?;
+        let (element, array) = (moving(&array), keep(py, array, vec![loan])?);
         let (call, answer) = match from {
             Some(from) => (Receive::new(array, natural(from, "peer")?, tag), Answer::Length),
             None => (Receive::from_any(array, tag), Answer::LengthAndRank),
         };
-        let started = self.channel.get().with(py, |world| Ok(world.start(call)))?;
-        let taken =
-            |taken: Received<Array>| (taken.len / taken.buffers.element_size.max(1), taken.from);
-        self.give(py, Request::new(started, taken, answer))
+        let started = self.channel.get().with(py, |world| Ok(world.start(call.of(&element))))?;
+        self.give(py, Request::new(started, |taken| (taken.len, taken.from), answer))
     }
 
     /// Tells the other ranks that this one will not make the next collective, and raises `error`.
@@ -239,10 +234,13 @@ fn check(
         (_, Some(operator)) => {
             Err(PyTypeError::new_err(format!("`{operator}` is not an operator on this dtype")))
         }
-        (element, None) => {
-            Ok(element.map_or_else(|| Reduction::opaque(first.element_size), Reduction::moving))
-        }
+        (_, None) => Ok(moving(first)),
     }
+}
+
+#[inline]
+fn moving(array: &Array) -> Reduction {
+    array.element.map_or_else(|| Reduction::opaque(array.element_size), Reduction::moving)
 }
 
 fn keep(py: Python, array: Array, loans: Vec<Loan>) -> PyResult<Array> {

@@ -5,7 +5,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use raben::transport::rendezvous;
 use raben::{AbortHandle, Communicator, Error, Graph, Settings};
-use std::sync::{Mutex, mpsc};
+use std::sync::Mutex;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 #[pyclass(frozen, module = "raben._native")]
@@ -41,15 +42,16 @@ impl Channel {
     /// Another thread joins, so that this one can take signals meanwhile.
     #[staticmethod]
     fn from_env(py: Python) -> PyResult<Self> {
-        let ((sender, joined), settings) = (mpsc::channel(), settings()?);
+        let ((sender, joined), settings) = (mpsc::channel::<()>(), settings()?);
         let joined = Mutex::new(joined);
-        std::thread::spawn(move || sender.send(settings.world()));
-        loop {
-            match py.detach(|| joined.lock().ok()?.recv_timeout(Duration::from_millis(50)).ok()) {
-                Some(world) => return world.map(Self::new).map_err(exception),
-                None => py.check_signals()?,
-            }
+        let joining = std::thread::spawn(move || (settings.world(), drop(sender)).0);
+        let slice =
+            || joined.lock().map(|joined| joined.recv_timeout(Duration::from_millis(50))).ok();
+        while py.detach(slice) == Some(Err(RecvTimeoutError::Timeout)) {
+            py.check_signals()?;
         }
+        let world = joining.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        world.map(Self::new).map_err(exception)
     }
 
     #[staticmethod]

@@ -114,6 +114,7 @@ fn by_dlpack(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
     let capsule = match object {
         _ if is_named(object, c"dltensor") => object.clone(),
         _ if object.hasattr(intern!(py, "__dlpack__"))? => {
+            check_torch_tensor(object)?;
             // The exporter makes this stream wait for its own work on the tensor.
             let place = object.call_method0(intern!(py, "__dlpack_device__"));
             if let Ok((CUDA | CUDA_MANAGED, device)) = place.and_then(|place| place.extract()) {
@@ -167,6 +168,9 @@ fn by_dlpack(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
         size,
         (0..tensor.dimensions as usize).map(axis),
     );
+    if tensor.data.is_null() && array.len > 0 {
+        return Err(PyTypeError::new_err("the tensor has no memory"));
+    }
     let array = match stream {
         Some(stream) => (array.on_cuda(stream))
             .ok_or_else(|| PyTypeError::new_err("a tensor on a GPU needs positive strides"))?,
@@ -177,6 +181,20 @@ fn by_dlpack(object: &Bound<PyAny>) -> PyResult<(Array, Loan)> {
         Array { element: element(tensor.code, size), is_writable: flags & 3 == 0, ..array },
         Loan::Capsule(capsule.unbind()),
     ))
+}
+
+/// PyTorch exports these as though their memory held their values.
+fn check_torch_tensor(object: &Bound<PyAny>) -> PyResult<()> {
+    let Some(is_wrapper) = object.getattr_opt(intern!(object.py(), "_python_dispatch"))? else {
+        return Ok(());
+    };
+    if is_wrapper.is_truthy()? {
+        let name = object.get_type().name()?;
+        return Err(PyTypeError::new_err(format!("a {name} only wraps its values")));
+    } else if object.call_method0(intern!(object.py(), "is_neg"))?.is_truthy()? {
+        return Err(PyTypeError::new_err("the tensor is a negated view: call `resolve_neg`"));
+    }
+    Ok(())
 }
 
 /// The stream that copies a device's tensors, so that their own can go on computing.

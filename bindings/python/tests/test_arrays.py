@@ -108,6 +108,13 @@ def test_numbers_and_messages(world):
     assert world.split(ME % 2, -ME).members == list(range(ME % 2, SIZE, 2))[::-1]
 
 
+def test_a_message_of_another_dtype_is_refused(world):
+    sending, room = world.start.send(np.ones(3, "f4"), (ME + 1) % SIZE), np.zeros(2, "i8")
+    with pytest.raises(ValueError, match="12 bytes of another type"):
+        world.receive(room, (ME - 1) % SIZE)
+    assert (sending.wait(), room.tolist()) == (None, [0, 0])
+
+
 def frozen():
     values = np.ones(4)
     values.flags.writeable = False
@@ -127,6 +134,11 @@ def frozen():
         (lambda world: world.allreduce((a := np.ones(5))[1:], out=a[:4]), ValueError, "overlap"),
         (lambda world: world.allreduce(np.ones(4), "total"), ValueError, "not a valid operator"),
         (lambda world: world.allgather(np.ones(4), counts=[-1] * SIZE), ValueError, "negative"),
+        (
+            lambda world: world.allgather(np.ones(4), counts=raben.Blocks([1] * SIZE, [-1] * SIZE)),
+            ValueError,
+            "negative",
+        ),
         (
             lambda world: world.neighbor_allgather(np.ones(4), [1], out=np.ones(4)),
             TypeError,

@@ -1,6 +1,7 @@
 """The backend beside Gloo. Each test runs on all ranks: `raben run -n 3 python -m pytest`."""
 
 import os
+import threading
 import time
 from datetime import timedelta
 
@@ -8,9 +9,11 @@ import pytest
 import raben.torch
 import torch
 import torch.distributed as dist
+from torch.distributed import _functional_collectives as functional
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 
 torch.set_num_threads(1)
 assert int(os.environ["LOCAL_RANK"]) <= int(os.environ["RANK"])
@@ -112,6 +115,61 @@ def test_the_rest():
     sending = dist.isend(torch.tensor([float(ME)]), (ME + 1) % SIZE)
     dist.recv(mean, (ME - 1) % SIZE), sending.wait()
     assert mean.item() == (ME - 1) % SIZE
+
+
+def test_a_sparse_sum_keeps_zeros_and_is_never_dense():
+    entries = [[ME, 7, 10**14]], [[0.0, 0], [1, ME], [2, 2]], (10**15, 2)
+    ours, gloos = (torch.sparse_coo_tensor(*entries, check_invariants=True) for _ in range(2))
+    dist.all_reduce(ours, async_op=True).wait(), dist.all_reduce(gloos, group=GLOO)
+    assert ours.coalesce().indices().tolist() == [[*range(SIZE), 7, 10**14]]
+    assert torch.equal(ours.coalesce().values(), gloos.coalesce().values())
+
+
+def test_the_result_of_a_functional_collective_is_taken():
+    first, second = (functional.all_reduce(torch.ones(2), "sum", OURS) for _ in range(2))
+    gathered = torch.empty(2 * SIZE)
+    dist.all_reduce(first), dist.all_gather_single(gathered, second)
+    assert (first.tolist(), gathered.tolist()) == ([SIZE**2] * 2, [SIZE] * 2 * SIZE)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "text"),
+    [
+        (lambda: dist.all_reduce(torch.ones(2, dtype=torch.cfloat).conj().imag), "resolve_neg"),
+        (
+            lambda: dist.all_reduce(
+                DTensor.from_local(torch.ones(2), DeviceMesh.from_group(OURS, "cpu"))
+            ),
+            "DTensor only wraps",
+        ),
+        (lambda: dist.all_to_all_single(data(SIZE + 1), data(SIZE + 1)), "do not add up"),
+        (lambda: dist.all_reduce(data(2).to_sparse(), Op.MAX), "sparse"),
+    ],
+)
+def test_what_would_go_wrong_is_refused(mistake, text):
+    with pytest.raises((TypeError, ValueError), match=text):
+        mistake()
+
+
+def test_one_thread_sends_while_another_is_in_a_collective():
+    value, total = torch.tensor([ME]), torch.ones(1)
+    summing = threading.Thread(target=dist.all_reduce, args=(total,))
+    if ME == 1:
+        work = dist.irecv(value, 0)
+        assert (work.wait(), work._source_rank(), value.item()) == (True, 0, 0)
+    summing.start()
+    if ME == 0:
+        time.sleep(0.2), dist.send(value, 1)
+    summing.join()
+    assert total.item() == SIZE
+
+
+def test_ddp_joins_uneven_inputs():
+    model = ddp(torch.nn.Linear(2, 1), OURS)
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(1 + ME):
+            model(torch.ones(2)).sum().backward()
+    assert model.module.bias.grad.item() == pytest.approx(1 + ME)
 
 
 def test_a_batch_of_sends_and_receives():
@@ -228,9 +286,10 @@ def train(wrap):
     [
         ddp,
         compressed,
+        lambda model, group: torch.compile(ddp(model, group), backend="eager"),
         lambda model, group: fully_shard(model, mesh=DeviceMesh.from_group(group, "cpu")),
     ],
-    ids=["ddp", "powersgd", "fsdp2"],
+    ids=["ddp", "powersgd", "compiled", "fsdp2"],
 )
 def test_training_gives_gloos_losses(wrap):
     ours, gloos = (train(lambda model, group=group: wrap(model, group)) for group in (OURS, GLOO))

@@ -52,8 +52,9 @@ pub(super) fn tag_of([label, _]: Header) -> u32 {
 
 impl Transfer {
     pub fn new(call: Submission, route: Route, place: Place) -> Self {
-        let label =
-            u64::from(route.tag) << 32 | fingerprint(route.element.bytes().map(u64::from)) >> 32;
+        let element = route.element.bytes().map(u64::from);
+        let element = fingerprint(std::iter::once(route.element_size as u64).chain(element));
+        let label = u64::from(route.tag) << 32 | element >> 32;
         let mut may_wait = false;
         call.job.with(&mut |call| may_wait = call.data(place).may_wait());
         Self {

@@ -120,7 +120,7 @@ class Collectives(Generic[Result]):
         return self._call(NEIGHBOR_ALLTOALL, None, values, out, 0, counts, out_counts, graph)
 
     def send(self, values: Any, to: int, tag: int = 0) -> Result:
-        """Sends the bytes of `values` to one rank."""
+        """Sends `values` to one rank, which must receive them with the same dtype."""
         return cast(Result, self._caller.send(values, to, tag))
 
     def receive(self, out: Any, source: int, tag: int = 0) -> Result:

@@ -1,7 +1,7 @@
 """torch.distributed's calls, as raben's."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C import _to_dlpack
 
-from .. import Collectives, Operator
+from .. import Operator, Request
 from . import _meeting
+from ._tensors import apart, joined, lent, plain, refuse, room_for, sparse_sum
 from ._work import Completer, Work, write_into
 
 # PyTorch's own stubs leave out most of what a backend overrides.
@@ -33,10 +33,24 @@ ON_BOOL: dict[Operator, Operator] = {"sum": "or", "product": "and"}
 DEVICES = ["cpu", "cuda"] if torch.backends.cuda.is_built() else ["cpu"]  # type: ignore[no-untyped-call]
 
 
-def in_any_form(method: Callable[..., Work | None]) -> Callable[..., Work | None]:
+Method = Callable[..., Work | None]
+
+
+def untraced(method: Method) -> Method:
+    """`torch.compile` cannot follow a call into raben. Disabling it outright would import it."""
+
+    def call(*given: Any, **named: Any) -> Work | None:
+        run = torch.compiler.disable(method) if torch.compiler.is_dynamo_compiling() else method  # type: ignore[no-untyped-call]
+        return run(*given, **named)
+
+    return call
+
+
+def in_any_form(method: Method) -> Method:
     """PyTorch's own method turns a form such as `broadcast(tensor, 0)` into lists and options."""
     convert = getattr(dist.ProcessGroup, method.__name__)
 
+    @untraced
     def call(group: Any, *given: Any, **named: Any) -> Work | None:
         every = [*given, *named.values()] or [None]
         is_full = hasattr(every[-1], "asyncOp") and not isinstance(every[0], Tensor)
@@ -52,30 +66,35 @@ class ProcessGroup(Base):  # type: ignore[misc]
         super().__init__(rank, size)
         self.communicator = _meeting.join(store, rank, size)
         self._store, self._completer, self._name, self._description = store, Completer(), "", ""
+        # A blocking call would keep the group's other threads from sending and receiving.
+        self._start = self.communicator.start
+        self._kept: deque[Work] = deque(maxlen=16)
         self.set_timeout(timeout)
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work | None:
-        calls = self._calls(opts)
         if tensors[0].is_sparse:
-            sparse, dense = tensors[0], tensors[0].to_dense()
-            done = calls.allreduce(lent(dense), self._operator(opts, dense))
-            return self._end(
-                [done], tensors, opts, lambda: sparse.copy_(dense.to_sparse(sparse.sparse_dim()))
+            requests, finish = sparse_sum(
+                self.communicator, tensors[0], self._operator(opts, tensors[0])
             )
-        done = [calls.allreduce(lent(one), self._operator(opts, one)) for one in tensors]
-        return self._end(done, tensors, opts)
+            return self._end(requests, tensors, opts, finish)
+        done = [self._start.allreduce(lent(one), self._operator(opts, one)) for one in tensors]
+        work = self._end(done, tensors, opts)
+        # DDP's `join` counts ranks with such a call, and keeps only the C++ half of its handle.
+        if work is not None and tensors[0].numel() == 1:
+            self._kept.append(work)
+        return work
 
-    allreduce_coalesced, allreduce = allreduce, in_any_form(allreduce)
+    allreduce_coalesced, allreduce = untraced(allreduce), in_any_form(allreduce)
 
     @in_any_form
     def reduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
         operator = self._operator(opts, tensors[0])
-        done = self._calls(opts).reduce(lent(tensors[0]), operator, root=opts.rootRank)
+        done = self._start.reduce(lent(tensors[0]), operator, root=opts.rootRank)
         return self._end([done], tensors, opts)
 
     @in_any_form
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work | None:
-        done = self._calls(opts).broadcast(lent(tensors[0]), root=opts.rootRank)
+        done = self._start.broadcast(lent(tensors[0]), root=opts.rootRank)
         return self._end([done], tensors, opts)
 
     @in_any_form
@@ -84,7 +103,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
             self.monitored_barrier(opts.timeout)
             return None
         finish = self._completer.all_so_far() if self._completer.unfinished else None
-        return self._end([self._calls(opts).barrier()], [], opts, finish)
+        return self._end([self._start.barrier()], [], opts, finish)
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
         self.communicator.set_timeout(timeout.total_seconds())
@@ -95,18 +114,21 @@ class ProcessGroup(Base):  # type: ignore[misc]
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
         return self.all_gather_single_coalesced([output], [input], opts)
 
+    @untraced
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work | None:
-        calls, done = self._calls(opts), []
-        for output, input in zip(outputs, inputs, strict=True):
+        done = []
+        for output, input in zip(map(plain, outputs), map(plain, inputs), strict=True):
             # FSDP passes this rank's own part of the output.
             own = output.data_ptr() + self.communicator.rank * input.nbytes
             is_in_place = (
                 input.data_ptr() == own and input.is_contiguous() and output.is_contiguous()
             )
             done.append(
-                calls.allgather(None if is_in_place else apart(input, output), out=lent(output))
+                self._start.allgather(
+                    None if is_in_place else apart(input, output), out=lent(output)
+                )
             )
         return self._end(done, outputs, opts)
 
@@ -115,32 +137,34 @@ class ProcessGroup(Base):  # type: ignore[misc]
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any
     ) -> Work | None:
         flat, counts, spread = room_for(outputs[0], inputs[0])
-        done = self._calls(opts).allgather(lent(inputs[0]), out=lent(flat), counts=counts)
+        done = self._start.allgather(lent(inputs[0]), out=lent(flat), counts=counts)
         return self._end([done], outputs[0], opts, spread)
 
+    @untraced
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> Work | None:
         parts = [one for of_rank in outputs for one in of_rank]
         flat, _, spread = room_for(parts, inputs[0])
-        done = self._calls(opts).allgather(lent(joined(inputs)), out=lent(flat))
+        done = self._start.allgather(lent(joined(inputs)), out=lent(flat))
         return self._end([done], parts, opts, spread)
 
     @in_any_form
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work | None:
         parts = outputs[0] if outputs else []
         flat, _, spread = room_for(parts, inputs[0])
-        done = self._calls(opts).gather(lent(inputs[0]), root=opts.rootRank, out=lent(flat))
+        done = self._start.gather(lent(inputs[0]), root=opts.rootRank, out=lent(flat))
         return self._end([done], parts, opts, spread)
 
+    @untraced
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
-        done = self._calls(opts).gather(apart(input, output), root=opts.rootRank, out=lent(output))
+        done = self._start.gather(apart(input, output), root=opts.rootRank, out=lent(output))
         return self._end([done], [output], opts)
 
     @in_any_form
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work | None:
         flat = lent(joined(inputs[0])) if inputs and inputs[0] else None
-        done = self._calls(opts).scatter(flat, root=opts.rootRank, out=lent(outputs[0]))
+        done = self._start.scatter(flat, root=opts.rootRank, out=lent(outputs[0]))
         return self._end([done], outputs, opts)
 
     @in_any_form
@@ -152,34 +176,35 @@ class ProcessGroup(Base):  # type: ignore[misc]
             [one.numel() for one in inputs[0]],
             self._operator(opts, outputs[0]),
         )
-        done = self._calls(opts).reduce_scatter(
-            lent(flat), operator, out=lent(outputs[0]), counts=counts
-        )
+        done = self._start.reduce_scatter(lent(flat), operator, out=lent(outputs[0]), counts=counts)
         return self._end([done], outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
+    @untraced
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work | None:
-        calls, done = self._calls(opts), []
-        for output, input in zip(outputs, inputs, strict=True):
-            done.append(
-                calls.reduce_scatter(
-                    apart(input, output), self._operator(opts, input), out=lent(output)
-                )
+        done = [
+            self._start.reduce_scatter(
+                apart(input, output), self._operator(opts, input), out=lent(output)
             )
+            for output, input in zip(outputs, inputs, strict=True)
+        ]
         return self._end(done, outputs, opts)
 
+    @untraced
     def all_to_all_single(
         self, output: Tensor, input: Tensor, taken: list[int], sent: list[int], opts: Any = None
     ) -> Work | None:
         def counts(tensor: Tensor, rows: list[int]) -> list[int]:
-            equal = [tensor.numel() // self.communicator.size] * self.communicator.size
-            return [count * tensor.shape[1:].numel() for count in rows] or equal
+            rows = rows or [len(tensor) // self.communicator.size] * self.communicator.size
+            if sum(rows) != len(tensor):
+                refuse(self.communicator, f"splits of {rows} do not add up to {len(tensor)} rows")
+            return [count * tensor.shape[1:].numel() for count in rows]
 
-        done = self._calls(opts).alltoall(
+        done = self._start.alltoall(
             apart(input, output),
             out=lent(output),
             counts=counts(input, sent),
@@ -191,7 +216,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> Work | None:
         flat, taken, spread = room_for(outputs, inputs[0])
         sent = [one.numel() for one in inputs]
-        done = self._calls(opts).alltoall(
+        done = self._start.alltoall(
             lent(joined(inputs)), out=lent(flat), counts=sent, out_counts=taken
         )
         return self._end([done], outputs, opts, spread)
@@ -203,15 +228,18 @@ class ProcessGroup(Base):  # type: ignore[misc]
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
+    @untraced
     def send(self, tensors: list[Tensor], to: int, tag: int) -> Work | None:
-        return self._end([self.communicator.start.send(lent(tensors[0]), to, tag)], tensors, None)
+        return self._end([self._start.send(lent(tensors[0]), to, tag)], tensors, None)
 
+    @untraced
     def recv(self, tensors: list[Tensor], source: int, tag: int) -> Work | None:
-        request = self.communicator.start.receive(lent(tensors[0]), source, tag)
-        return self._end([request], tensors, None)
+        request = self._start.receive(lent(tensors[0]), source, tag)
+        return Work([request], tensors, None, self._completer, source)
 
+    @untraced
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work | None:
-        request = self.communicator.start.receive_any(lent(tensors[0]), tag)
+        request = self._start.receive_any(lent(tensors[0]), tag)
         return self._end([request], tensors, None)
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -257,9 +285,6 @@ class ProcessGroup(Base):  # type: ignore[misc]
             supports_tensor_alloc=lambda _: False,
         )
 
-    def _calls(self, opts: Any) -> Collectives[Any]:
-        return self.communicator.start if getattr(opts, "asyncOp", True) else self.communicator
-
     def _operator(self, opts: Any, tensor: Tensor) -> Operator:
         # One that raben does not have is refused by name, so that the other ranks hear of it.
         operator: Any = "sum" if opts is None else BY_CODE.get(int(opts.reduceOp.op), "premul-sum")
@@ -267,41 +292,16 @@ class ProcessGroup(Base):  # type: ignore[misc]
 
     def _end(
         self,
-        done: list[Any],
+        done: list[Request],
         outputs: list[Tensor],
         opts: Any,
         finish: Callable[[], object] | None = None,
     ) -> Work | None:
-        """A handle on the calls or, if they have blocked, none."""
+        """A handle on the calls or, if the caller waits for them here, none."""
         if getattr(opts, "asyncOp", True):
             return Work(done, outputs, finish, self._completer)
+        for request in done:
+            request.wait()
         if finish is not None:
             write_into(outputs, finish)
         return None
-
-
-def lent(tensor: Tensor) -> Any:
-    """A capsule is the quickest, but only a tensor can order a call after its stream's work."""
-    return tensor.detach() if tensor.is_cuda else _to_dlpack(tensor)
-
-
-def joined(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-
-
-def apart(input: Tensor, output: Tensor) -> Any:
-    """The input, or a copy if it shares its storage with the output, as PyTorch allows."""
-    shares = input.untyped_storage().data_ptr() == output.untyped_storage().data_ptr()
-    return lent(input.clone() if shares else input)
-
-
-def room_for(parts: Sequence[Tensor], like: Tensor) -> tuple[Tensor, list[int], Callable[[], None]]:
-    """One tensor as long as all the parts, their counts, and what copies it out to them."""
-    counts = [part.numel() for part in parts]
-    flat = like.new_empty(sum(counts))
-    return flat, counts, functools.partial(copy_out, flat, counts, parts)
-
-
-def copy_out(flat: Tensor, counts: list[int], parts: Sequence[Tensor]) -> None:
-    for part, values in zip(parts, torch.split(flat, counts) if parts else [], strict=True):
-        part.copy_(values.view(part.shape))

@@ -20,6 +20,10 @@ def write_into(outputs: list[torch.Tensor], write: Callable[[], object]) -> None
         write()
 
 
+class WaitTimedOut(TimeoutError, RuntimeError):
+    """PyTorch's own backends raise the second."""
+
+
 class Work(dist.Work):
     """Some requests, and what is left to do with their results."""
 
@@ -29,17 +33,26 @@ class Work(dist.Work):
         outputs: list[torch.Tensor],
         finish: Callable[[], object] | None,
         completer: "Completer",
+        source: int | None = None,
     ) -> None:
         super().__init__()
         self._requests, self._outputs, self._finish = requests, outputs, finish
         self._completer, self._lock = completer, threading.Lock()
+        self._source, self._was_waited_for = source, False
         self._future: Future[list[torch.Tensor]] | None = None
         if finish is not None:
             completer.remember(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        try:
+            self._was_waited_for = self._see_through(timeout.total_seconds() if timeout else None)
+        except TimeoutError as error:
+            raise WaitTimedOut(*error.args) from None
+        return True
+
+    def _see_through(self, seconds: float | None = None) -> bool:
         for request in self._requests:
-            request.wait(timeout.total_seconds() if timeout else None)
+            request.wait(seconds)
         with self._lock:
             finish, self._finish = self._finish, None
             if finish is not None:
@@ -56,26 +69,28 @@ class Work(dist.Work):
     def settle(self) -> None:
         """Like `wait`, but leaves a failure for whoever has the handle."""
         with contextlib.suppress(Error, TypeError, ValueError):
-            self.wait()
+            self._see_through()
         self._completer.unfinished.pop(self, None)
 
     def is_completed(self) -> bool:
-        return self.has_ended() and self.wait()
+        return self.has_ended() and self._see_through()
 
     def result(self) -> list[torch.Tensor]:
-        self.wait()
+        self._see_through()
         return self._outputs
 
     def _source_rank(self) -> int:
-        _, source = self._requests[0].wait()
-        return int(source)
+        return int(self._requests[0].wait()[1]) if self._source is None else self._source
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         if self._future is None:
             outcome: Future[list[torch.Tensor]] = Future()
             # To C++, an exception that is set is a value. Only a callback can make a real failure.
             self._future = outcome.then(Future.value)
-            self._completer.add(self, outcome)
+            if self._was_waited_for:
+                outcome.set_result(self._outputs)
+            else:
+                self._completer.add(self, outcome)
         return self._future
 
 
