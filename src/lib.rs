@@ -56,8 +56,9 @@ pub use kernel::vector_level;
 pub use num_complex::Complex;
 pub use raben_algorithms as algorithms;
 pub use raben_transport as transport;
+pub use raben_transport::TransportChoice;
 pub use request::{Failed, Plan, Request, Scope, wait_all, wait_any};
-pub use settings::{Settings, TransportChoice};
+pub use settings::Settings;
 pub use start::threads;
 pub use team::Member;
 #[doc(hidden)] // For the `raben` command.

@@ -4,11 +4,9 @@ use crate::signature::AlgorithmId;
 use crate::{Error, Tuning};
 use raben_algorithms::Algorithm;
 use raben_transport::rendezvous::variable;
-use raben_transport::{Kind, Options};
-use std::fmt;
+use raben_transport::{Options, TransportChoice};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::str::FromStr;
 use std::time::Duration;
 
 /// How to form a world. The default is the fast path.
@@ -31,19 +29,6 @@ pub struct Settings {
     pub(crate) interrupted_if: Option<fn() -> bool>,
     pub(crate) algorithm: Option<AlgorithmId>,
     pub(crate) without_progress_thread: bool,
-}
-
-/// What carries messages between ranks. It never changes a result.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TransportChoice {
-    /// The fastest that reaches the peer.
-    #[default]
-    Auto,
-    /// Shared memory.
-    Shm,
-    /// TCP.
-    Tcp,
 }
 
 impl Settings {
@@ -75,13 +60,16 @@ impl Settings {
             Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero())
         };
         let options = Options {
-            kind: Kind::Auto,
+            transport: read(Self::TRANSPORT_VARIABLE, "auto, shm or tcp", |text| {
+                text.parse().ok()
+            })?
+            .unwrap_or_default(),
             host: variable("RABEN_HOST"),
             interface: variable("RABEN_INTERFACE"),
             advertise: read("RABEN_ADVERTISE", "an IP address", |text| text.parse().ok())?,
             ports: read("RABEN_PORTS", "a range such as 40000-40100", ports)?,
         };
-        let settings = Self {
+        Ok(Self {
             options,
             join_timeout: read("RABEN_JOIN_TIMEOUT", "a number of seconds above 0", seconds)?,
             timeout: read(Self::TIMEOUT_VARIABLE, "a number of seconds above 0", seconds)?,
@@ -95,9 +83,7 @@ impl Settings {
             algorithm: algorithm(variable(Self::ALGORITHM_VARIABLE).as_deref().unwrap_or("auto"))?,
             without_progress_thread: read("RABEN_PROGRESS_THREAD", "on or off", switch)?
                 == Some(false),
-        };
-        Ok(settings
-            .transport(variable(Self::TRANSPORT_VARIABLE).as_deref().unwrap_or("auto").parse()?))
+        })
     }
 
     /// `RABEN_HOST`: takes the place of this host's name. Ranks with different names count as on
@@ -176,12 +162,7 @@ impl Settings {
     /// `RABEN_TRANSPORT`: chooses the transport. All ranks must choose the same.
     #[must_use]
     pub fn transport(self, transport: TransportChoice) -> Self {
-        let kind = match transport {
-            TransportChoice::Auto => Kind::Auto,
-            TransportChoice::Shm => Kind::Shm,
-            TransportChoice::Tcp => Kind::Tcp,
-        };
-        Self { options: Options { kind, ..self.options }, ..self }
+        Self { options: Options { transport, ..self.options }, ..self }
     }
 
     /// `RABEN_ALGORITHM`: forces an algorithm on the collectives that have one of this name, or
@@ -215,25 +196,5 @@ pub(crate) fn invalid(setting: &str, value: &str, expected: &str) -> Error {
         setting: setting.into(),
         value: value.into(),
         expected: expected.into(),
-    }
-}
-
-impl FromStr for TransportChoice {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let named =
-            [Self::Auto, Self::Shm, Self::Tcp].into_iter().find(|one| one.to_string() == name);
-        named.ok_or_else(|| invalid("transport", name, "auto, shm or tcp"))
-    }
-}
-
-impl fmt::Display for TransportChoice {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Auto => "auto",
-            Self::Shm => "shm",
-            Self::Tcp => "tcp",
-        })
     }
 }

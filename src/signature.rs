@@ -57,10 +57,10 @@ pub(crate) struct AlgorithmId(u8);
 /// An element type and an operator, in one word that is quick to compare. Equal ids mean equal
 /// reductions. One reduction may have several ids, which costs only a second entry in a cache.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ReductionId(fn() -> Reduction);
+pub(crate) struct ReductionId(fn() -> ReductionFacts);
 
 #[derive(Clone, Copy)]
-pub(crate) struct Reduction {
+pub(crate) struct ReductionFacts {
     pub element: &'static str,
     element_size: usize,
     operator: fn() -> String,
@@ -188,7 +188,7 @@ impl AlgorithmId {
 
 impl ReductionId {
     pub const fn of<T: Element, O: Operator<T>>() -> Self {
-        Self(|| Reduction {
+        Self(|| ReductionFacts {
             element: std::any::type_name::<T>(),
             element_size: size_of::<T>(),
             operator: O::name,
@@ -200,7 +200,7 @@ impl ReductionId {
     }
 
     #[inline]
-    pub fn get(self) -> Reduction {
+    pub fn get(self) -> ReductionFacts {
         self.0()
     }
 }

@@ -8,7 +8,7 @@ use crate::{Communicator, Departure, Error, Settings};
 use raben_algorithms::{Capacity, Core, Machine, Network};
 use raben_transport::rendezvous::{self, Found, Rendezvous, Seat};
 use raben_transport::wire::{self, Wire};
-use raben_transport::{AT_ONCE, Joined, Kind, MAX_MESSAGE, MAX_RANKS, PER_PEER, WINDOW};
+use raben_transport::{AT_ONCE, Joined, MAX_MESSAGE, MAX_RANKS, PER_PEER, TransportChoice, WINDOW};
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread;
@@ -113,8 +113,11 @@ impl Settings {
         joined: Joined,
         rendezvous: &mut dyn Rendezvous,
     ) -> Result<Communicator, Error> {
-        let network =
-            if self.options.kind == Kind::Tcp { Network::TCP } else { Network::SHARED_MEMORY };
+        let network = if self.options.transport == TransportChoice::Tcp {
+            Network::TCP
+        } else {
+            Network::SHARED_MEMORY
+        };
         let world = self.form(joined, network, rendezvous.rank(), rendezvous.size());
         let tuning = self.tuning.digest() ^ u64::from(self.has_fabric);
         let (world, tunings) = raben_transport::confirm(rendezvous, world, tuning)?;

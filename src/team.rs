@@ -19,8 +19,8 @@ pub struct Member<'a> {
     theirs: &'a Mutex<Option<Error>>,
 }
 
-/// An operator at one level, where the last step waits for the top and counts every thread.
-struct Level<'a, O, const TOP: bool>(&'a O, usize);
+/// An operator at one tier, where the last step waits for the top and counts every thread.
+struct Tier<'a, O, const TOP: bool>(&'a O, usize);
 
 impl Communicator {
     /// Runs `body` on a team of so many threads, and returns their results in order. It is
@@ -75,9 +75,9 @@ impl Member<'_> {
         operator: O,
     ) -> Result<(), Error> {
         let everyone = self.everyone;
-        self.team.reduce(values, Level::<O, false>(&operator, everyone), 0)?;
+        self.team.reduce(values, Tier::<O, false>(&operator, everyone), 0)?;
         self.share(values, |ranks, values| {
-            ranks.allreduce(values, Level::<O, true>(&operator, everyone))
+            ranks.allreduce(values, Tier::<O, true>(&operator, everyone))
         })
     }
 
@@ -120,7 +120,7 @@ impl DerefMut for Member<'_> {
     }
 }
 
-impl<T: Element, O: Operator<T>, const TOP: bool> Operator<T> for Level<'_, O, TOP> {
+impl<T: Element, O: Operator<T>, const TOP: bool> Operator<T> for Tier<'_, O, TOP> {
     const COMMUTES: bool = O::COMMUTES;
     const FINISHES: bool = TOP && O::FINISHES;
 

@@ -45,6 +45,11 @@ pub fn height(members: usize) -> usize {
     members.next_power_of_two().ilog2() as usize
 }
 
+/// The powers of two below `members`: how far apart two are at each hop of a doubling.
+pub(crate) fn distances(members: usize) -> impl Iterator<Item = usize> {
+    (0..height(members)).map(|level| 1 << level)
+}
+
 /// The pairing that brings any number of members down to a power of two of *seats* in the core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fold {

@@ -3,7 +3,7 @@
 #![no_main]
 
 use raben::transport::rendezvous::{Seat, find};
-use raben::transport::{Joined, Kind, LaneId, Options, join};
+use raben::transport::{Joined, LaneId, Options, TransportChoice, join};
 use socket2::SockRef;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -15,8 +15,11 @@ const RANK_PORT: u16 = 40_000;
 const DOOR: &str = "10.0.0.1:40001";
 
 static RANK: LazyLock<Mutex<(Box<dyn raben::transport::Lane>, Joined)>> = LazyLock::new(|| {
-    let options =
-        Options { kind: Kind::Tcp, ports: Some(RANK_PORT..=RANK_PORT), ..Options::default() };
+    let options = Options {
+        transport: TransportChoice::Tcp,
+        ports: Some(RANK_PORT..=RANK_PORT),
+        ..Options::default()
+    };
     let joined = join(&mut Seat::table(1).remove(0), &options).unwrap();
     Mutex::new((joined.transport.open(LaneId(0), &[0]).unwrap(), joined))
 });

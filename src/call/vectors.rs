@@ -3,7 +3,7 @@
 use super::{Call, Parts, collectives, constructors};
 use crate::engine::{Data, Operation, Place};
 use crate::kernel::{Combines, Typed};
-use crate::op::{BitOr, Keep, Operator};
+use crate::op::{Keep, Operator};
 use crate::signature::Signature;
 use crate::{Buffer, BufferMut, Buffers, Error};
 use raben_algorithms::Collective;
@@ -30,7 +30,8 @@ constructors! {
 }
 
 /// Ends once every rank has begun it.
-pub struct Barrier(Vectors<[u8; 0], Typed<u8, BitOr>>, ());
+#[derive(Default)]
+pub struct Barrier(());
 
 struct Vectors<B: Buffers, K> {
     parts: Parts<B, K>,
@@ -88,20 +89,14 @@ impl<B: Buffers, K: Combines> Parts<B, K> {
 impl Barrier {
     /// A barrier.
     pub fn new() -> Self {
-        Self(Vectors::new(Collective::Barrier, 0, [], Typed::new(BitOr)), ())
-    }
-}
-
-impl Default for Barrier {
-    fn default() -> Self {
-        Self::new()
+        Self(())
     }
 }
 
 impl Operation for Barrier {
     #[inline]
     fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
-        Some(self.0.signature(place))
+        Some(Ok(Signature { algorithm: place.algorithm, ..Signature::bare(place.purpose) }))
     }
 
     fn bytes(&self) -> usize {
@@ -109,8 +104,8 @@ impl Operation for Barrier {
     }
 
     #[inline]
-    fn data(&mut self, place: Place) -> Data<'_> {
-        self.0.data(place)
+    fn data(&mut self, _: Place) -> Data<'_> {
+        Data::none()
     }
 }
 
@@ -118,7 +113,7 @@ impl Call for Barrier {
     type Buffers = ();
 
     fn buffers(&mut self) -> &mut () {
-        &mut self.1
+        &mut self.0
     }
 
     fn into_buffers(self) {}

@@ -2,11 +2,8 @@
 
 use super::Call;
 use crate::Error;
-use crate::buffer::{Sink, Source};
 use crate::control::{Ballot, Outcome};
 use crate::engine::{Data, Operation, Place};
-use crate::kernel::Typed;
-use crate::op::Keep;
 use crate::signature::{Purpose, Signature};
 
 pub(crate) struct Vote(pub Outcome);
@@ -22,8 +19,7 @@ impl Operation for Vote {
     }
 
     fn data(&mut self, _: Place) -> Data<'_> {
-        let kernel = &const { Typed::<u8, _>::new(Keep) };
-        Data { input: Source::Plain(&[]), output: Sink::Plain(&mut []), kernel, blocks: None }
+        Data::none()
     }
 
     fn outcome(&mut self) -> Option<&mut Outcome> {

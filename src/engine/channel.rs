@@ -2,7 +2,7 @@
 
 use super::driver::{Driver, Ended};
 use super::mail::Mail;
-use super::worker::{Parting, Task};
+use super::worker::{Order, Parting};
 use super::world::LINGER;
 use super::{Data, Job, Place, Prepared, Submission, Worker, World};
 use crate::control::Stall;
@@ -115,7 +115,7 @@ impl Channel {
         // A transfer may wait for long, so it does not count as heavy work after its start.
         let is_long_transfer =
             submission.signature.is_none() && submission.bytes >= self.heavy_bytes;
-        self.hub.submit(&self.desk, Task::Call(submission));
+        self.hub.submit(&self.desk, Order::Call(submission));
         if is_long_transfer {
             self.hub.hand_over(&self.desk, true);
         }
@@ -174,7 +174,7 @@ impl Channel {
 
     pub fn abort(&self, reason: &str) {
         let (rank, reason) = (self.place.rank, reason[..reason.floor_char_boundary(1024)].into());
-        self.hub.submit(&self.desk, Task::Abort(Box::new(Error::Aborted { rank, reason })));
+        self.hub.submit(&self.desk, Order::Abort(Box::new(Error::Aborted { rank, reason })));
     }
 
     /// Like `fail`, and names this rank as the cause.
@@ -209,7 +209,7 @@ impl Channel {
             false if self.hub.has_background_thread() => Parting::WhenDone,
             false => Parting::Now,
         };
-        self.hub.submit(&self.desk, Task::Leave(parting));
+        self.hub.submit(&self.desk, Order::Leave(parting));
         // The process may be about to end, and its goodbye must not be left in the tray.
         let since = Instant::now();
         while self.hub.try_look(&self.desk, Look::Glance).is_none() && since.elapsed() < PARTING {

@@ -1,9 +1,11 @@
 //! A call's buffers, and where their blocks lie.
 
+use super::map::Stretch;
 use crate::Error;
 use crate::buffer::{Pack, Sink, Source};
 use crate::counts::Table;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Typed};
+use crate::op::Keep;
 use crate::signature::fingerprint;
 use std::ops::Range;
 
@@ -62,13 +64,19 @@ impl Blocks<'_> {
 
     /// Up to `len` elements of a block, from its `first` on.
     #[inline(always)]
-    pub(super) fn slice(&self, block: usize, (first, len): (usize, usize)) -> Range<usize> {
+    pub(super) fn slice(&self, block: usize, Stretch { first, len }: Stretch) -> Range<usize> {
         let Range { start, end } = self.get(block);
         end.min(start + first)..end.min(start + first + len)
     }
 }
 
 impl Data<'_> {
+    #[inline]
+    pub(crate) fn none() -> Self {
+        let kernel = &const { Typed::<u8, _>::new(Keep) };
+        Self { input: Source::Plain(&[]), output: Sink::Plain(&mut []), kernel, blocks: None }
+    }
+
     #[inline]
     pub(super) fn is_packed(&self) -> bool {
         matches!(self.input, Source::Packed(_)) || matches!(self.output, Sink::Packed(_))

@@ -13,23 +13,23 @@ use raben_algorithms::Buffer;
 use raben_transport::{Header, Lane, Lender, Ticket, WINDOW};
 use std::ops::Range;
 
-/// The kernel's copy costs up to so many into a slot. So it takes as many ranks to gain by it, and
-/// as many cores where a peer's own copy would have passed the caches by.
-const DEARNESS: usize = 4;
+/// The kernel's copy takes up to so many times as long as one into a slot. So lending gains only
+/// with that many ranks or, for blocks that outgrow the caches, that many cores.
+const KERNEL_COPY_COST: usize = 4;
 /// The answer for the last segments of a block.
 const THE_REST: usize = usize::MAX;
 
 /// What a rank has lent.
 pub(super) struct Ledger {
     /// By rank.
-    standings: Vec<Standing>,
+    debts: Vec<Debt>,
     /// The bytes in the blocks that are worth lending.
     lengths: Range<usize>,
     lender: Lender,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Debt {
     Clear,
     Lent,
     /// The system forbids it, or its buffer is packed. It is not asked again.
@@ -51,9 +51,9 @@ impl Ledger {
     pub fn new(ranks: usize, crowding: usize, cached: usize) -> Option<Self> {
         // Slots win while they hold most of each block, and fit in the cache beside them.
         let shortest = (4 * WINDOW).min(cached / 2) / ranks;
-        let longest = if ranks / crowding < DEARNESS { cached } else { usize::MAX };
-        (ranks >= DEARNESS).then(|| Self {
-            standings: vec![Standing::Clear; ranks],
+        let longest = if ranks / crowding < KERNEL_COPY_COST { cached } else { usize::MAX };
+        (ranks >= KERNEL_COPY_COST).then(|| Self {
+            debts: vec![Debt::Clear; ranks],
             lengths: shortest..longest,
             lender: Lender::default(),
         })
@@ -61,7 +61,7 @@ impl Ledger {
 
     /// The ranks that have yet to finish with their blocks.
     pub fn borrowers(&self) -> impl Iterator<Item = usize> {
-        (0..self.standings.len()).filter(|&rank| self.standings[rank] == Standing::Lent)
+        (0..self.debts.len()).filter(|&rank| self.debts[rank] == Debt::Lent)
     }
 
     /// Must come before a call that has not ended well gives up its buffers.
@@ -79,7 +79,7 @@ impl Loan {
         };
         let (whole, span) = (segment.map.whole?, instruction.measure);
         let (block, header) = (whole.bytes(span), whole.header(span, call)?);
-        let segment = segment.map.window.1 * segment.size;
+        let segment = segment.map.stretch.len * segment.size;
         // Only its length tells a ticket from a segment.
         let is_long = block.len() > segment && segment > size_of::<Ticket>();
         is_long.then_some(Self { partner, header, block, segment })
@@ -95,25 +95,25 @@ impl Loan {
         lane: &mut dyn Lane,
     ) -> Result<usize, Stop> {
         let Self { partner, header, block, .. } = self;
-        let (standing, is_first) = (&mut ledger.standings[partner], segment.map.window.0 == 0);
-        if is_first && *standing == Standing::Clear && ledger.lengths.contains(&block.len()) {
+        let (debt, is_first) = (&mut ledger.debts[partner], segment.map.stretch.first == 0);
+        if is_first && *debt == Debt::Clear && ledger.lengths.contains(&block.len()) {
             let ticket = ledger.lender.ticket(segment.memory.read(Buffer::Input, block));
             or_wait(lane.send(&[partner], header, bytes_of(&ticket))?)?;
-            *standing = Standing::Lent;
+            *debt = Debt::Lent;
             cursor.moves += 1;
             lane.flush()?;
         }
-        if *standing != Standing::Lent {
+        if *debt != Debt::Lent {
             return Ok(0);
         }
         let copied =
             pod_read_unaligned(cursor.receive(partner, header, size_of::<usize>(), lane)?);
         lane.release(partner);
         cursor.moves += 1;
-        *standing = match copied {
-            0 => Standing::Refused,
-            THE_REST => Standing::Clear,
-            _ => Standing::Lent,
+        *debt = match copied {
+            0 => Debt::Refused,
+            THE_REST => Debt::Clear,
+            _ => Debt::Lent,
         };
         Ok(copied)
     }

@@ -6,8 +6,12 @@ use raben_algorithms::{Schedule, Span};
 use raben_transport::Header;
 use std::ops::Range;
 
-/// The elements that come before a segment, and those that it has of a vector, or at most of a block.
-pub(super) type Window = (usize, usize);
+/// The elements that a segment has of a vector, or at most of each block.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub first: usize,
+    pub len: usize,
+}
 
 pub(super) trait Map: Copy {
     fn bytes(&self, span: Span) -> Range<usize>;
@@ -42,7 +46,7 @@ pub(super) struct Whole<'a> {
 pub(super) struct Sliced<'a> {
     /// There are no blocks in a vector.
     pub whole: Option<Whole<'a>>,
-    pub window: Window,
+    pub stretch: Stretch,
     pub size: usize,
     /// By buffer: whether it is staged, and where each block's slice is if so.
     pub is_in_bay: [bool; 3],
@@ -87,9 +91,9 @@ impl Map for Sliced<'_> {
     fn bytes(&self, span: Span) -> Range<usize> {
         let buffer = span.buffer as usize;
         match self.whole {
-            None => Shares { len: self.window.1, size: self.size }.bytes(span),
+            None => Shares { len: self.stretch.len, size: self.size }.bytes(span),
             Some(_) if self.is_in_bay[buffer] => in_bay(self.places, span),
-            Some(whole) => whole.in_bytes(whole.blocks[buffer % 2].slice(span.start, self.window)),
+            Some(whole) => whole.in_bytes(whole.blocks[buffer % 2].slice(span.start, self.stretch)),
         }
     }
 
@@ -97,7 +101,7 @@ impl Map for Sliced<'_> {
     fn header(&self, span: Span, of_call: Header) -> Option<Header> {
         let Some(whole) = self.whole.filter(|whole| whole.is_private) else { return Some(of_call) };
         // Only a block's two ends know when it has run out.
-        let first = self.window.0 as u64;
+        let first = self.stretch.first as u64;
         whole.header(span, of_call).filter(|_| first == 0 || count_of(span, whole.blocks) > first)
     }
 }

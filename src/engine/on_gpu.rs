@@ -4,6 +4,7 @@
 //! every block, as long as a window's shares.
 
 use super::detour::{Card, Leg};
+use super::map::Stretch;
 use super::{Blocks, Data};
 use crate::Error;
 use crate::buffer::Sink;
@@ -88,7 +89,7 @@ impl<'a> Task<'a> {
     fn slice(&self, window: &Window, segment: usize, rank: usize) -> Range<usize> {
         let (count, most) = (self.recipe.ranks, window.share() / self.recipe.element_size());
         let blocks = Blocks::Equal { start: 0, len: self.len.div_ceil(count), count };
-        let Range { start, end } = blocks.slice(rank, (segment * most, most));
+        let Range { start, end } = blocks.slice(rank, Stretch { first: segment * most, len: most });
         start.min(self.len)..end.min(self.len)
     }
 

@@ -4,7 +4,7 @@ use super::cursor::{Cursor, Pending, Stop, or_wait};
 use super::detour::{Detour, Leg};
 use super::lane::AnyLane;
 use super::loan::{Ledger, Loan};
-use super::map::{Map, Window};
+use super::map::{Map, Stretch};
 use super::plans::Prepared;
 use super::program::{Instruction, Program, Way};
 use super::segment::{Bay, Segment, Unstaged};
@@ -148,7 +148,7 @@ impl Run {
     ) -> Result<(), Stop> {
         if self.pass == 0 {
             self.begin_pass(call, data, bay, true)?;
-            let segment = &mut bay.open(call, data, window(call, &self.cut, 0));
+            let segment = &mut bay.open(call, data, stretch(call, &self.cut, 0));
             self.cursor.run(&call.program.whole, segment, combiner, lane)?;
             self.end_pass(call, data, bay, Some(0))?;
         }
@@ -229,7 +229,7 @@ impl Run {
         bay: &mut Bay,
         passes: usize,
     ) -> Result<(), Stop> {
-        let segment = &mut bay.open(call, data, window(call, &self.cut, 0));
+        let segment = &mut bay.open(call, data, stretch(call, &self.cut, 0));
         if let [only @ Instruction { way: Way::Take(_), .. }] = &call.program.whole[..]
             && let Some(loan) = Loan::of(only, segment, self.cursor.header)
         {
@@ -257,7 +257,8 @@ impl Run {
             if !self.pass_begun {
                 detour.work(self.leg, &Signature { len: self.cut.len, ..call.signature }, data)?;
             }
-            let (mut cards, all) = (detour.cards(data.kernel), (0, meeting.program.longest));
+            let mut cards = detour.cards(data.kernel);
+            let all = Stretch { first: 0, len: meeting.program.longest };
             if !std::mem::replace(&mut self.pass_begun, true) {
                 bay.load(meeting, &cards, all)?;
             }
@@ -294,8 +295,8 @@ impl Run {
             )?;
             while let Some(stage) = stages.get(self.stage) {
                 if let Some(index) = self.segment(stage.lag) {
-                    let window = window(call, &self.cut, index);
-                    let segment = &mut bays[index % depth].open(call, data, window);
+                    let stretch = stretch(call, &self.cut, index);
+                    let segment = &mut bays[index % depth].open(call, data, stretch);
                     self.cursor.run(call.program.steps_of(stage), segment, combiner, lane)?;
                 }
                 self.stage += 1;
@@ -317,7 +318,7 @@ impl Run {
     ) -> Result<(), Stop> {
         let is_new = !std::mem::replace(&mut self.pass_begun, true);
         if (data.is_packed() || call.program.has_scratch) && is_new && enters {
-            bay.load(call, data, window(call, &self.cut, self.pass))?;
+            bay.load(call, data, stretch(call, &self.cut, self.pass))?;
         }
         Ok(())
     }
@@ -331,7 +332,7 @@ impl Run {
         leaving: Option<usize>,
     ) -> Result<(), Stop> {
         if let Some(leaving) = leaving.filter(|_| data.is_packed() || call.finish.is_some()) {
-            bay.unload(call, data, window(call, &self.cut, leaving))?;
+            bay.unload(call, data, stretch(call, &self.cut, leaving))?;
             if leaving + 1 == self.cut.segments {
                 data.settle()?;
             }
@@ -364,9 +365,9 @@ impl Run {
 }
 
 #[inline(always)]
-pub(super) fn window(call: &Prepared, cut: &Cut, index: usize) -> Window {
+pub(super) fn stretch(call: &Prepared, cut: &Cut, index: usize) -> Stretch {
     let len = if call.unit == Unit::Element { cut.segment(index).len() } else { cut.segment_len };
-    (call.start + index * cut.segment_len, len)
+    Stretch { first: call.start + index * cut.segment_len, len }
 }
 
 /// A call that waits must flush too, or its peers may sleep on what it has sent.

@@ -1,6 +1,6 @@
 //! Finds a segment's spans in memory: in the caller's buffers, or in copies staged for it.
 
-use super::map::{Map, Shares, Sliced, Whole, Window};
+use super::map::{Map, Shares, Sliced, Stretch, Whole};
 use super::memory::Memory;
 use super::{Blocks, Data, Prepared};
 use crate::Error;
@@ -9,6 +9,7 @@ use crate::kernel::{Kernel, Level};
 use raben_algorithms::{Buffer, Schedule, Span, Unit};
 use std::ops::Range;
 
+/// The most bytes of one staged buffer that outlast a call.
 const KEPT: usize = 8 << 20;
 
 /// What one segment in flight needs of its own. It grows with segments, not with vectors.
@@ -65,14 +66,14 @@ impl Bay {
 
     /// Gets ready for a segment's first step.
     #[inline(never)]
-    pub fn load(&mut self, call: &Prepared, data: &Data, window: Window) -> Result<(), Error> {
-        if window.0 == 0 {
+    pub fn load(&mut self, call: &Prepared, data: &Data, stretch: Stretch) -> Result<(), Error> {
+        if stretch.first == 0 {
             data.settle()?;
         }
         if let Some(blocks) = &data.blocks {
-            return self.lay_out(call, data, blocks, window);
+            return self.lay_out(call, data, blocks, stretch);
         }
-        let ([input, output, scratch], part) = (&mut self.memory, part_of_vector(call, window));
+        let ([input, output, scratch], part) = (&mut self.memory, part_of_vector(call, stretch));
         grow(scratch, call.scratch);
         if matches!(data.output, Sink::Packed(_)) {
             grow(output, part.len());
@@ -89,10 +90,10 @@ impl Bay {
         &'a mut self,
         call: &Prepared,
         data: &'a mut Data,
-        window: Window,
+        stretch: Stretch,
     ) -> Segment<'a, Sliced<'a>> {
         let [staged_input, staged_output, scratch] = &mut self.memory;
-        let skipped = if data.blocks.is_none() { window.0 * call.element_size } else { 0 };
+        let skipped = if data.blocks.is_none() { stretch.first * call.element_size } else { 0 };
         let (output, output_is_staged) = match &mut data.output {
             Sink::Plain(output) => (output.get_mut(skipped..).unwrap_or_default(), false),
             Sink::Packed(_) => (&mut staged_output[..], true),
@@ -106,7 +107,7 @@ impl Bay {
         };
         let map = Sliced {
             whole: data.blocks.as_ref().map(|blocks| whole(call, blocks)),
-            window,
+            stretch,
             size: call.element_size,
             is_in_bay: [input_is_staged, output_is_staged, true],
             places: &self.places,
@@ -121,12 +122,12 @@ impl Bay {
         &mut self,
         call: &Prepared,
         data: &mut Data,
-        window: Window,
+        stretch: Stretch,
     ) -> Result<(), Error> {
-        let (size, part) = (call.element_size, part_of_vector(call, window));
+        let (size, part) = (call.element_size, part_of_vector(call, stretch));
         if let Some(ranks) = call.finish {
             let len = if data.blocks.is_some() { 1 } else { Schedule::WHOLE };
-            let mut segment = self.open(call, data, window);
+            let mut segment = self.open(call, data, stretch);
             if !segment.memory.overlapping().is_empty(Buffer::Output) {
                 let kernel = segment.kernel;
                 kernel.finish(
@@ -142,7 +143,7 @@ impl Bay {
         };
         for &block in call.written.iter().filter(|&&block| !self.places[1][block].is_empty()) {
             let staged = &self.memory[1][self.places[1][block].clone()];
-            packed.copy_in(blocks.slice(block, window).start * size, staged)?;
+            packed.copy_in(blocks.slice(block, stretch).start * size, staged)?;
         }
         Ok(())
     }
@@ -152,10 +153,10 @@ impl Bay {
         call: &Prepared,
         data: &Data,
         blocks: &[Blocks; 2],
-        window: Window,
+        stretch: Stretch,
     ) -> Result<(), Error> {
         let (size, packed) = (call.element_size, data.packed_input());
-        let bytes = |side: usize, block| blocks[side].slice(block, window).len() * size;
+        let bytes = |side: usize, block| blocks[side].slice(block, stretch).len() * size;
         let is_staged = [packed.is_some(), matches!(data.output, Sink::Packed(_))];
         for side in (0..2).filter(|&side| is_staged[side]) {
             self.line_up(side, (0..blocks[side].count()).map(|block| bytes(side, block)));
@@ -166,7 +167,7 @@ impl Bay {
 
         let Some(packed) = packed else { return Ok(()) };
         for (block, place) in self.places[0].iter().enumerate().filter(|one| !one.1.is_empty()) {
-            let start = blocks[0].slice(block, window).start * size;
+            let start = blocks[0].slice(block, stretch).start * size;
             packed.copy_out(start, &mut self.memory[0][place.clone()])?;
         }
         Ok(())
@@ -201,8 +202,8 @@ fn whole<'a>(call: &Prepared, blocks: &'a [Blocks; 2]) -> Whole<'a> {
 }
 
 /// Where a segment lies in a vector, in bytes.
-fn part_of_vector(call: &Prepared, (start, len): Window) -> Range<usize> {
-    start * call.element_size..(start + len) * call.element_size
+fn part_of_vector(call: &Prepared, Stretch { first, len }: Stretch) -> Range<usize> {
+    first * call.element_size..(first + len) * call.element_size
 }
 
 /// What it held is lost. Fresh memory costs nothing until it is used, and much of scratch never is.

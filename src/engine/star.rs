@@ -5,7 +5,7 @@
 use super::cursor::{Cursor, Stop, or_wait};
 use super::loan::{Ledger, Loan};
 use super::program::{Instruction, Way};
-use super::run::window;
+use super::run::stretch;
 use super::segment::Bay;
 use super::step::Combiner;
 use super::{Data, Prepared};
@@ -47,7 +47,7 @@ impl Star {
         cursor.spins = 0;
         let outcome = pace.advance(steps, passes, |step, index| {
             cursor.go_to(step);
-            let segment = &mut bay.open(call, data, window(call, cut, index));
+            let segment = &mut bay.open(call, data, stretch(call, cut, index));
             if let (Some(ledger), Way::Send) = (&mut *ledger, steps[step].way)
                 && let Some(loan) = Loan::of(&steps[step], segment, cursor.header)
                 && let copied @ 1.. = loan.lend(segment, ledger, cursor, lane)?

@@ -34,7 +34,7 @@ pub(super) struct Scoped {
     pub failed: Vec<Arc<dyn Job>>,
 }
 
-pub(crate) enum Task {
+pub(crate) enum Order {
     Call(Submission),
     Abort(Box<Error>),
     Leave(Parting),
@@ -270,12 +270,12 @@ impl Scoped {
 }
 
 impl Work for Worker {
-    type Job = Task;
+    type Job = Order;
 
     #[inline]
-    fn accept(&mut self, task: Task) {
-        match task {
-            Task::Call(call) => {
+    fn accept(&mut self, order: Order) {
+        match order {
+            Order::Call(call) => {
                 self.scope.unfinished += usize::from(call.scoped);
                 if self.life != Life::Open {
                     return self.scope.finish(call, Some(Box::new(Error::Closed)));
@@ -285,13 +285,13 @@ impl Work for Worker {
                 self.queued_bytes = self.queued_bytes.wrapping_add(call.bytes);
                 self.queue.push_back(call);
             }
-            Task::Abort(error) if self.life != Life::Left => {
+            Order::Abort(error) if self.life != Life::Left => {
                 self.driver.control.read();
                 self.driver.control.state.abort(*error);
                 self.driver.control.write();
             }
-            Task::Abort(_) => {}
-            Task::Leave(parting) => self.part(parting),
+            Order::Abort(_) => {}
+            Order::Leave(parting) => self.part(parting),
         }
     }
 

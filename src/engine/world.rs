@@ -55,7 +55,6 @@ impl Launcher {
 }
 
 impl World {
-    pub const CONTROL_LANE: LaneId = LaneId(0);
     pub const FIRST_LANE: LaneId = LaneId(1);
 
     pub fn new(
@@ -72,7 +71,7 @@ impl World {
             machine,
             settings,
             hosts,
-            post: Post::new(transport.open(Self::CONTROL_LANE, &Vec::from_iter(0..size))?),
+            post: Post::new(transport.open(LaneId::CONTROL, &Vec::from_iter(0..size))?),
             transport,
             launcher: OnceLock::new(),
             open: AtomicUsize::new(0),

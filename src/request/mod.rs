@@ -1,14 +1,15 @@
 //! Calls that go on while their caller does other things.
 
+mod blocking;
 mod completion;
 mod plan;
 mod scope;
 mod task;
 mod watch;
 
+pub(crate) use blocking::run;
 pub use plan::Plan;
 pub use scope::Scope;
-pub(crate) use scope::run;
 
 use crate::Error;
 use crate::call::Call;

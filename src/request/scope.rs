@@ -2,13 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use super::Request;
+use super::{Request, run};
 use crate::Error;
 use crate::call::Call;
 use crate::engine::{Channel, Job, Place};
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
@@ -88,63 +87,17 @@ impl<'env> Scope<'_, 'env> {
     }
 }
 
-/// Makes a blocking call.
-#[inline(always)]
-pub(crate) fn run<C: Call>(
-    channel: &Arc<Channel>,
-    place: Place,
-    call: C,
-) -> Result<C::Buffers, Error> {
-    let mut held = Held(ManuallyDrop::new(Some(call)));
-    let call = held.0.as_mut().expect("the call is held");
-    let is_transfer = match call.signature(place) {
-        Some(Ok(signature)) => channel.run(&signature, &mut call.data(place)).map(|()| false)?,
-        Some(Err(refusal)) => return Err(channel.refuse(refusal)),
-        None => true,
-    };
-    let call = held.0.take().expect("the call is still held");
-    if is_transfer { run_transfer(channel, place, call) } else { Ok(call.into_buffers()) }
-}
-
-/// Drops a call by value. Dropping it where it lies takes its address, if only while unwinding, and
-/// then the compiler forgets all that it knows of the call: about 100 instructions' worth.
-struct Held<C>(ManuallyDrop<Option<C>>);
-
-impl<C> Drop for Held<C> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        #[inline(never)]
-        fn dispose<C>(_: C) {}
-        if let Some(call) = self.0.take() {
-            dispose(call);
-        }
-    }
-}
-
-/// A transfer has to queue with those that were started.
-fn run_transfer<C: Call>(
-    channel: &Arc<Channel>,
-    place: Place,
-    call: C,
-) -> Result<C::Buffers, Error> {
-    without_unwinding(|| {
-        // SAFETY: this ends only once the job has finished, and the call has been taken from it.
-        Request::start_as(channel, place, call, false, |task| unsafe { lend(task) }).finish()
-    })
-    .map_err(Error::from)
-}
-
 /// # Safety
 /// The engine must be done with what the job borrows before the borrow ends.
 #[inline]
-unsafe fn lend<'a>(job: Arc<dyn Job + 'a>) -> Arc<dyn Job> {
+pub(super) unsafe fn lend<'a>(job: Arc<dyn Job + 'a>) -> Arc<dyn Job> {
     // SAFETY: only the lifetime changes, which the caller vouches for.
     unsafe { std::mem::transmute(job) }
 }
 
 /// Only a user's transport or buffer can panic in here, and then nothing could end the borrows.
 #[inline]
-fn without_unwinding<T>(action: impl FnOnce() -> T) -> T {
+pub(super) fn without_unwinding<T>(action: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| std::process::abort())
 }
 

@@ -10,12 +10,11 @@ use crate::native::Native;
 use crate::rendezvous::{Rendezvous, unique_name};
 use crate::tcp::{Peer, Switchboard, reach};
 use crate::wire::{Wire, Wired};
-use crate::{Company, Transport, region};
+use crate::{Company, Options, Transport, TransportChoice, region};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -24,33 +23,6 @@ pub const MAX_RANKS: usize = 4096;
 
 /// Ranks must run the same release, since they share a memory layout and choose algorithms alike.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// What carries messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
-    /// Shared memory within a host, and TCP between hosts.
-    #[default]
-    Auto,
-    /// Only shared memory.
-    Shm,
-    /// Only TCP.
-    Tcp,
-}
-
-/// How one rank joins.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// All ranks must have the same.
-    pub kind: Kind,
-    /// Takes the place of the host's name. Ranks with different names count as on different hosts.
-    pub host: Option<String>,
-    /// The one interface to listen on, in a job of several hosts.
-    pub interface: Option<String>,
-    /// The address for other hosts to dial, where that is none of this host's own.
-    pub advertise: Option<IpAddr>,
-    /// The ports to listen on. Each rank takes one.
-    pub ports: Option<RangeInclusive<u16>>,
-}
 
 /// A rank's transport, and the facts about the job that are the same on all ranks.
 pub struct Joined {
@@ -74,7 +46,7 @@ impl Joined {
 /// What a rank tells the others about itself.
 #[derive(Serialize, Deserialize)]
 struct Card {
-    kind: Kind,
+    transport: TransportChoice,
     identity: Identity,
     process: i32,
     doorbell: String,
@@ -121,7 +93,7 @@ fn connect(
         let (identity, hardware) = (Identity::probe(options.host.as_deref()), Hardware::probe());
         Ok((
             Doorbells::bind(&doorbell)?,
-            Card { kind: options.kind, identity, process, doorbell, hardware },
+            Card { transport: options.transport, identity, process, doorbell, hardware },
         ))
     })?;
     let hosts = hosts_of(&cards)?;
@@ -133,7 +105,7 @@ fn connect(
             let file = region::create_file()?;
             (0..mates.len()).try_for_each(|to| doorbells.send_file(to, file.as_fd()))?;
         }
-        if wire.is_some() || options.kind != Kind::Tcp && mates.len() == size {
+        if wire.is_some() || options.transport != TransportChoice::Tcp && mates.len() == size {
             return Ok((None, None));
         }
         let is_apart = !cards.iter().all(|card| card.identity.shares_loopback(&cards[0].identity));
@@ -189,7 +161,7 @@ fn connect(
         tcp,
         wire,
         looks: 0.into(),
-        shares_memory: options.kind != Kind::Tcp,
+        shares_memory: options.transport != TransportChoice::Tcp,
         least_company: if has_unseen_rivals { Company::Bystanders } else { Company::Alone },
     });
 
@@ -290,9 +262,9 @@ fn round<Kept, Told: Serialize + DeserializeOwned>(
 fn hosts_of(cards: &[Card]) -> Result<Vec<usize>, Error> {
     let (first, mut firsts) = (&cards[0], HashMap::new());
     let host = |(rank, card): (usize, &'_ Card)| {
-        let cause = if card.kind != first.kind {
-            format!("its transport is {:?}, and rank 0's is {:?}", card.kind, first.kind)
-        } else if card.kind == Kind::Shm && card.identity != first.identity {
+        let cause = if card.transport != first.transport {
+            format!("its transport is {}, and rank 0's is {}", card.transport, first.transport)
+        } else if card.transport == TransportChoice::Shm && card.identity != first.identity {
             "it cannot share memory with rank 0, so the transport must be auto or tcp".into()
         } else {
             return Ok(*firsts.entry(card.identity.clone()).or_insert(rank));

@@ -10,9 +10,13 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
 /// Names a lane. A job uses each name once, and should keep the numbers small.
-/// Lane 0 must stay open until its rank leaves, since its end can be how that is noticed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LaneId(pub u64);
+
+impl LaneId {
+    /// It must stay open until its rank leaves, since its end can be how that is noticed.
+    pub const CONTROL: Self = Self(0);
+}
 
 /// One rank's connection to its job. Peers see it as gone once it and its lanes are dropped.
 pub trait Transport: Send + Sync {
@@ -51,9 +55,7 @@ pub trait Transport: Send + Sync {
 
     /// A number that changes within a few milliseconds of a peer's knock, and may change for
     /// nothing. It is quicker to read than a lane is to poll.
-    fn knocks(&self) -> u64 {
-        coarse_time()
-    }
+    fn knocks(&self) -> u64;
 
     /// A page in which to record this rank's calls on a lane, if there is one to be had.
     fn open_page(&self, lane: LaneId, name: &str) -> Option<Page> {

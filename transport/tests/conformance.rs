@@ -1,7 +1,9 @@
 //! Both built-in transports keep the contract.
 
 use raben_transport::rendezvous::{Rendezvous, Seat};
-use raben_transport::{Error, Kind, LaneId, MAX_MESSAGE, Options, Transport, conformance, join};
+use raben_transport::{
+    Error, LaneId, MAX_MESSAGE, Options, Transport, TransportChoice, conformance, join,
+};
 
 fn join_all(
     size: usize,
@@ -19,23 +21,23 @@ fn conforms(options: fn(usize) -> Options) {
     conformance::run(|size| join_all(size, options).into_iter().map(Result::unwrap).collect());
 }
 
-fn on(kind: Kind, host: usize) -> Options {
-    Options { kind, host: Some(host.to_string()), ..Options::default() }
+fn on(transport: TransportChoice, host: usize) -> Options {
+    Options { transport, host: Some(host.to_string()), ..Options::default() }
 }
 
 #[test]
 fn shared_memory() {
-    conforms(|_| on(Kind::Shm, 0));
+    conforms(|_| on(TransportChoice::Shm, 0));
 }
 
 #[test]
 fn tcp() {
-    conforms(|_| on(Kind::Tcp, 0));
+    conforms(|_| on(TransportChoice::Tcp, 0));
 }
 
 #[test]
 fn hosts_of_two_ranks() {
-    conforms(|rank| on(Kind::Auto, rank / 2));
+    conforms(|rank| on(TransportChoice::Auto, rank / 2));
 }
 
 #[test]
@@ -43,17 +45,17 @@ fn ranks_that_cannot_work_together_all_fail_to_join() {
     type Setup = fn(usize) -> Options;
     let cases: [(Setup, _); 3] = [
         (
-            |rank| on([Kind::Shm, Kind::Tcp][rank / 2], 0),
+            |rank| on([TransportChoice::Shm, TransportChoice::Tcp][rank / 2], 0),
             "its transport is Tcp, and rank 0's is Shm",
         ),
         (
-            |rank| on(Kind::Shm, rank / 2),
+            |rank| on(TransportChoice::Shm, rank / 2),
             "it cannot share memory with rank 0, so the transport must be auto or tcp",
         ),
         (
             |rank| Options {
                 interface: (rank == 2).then(|| "nosuch0".into()),
-                ..on(Kind::Auto, rank)
+                ..on(TransportChoice::Auto, rank)
             },
             "cannot listen on `nosuch0`",
         ),
@@ -75,7 +77,8 @@ fn a_seat_that_is_given_up_fails_the_others() {
 #[test]
 fn peers_that_have_left_keep_no_room_from_another() {
     for keeps_transport in [false, true] {
-        let mut ranks = Vec::from_iter(join_all(8, |_| on(Kind::Shm, 0)).into_iter().flatten());
+        let mut ranks =
+            Vec::from_iter(join_all(8, |_| on(TransportChoice::Shm, 0)).into_iter().flatten());
         let open = |rank: &dyn Transport| rank.open(LaneId(1), &Vec::from_iter(0..8)).unwrap();
         let mut lanes = Vec::from_iter(ranks.iter().map(|rank| open(&**rank)));
         let mut offer = |to| lanes[0].send(&[to], [0; 2], &vec![7; MAX_MESSAGE]).unwrap();
@@ -98,7 +101,8 @@ fn a_dropped_lane_delivers_what_it_has_flushed_whatever_it_left_unread() {
 }
 
 fn delivers_after_a_drop(leaves_too: bool) {
-    let mut ranks = Vec::from_iter(join_all(2, |_| on(Kind::Tcp, 0)).into_iter().flatten());
+    let mut ranks =
+        Vec::from_iter(join_all(2, |_| on(TransportChoice::Tcp, 0)).into_iter().flatten());
     let [mut late, mut early] = [0, 1].map(|rank| ranks[rank].open(LaneId(1), &[0, 1]).unwrap());
     assert!(late.send(&[1], [0; 2], &[]).unwrap());
     let mut flushed = 0;
@@ -125,7 +129,7 @@ fn short_lived_lanes_hold_on_to_none_of_their_callers_ports() {
         cells[3] == "06" && callee.is_some_and(|port| PORTS.contains(&port))
     };
     let held = || std::fs::read_to_string("/proc/net/tcp").unwrap().lines().filter(is_held).count();
-    let ranks = join_all(2, |_| Options { ports: Some(PORTS), ..on(Kind::Tcp, 0) });
+    let ranks = join_all(2, |_| Options { ports: Some(PORTS), ..on(TransportChoice::Tcp, 0) });
     let (ranks, before) = (Vec::from_iter(ranks.into_iter().flatten()), held());
     for lane in 1..=200 {
         let mut lanes = [0, 1].map(|rank| ranks[rank].open(LaneId(lane), &[0, 1]).unwrap());
@@ -139,7 +143,7 @@ fn short_lived_lanes_hold_on_to_none_of_their_callers_ports() {
 
 #[test]
 fn tcp_peers_that_take_nothing_hold_up_no_send_to_another() {
-    let ranks = Vec::from_iter(join_all(8, |_| on(Kind::Tcp, 0)).into_iter().flatten());
+    let ranks = Vec::from_iter(join_all(8, |_| on(TransportChoice::Tcp, 0)).into_iter().flatten());
     let mut lane = ranks[0].open(LaneId(1), &Vec::from_iter(0..8)).unwrap();
     (1..7).for_each(|to| while lane.send(&[to], [0; 2], &vec![0; MAX_MESSAGE]).unwrap() {});
     assert!(lane.send(&[7], [0; 2], &[7]).unwrap());
@@ -147,7 +151,7 @@ fn tcp_peers_that_take_nothing_hold_up_no_send_to_another() {
 
 #[test]
 fn a_lost_peers_backlog_fails_no_send_to_another() {
-    let joined = join_all(3, |_| on(Kind::Tcp, 0)).into_iter().map(Result::unwrap);
+    let joined = join_all(3, |_| on(TransportChoice::Tcp, 0)).into_iter().map(Result::unwrap);
     let [own, lost, _other] = <[_; 3]>::try_from(Vec::from_iter(joined)).ok().unwrap();
     let mut lane = own.open(LaneId(1), &[0, 1, 2]).unwrap();
     while lane.send(&[1], [0; 2], &[0; 4096]).unwrap() {}

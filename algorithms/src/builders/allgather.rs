@@ -29,13 +29,12 @@ pub(crate) fn bruck(schedule: &mut Builder, ranks: Ranks) {
         holder if placement.runs() > 1 => placement.run(holder),
         holder => holder..holder + 1,
     };
-    let (run, doublings) =
-        (run_of(holder), |count| (0..tree::height(count)).map(|level| 1 << level));
+    let run = run_of(holder);
     let (place, block) = (ranks.me - run.start, |at: usize| (run.start + at) % size);
     let cells = schedule.cells((0..size).map(block));
     schedule.copy(input(0), cells.part(place..place + 1));
 
-    for distance in doublings(longest) {
+    for distance in tree::distances(longest) {
         let subtree = |first: usize| cells.part(first..run.len().min(first + distance));
         if place % (2 * distance) == distance {
             schedule.send(subtree(place), ranks.me - distance);
@@ -53,7 +52,7 @@ pub(crate) fn bruck(schedule: &mut Builder, ranks: Ranks) {
             (run_of(holder + count).start + size - run.start) % size
         }
     };
-    for held in doublings(holders) {
+    for held in tree::distances(holders) {
         let more = usize::min(held, holders - held);
         if place == 0 {
             schedule.send(cells.part(0..edge(more)), run_of(holder + holders - held).start);

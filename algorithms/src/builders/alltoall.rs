@@ -32,7 +32,7 @@ pub(crate) fn bruck(schedule: &mut Builder, ranks: Ranks) {
     let mut by_distance: Vec<_> =
         (0..ranks.size).map(|distance| input(ranks.ahead(distance))).collect();
     let outgoing = schedule.cells(std::iter::repeat_n(0, ranks.size / 2));
-    for bit in (0..tree::height(ranks.size)).map(|level| 1 << level) {
+    for bit in tree::distances(ranks.size) {
         let moving: Vec<_> = (0..ranks.size).filter(|distance| distance & bit != 0).collect();
         let incoming = schedule.cells(moving.iter().map(|_| 0));
         for (at, &distance) in moving.iter().enumerate() {

@@ -51,7 +51,7 @@ fn spread(schedule: &mut Builder, group: Group, target: Span, blocks: usize) {
             .filter(|range| !range.is_empty())
             .map(|range| target.blocks(range, blocks))
     };
-    for held in (0..tree::height(blocks)).map(|level| 1 << level) {
+    for held in tree::distances(blocks) {
         let (holder, more) = (group.me.filter(|&me| me < blocks), usize::min(held, blocks - held));
         if let Some(me) = holder {
             pieces(me, more)

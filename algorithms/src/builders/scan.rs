@@ -62,7 +62,7 @@ pub(crate) fn doubling(schedule: &mut Builder, scan: Scan) {
     let Scan { rank, ranks, vector: Vector { source, target }, .. } = scan;
     let [kept, theirs] = [0, 1].map(|index| scratch(index, target));
     let (mut total, mut prefix) = (source, scan.inclusive.then_some(source));
-    for distance in (0..tree::height(ranks)).map(|level| 1 << level) {
+    for distance in tree::distances(ranks) {
         let (partner, is_upper) = (rank ^ distance, rank & distance != 0);
         let total_is_needed = (rank | (2 * distance - 1)) + 1 < ranks;
         if partner < ranks && (!is_upper || total_is_needed) {
@@ -102,7 +102,7 @@ pub(crate) fn binomial(schedule: &mut Builder, scan: Scan) {
         }
     };
     pass_on(schedule, total, 1);
-    for distance in (0..tree::height(ranks)).map(|level| 1 << level) {
+    for distance in tree::distances(ranks) {
         schedule.next_round();
         let sender = (rank & !(2 * distance - 1)) + distance - 1;
         if rank > sender {

@@ -50,7 +50,7 @@ pub unsafe fn make<'a>(
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
         let comm = given(comm, "comm")?;
-        let (Comm(world, None, listings), None) = (&mut *comm, &request) else {
+        let (Comm { world, on_cuda: None, listings }, None) = (&mut *comm, &request) else {
             return unsafe { call().make_otherwise(comm, request) };
         };
         let call = call();
@@ -67,7 +67,7 @@ pub unsafe fn make<'a>(
     })
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     #[inline(always)]
     pub fn new(
         collective: Collective,
@@ -77,6 +77,21 @@ impl Call<'_> {
         element: TypeCode,
     ) -> Self {
         Self { collective, input, output, sides, element, op: None, root: 0, graph: None }
+    }
+
+    #[inline(always)]
+    pub fn with_op(self, op: OpCode) -> Self {
+        Self { op: Some(op), ..self }
+    }
+
+    #[inline(always)]
+    pub fn with_root(self, root: c_int) -> Self {
+        Self { root, ..self }
+    }
+
+    #[inline(always)]
+    pub fn on(self, graph: Option<&'a Neighbours>) -> Self {
+        Self { graph, ..self }
     }
 
     #[inline(always)]
@@ -95,7 +110,7 @@ impl Call<'_> {
     #[inline(never)]
     unsafe fn make_otherwise(
         &self,
-        Comm(world, cuda, listings): &mut Comm,
+        Comm { world, on_cuda: cuda, listings }: &mut Comm,
         request: Option<&mut *mut Request>,
     ) -> Result<(), Error> {
         let Checked { input, output, reduction, counts } =

@@ -16,9 +16,8 @@ pub unsafe extern "C" fn raben_barrier(
     comm: Option<&mut Comm>,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call::new(Barrier, null(), null_mut(), [Equal(0); 2], RABEN_U8))
-    }
+    let call = || Call::new(Barrier, null(), null_mut(), [Equal(0); 2], RABEN_U8);
+    unsafe { make(comm, request, call) }
 }
 
 /// Every rank gets the reduction of all ranks' inputs.
@@ -32,12 +31,8 @@ pub unsafe extern "C" fn raben_allreduce(
     op: OpCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            op: Some(op),
-            ..Call::new(Allreduce, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(Allreduce, input, output, [Equal(count); 2], element).with_op(op);
+    unsafe { make(comm, request, call) }
 }
 
 /// The root gets the reduction of all ranks' inputs.
@@ -52,13 +47,9 @@ pub unsafe extern "C" fn raben_reduce(
     root: c_int,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            op: Some(op),
-            root,
-            ..Call::new(Reduce, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call =
+        || Call::new(Reduce, input, output, [Equal(count); 2], element).with_op(op).with_root(root);
+    unsafe { make(comm, request, call) }
 }
 
 /// Every rank gets the root's input.
@@ -72,12 +63,8 @@ pub unsafe extern "C" fn raben_broadcast(
     root: c_int,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            root,
-            ..Call::new(Broadcast, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(Broadcast, input, output, [Equal(count); 2], element).with_root(root);
+    unsafe { make(comm, request, call) }
 }
 
 /// Each rank gets the reduction of the inputs up to its own.
@@ -91,12 +78,8 @@ pub unsafe extern "C" fn raben_scan(
     op: OpCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            op: Some(op),
-            ..Call::new(Scan, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(Scan, input, output, [Equal(count); 2], element).with_op(op);
+    unsafe { make(comm, request, call) }
 }
 
 /// Each rank but the first gets the reduction of the inputs before its own.
@@ -110,12 +93,8 @@ pub unsafe extern "C" fn raben_exscan(
     op: OpCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            op: Some(op),
-            ..Call::new(Exscan, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(Exscan, input, output, [Equal(count); 2], element).with_op(op);
+    unsafe { make(comm, request, call) }
 }
 
 /// The root gets a block of `count` from each rank.
@@ -129,12 +108,8 @@ pub unsafe extern "C" fn raben_gather(
     root: c_int,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            root,
-            ..Call::new(Gather, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(Gather, input, output, [Equal(count); 2], element).with_root(root);
+    unsafe { make(comm, request, call) }
 }
 
 /// The same, where the root has a count for each rank. Null displacements leave no gaps.
@@ -150,18 +125,9 @@ pub unsafe extern "C" fn raben_gatherv(
     root: c_int,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            root,
-            ..Call::new(
-                Gatherv,
-                input,
-                output,
-                [Equal(count), Listed(counts, displacements)],
-                element,
-            )
-        })
-    }
+    let sides = [Equal(count), Listed(counts, displacements)];
+    let call = || Call::new(Gatherv, input, output, sides, element).with_root(root);
+    unsafe { make(comm, request, call) }
 }
 
 /// Each rank gets its block of `count` from the root.
@@ -175,12 +141,8 @@ pub unsafe extern "C" fn raben_scatter(
     root: c_int,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            root,
-            ..Call::new(Scatter, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(Scatter, input, output, [Equal(count); 2], element).with_root(root);
+    unsafe { make(comm, request, call) }
 }
 
 /// The same, where the root has a count for each rank.
@@ -196,18 +158,9 @@ pub unsafe extern "C" fn raben_scatterv(
     root: c_int,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            root,
-            ..Call::new(
-                Scatterv,
-                input,
-                output,
-                [Listed(counts, displacements), Equal(count)],
-                element,
-            )
-        })
-    }
+    let sides = [Listed(counts, displacements), Equal(count)];
+    let call = || Call::new(Scatterv, input, output, sides, element).with_root(root);
+    unsafe { make(comm, request, call) }
 }
 
 /// Every rank gets a block of `count` from each rank.
@@ -220,9 +173,8 @@ pub unsafe extern "C" fn raben_allgather(
     element: TypeCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call::new(Allgather, input, output, [Equal(count); 2], element))
-    }
+    let call = || Call::new(Allgather, input, output, [Equal(count); 2], element);
+    unsafe { make(comm, request, call) }
 }
 
 /// The same, with a count for each rank.
@@ -236,11 +188,9 @@ pub unsafe extern "C" fn raben_allgatherv(
     element: TypeCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || {
-            Call::new(Allgatherv, input, output, [Listed(counts, displacements); 2], element)
-        })
-    }
+    let sides = [Listed(counts, displacements); 2];
+    let call = || Call::new(Allgatherv, input, output, sides, element);
+    unsafe { make(comm, request, call) }
 }
 
 /// Block j of the input of rank i becomes block i of the output of rank j.
@@ -253,9 +203,8 @@ pub unsafe extern "C" fn raben_alltoall(
     element: TypeCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call::new(Alltoall, input, output, [Equal(count); 2], element))
-    }
+    let call = || Call::new(Alltoall, input, output, [Equal(count); 2], element);
+    unsafe { make(comm, request, call) }
 }
 
 /// The same, with a count for each block.
@@ -271,20 +220,10 @@ pub unsafe extern "C" fn raben_alltoallv(
     element: TypeCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || {
-            Call::new(
-                Alltoallv,
-                input,
-                output,
-                [
-                    Listed(input_counts, input_displacements),
-                    Listed(output_counts, output_displacements),
-                ],
-                element,
-            )
-        })
-    }
+    let sides =
+        [Listed(input_counts, input_displacements), Listed(output_counts, output_displacements)];
+    let call = || Call::new(Alltoallv, input, output, sides, element);
+    unsafe { make(comm, request, call) }
 }
 
 /// Each rank gets its block, of `count`, of what an allreduce would give.
@@ -298,12 +237,9 @@ pub unsafe extern "C" fn raben_reduce_scatter_block(
     op: OpCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            op: Some(op),
-            ..Call::new(ReduceScatterBlock, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call =
+        || Call::new(ReduceScatterBlock, input, output, [Equal(count); 2], element).with_op(op);
+    unsafe { make(comm, request, call) }
 }
 
 /// The same, with a count for each rank.
@@ -318,12 +254,9 @@ pub unsafe extern "C" fn raben_reduce_scatter(
     op: OpCode,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            op: Some(op),
-            ..Call::new(ReduceScatter, input, output, [Listed(counts, displacements); 2], element)
-        })
-    }
+    let sides = [Listed(counts, displacements); 2];
+    let call = || Call::new(ReduceScatter, input, output, sides, element).with_op(op);
+    unsafe { make(comm, request, call) }
 }
 
 /// Each rank gets a block of `count` from each of its sources.
@@ -337,12 +270,8 @@ pub unsafe extern "C" fn raben_neighbor_allgather(
     graph: Option<&Neighbours>,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            graph,
-            ..Call::new(NeighborAllgather, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(NeighborAllgather, input, output, [Equal(count); 2], element).on(graph);
+    unsafe { make(comm, request, call) }
 }
 
 /// The same, with a count for each source.
@@ -358,18 +287,9 @@ pub unsafe extern "C" fn raben_neighbor_allgatherv(
     graph: Option<&Neighbours>,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            graph,
-            ..Call::new(
-                NeighborAllgather,
-                input,
-                output,
-                [Equal(count), Listed(counts, displacements)],
-                element,
-            )
-        })
-    }
+    let sides = [Equal(count), Listed(counts, displacements)];
+    let call = || Call::new(NeighborAllgather, input, output, sides, element).on(graph);
+    unsafe { make(comm, request, call) }
 }
 
 /// Each rank gives a block to each destination, and gets one from each source.
@@ -383,12 +303,8 @@ pub unsafe extern "C" fn raben_neighbor_alltoall(
     graph: Option<&Neighbours>,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            graph,
-            ..Call::new(NeighborAlltoall, input, output, [Equal(count); 2], element)
-        })
-    }
+    let call = || Call::new(NeighborAlltoall, input, output, [Equal(count); 2], element).on(graph);
+    unsafe { make(comm, request, call) }
 }
 
 /// The same, with a count for each block.
@@ -405,19 +321,8 @@ pub unsafe extern "C" fn raben_neighbor_alltoallv(
     graph: Option<&Neighbours>,
     request: Option<&mut *mut Request>,
 ) -> Status {
-    unsafe {
-        make(comm, request, || Call {
-            graph,
-            ..Call::new(
-                NeighborAlltoall,
-                input,
-                output,
-                [
-                    Listed(input_counts, input_displacements),
-                    Listed(output_counts, output_displacements),
-                ],
-                element,
-            )
-        })
-    }
+    let sides =
+        [Listed(input_counts, input_displacements), Listed(output_counts, output_displacements)];
+    let call = || Call::new(NeighborAlltoall, input, output, sides, element).on(graph);
+    unsafe { make(comm, request, call) }
 }

@@ -8,7 +8,11 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::time::Duration;
 
 /// One rank's handle on a group of ranks.
-pub struct Comm(pub Communicator, pub Option<OnCuda>, pub [Listing; 2]);
+pub struct Comm {
+    pub(crate) world: Communicator,
+    pub(crate) on_cuda: Option<OnCuda>,
+    pub(crate) listings: [Listing; 2],
+}
 
 /// Which of a call's buffers are on a device, and their stream.
 #[derive(Clone, Copy)]
@@ -19,7 +23,7 @@ pub struct OnCuda {
 
 impl From<Communicator> for Comm {
     fn from(world: Communicator) -> Self {
-        Self(world, None, Default::default())
+        Self { world, on_cuda: None, listings: Default::default() }
     }
 }
 
@@ -69,13 +73,13 @@ pub unsafe extern "C" fn raben_comm_join(
 /// This rank's number, or -1 for a null communicator.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_comm_rank(comm: Option<&Comm>) -> c_int {
-    comm.map_or(-1, |comm| comm.0.rank() as c_int)
+    comm.map_or(-1, |comm| comm.world.rank() as c_int)
 }
 
 /// The number of ranks, or -1 for a null communicator.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_comm_size(comm: Option<&Comm>) -> c_int {
-    comm.map_or(-1, |comm| comm.0.size() as c_int)
+    comm.map_or(-1, |comm| comm.world.size() as c_int)
 }
 
 /// Another communicator of the same ranks. It is collective.
@@ -84,7 +88,7 @@ pub extern "C" fn raben_comm_duplicate(
     comm: Option<&mut Comm>,
     copy: Option<&mut *mut Comm>,
 ) -> Status {
-    create(copy, || given(comm, "comm")?.0.duplicate().map(Comm::from))
+    create(copy, || given(comm, "comm")?.world.duplicate().map(Comm::from))
 }
 
 /// The ranks that give the same colour, in the order of their keys. It is collective.
@@ -95,7 +99,7 @@ pub extern "C" fn raben_comm_split(
     key: i64,
     part: Option<&mut *mut Comm>,
 ) -> Status {
-    create(part, || given(comm, "comm")?.0.split(colour as usize, key).map(Comm::from))
+    create(part, || given(comm, "comm")?.world.split(colour as usize, key).map(Comm::from))
 }
 
 /// A working communicator of the ranks that are left after a failure.
@@ -104,7 +108,7 @@ pub extern "C" fn raben_comm_shrink(
     comm: Option<&mut Comm>,
     survivors: Option<&mut *mut Comm>,
 ) -> Status {
-    create(survivors, || given(comm, "comm")?.0.shrink().map(Comm::from))
+    create(survivors, || given(comm, "comm")?.world.shrink().map(Comm::from))
 }
 
 /// Replaces the flag by whether all ranks that are left have set it.
@@ -112,7 +116,7 @@ pub extern "C" fn raben_comm_shrink(
 pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bool>) -> Status {
     guard(|| {
         let flag = given(flag, "flag")?;
-        given(comm, "comm")?.0.agree(*flag).map(|all| *flag = all)
+        given(comm, "comm")?.world.agree(*flag).map(|all| *flag = all)
     })
 }
 
@@ -121,7 +125,7 @@ pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bo
 pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_char) -> Status {
     let reason = if reason.is_null() { c"" } else { unsafe { CStr::from_ptr(reason) } };
     guard(|| {
-        given(comm, "comm")?.0.abort(&reason.to_string_lossy());
+        given(comm, "comm")?.world.abort(&reason.to_string_lossy());
         Ok(())
     })
 }
@@ -131,7 +135,7 @@ pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_
 pub extern "C" fn raben_comm_set_timeout(comm: Option<&mut Comm>, seconds: f64) -> Status {
     guard(|| {
         let timeout = Some(Duration::try_from_secs_f64(seconds).map_err(argument)?);
-        given(comm, "comm")?.0.set_timeout(timeout.filter(|timeout| !timeout.is_zero()));
+        given(comm, "comm")?.world.set_timeout(timeout.filter(|timeout| !timeout.is_zero()));
         Ok(())
     })
 }
@@ -148,7 +152,7 @@ pub extern "C" fn raben_comm_set_cuda(
 ) -> Status {
     let on_cuda = OnCuda { sides: [input, output], stream: stream.expose_provenance() };
     guard(|| {
-        given(comm, "comm")?.1 = (input || output).then_some(on_cuda);
+        given(comm, "comm")?.on_cuda = (input || output).then_some(on_cuda);
         Ok(())
     })
 }
@@ -156,7 +160,7 @@ pub extern "C" fn raben_comm_set_cuda(
 /// Frees it on all ranks together, and reports any disagreement that no call has.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_comm_close(comm: Option<Box<Comm>>) -> Status {
-    guard(|| comm.map_or(Ok(()), |comm| comm.0.close()))
+    guard(|| comm.map_or(Ok(()), |comm| comm.world.close()))
 }
 
 /// Frees it without waiting for the other ranks.
@@ -179,7 +183,7 @@ pub unsafe extern "C" fn raben_graph_create(
     graph: Option<&mut *mut Neighbours>,
 ) -> Status {
     create(graph, || {
-        let world = &mut given(comm, "comm")?.0;
+        let world = &mut given(comm, "comm")?.world;
         let ranks = |ranks, count: c_int| {
             naturals(unsafe { array(ranks, natural(count, "count")?, "neighbour") }?, "neighbour")
         };

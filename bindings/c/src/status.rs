@@ -64,7 +64,8 @@ pub fn guard(body: impl FnOnce() -> Result<(), Error>) -> Status {
         || body().map_or_else(record, |()| RABEN_OK),
     );
     catch_unwind(status).unwrap_or_else(|_| {
-        record(Error::Unsupported { reason: "raben has panicked".into() }).max(RABEN_ERR_OTHER)
+        record(Error::Unsupported { reason: "raben has panicked".into() });
+        RABEN_ERR_OTHER
     })
 }
 

@@ -4,7 +4,7 @@ use crate::Data;
 use crate::abi::{Fault, Handle};
 use crate::communicator::Twin;
 use crate::datatype::Datatype;
-use crate::host::Host;
+use crate::library::Library;
 use crate::making::{Making, Side, Stop};
 use crate::report;
 use raben::algorithms::Collective::{self, *};
@@ -67,18 +67,18 @@ impl Call {
         Self { op: Some(op), ..Self::moving(collective, buffers, comm) }
     }
 
-    /// The call's error code, or `None` if it is for the host library.
+    /// The call's error code, or `None` if it is for the MPI library.
     #[inline(always)]
     pub unsafe fn take(self) -> Option<c_int> {
         let Self { collective, comm, .. } = self;
-        let Some(host) = Host::get() else {
+        let Some(library) = Library::get() else {
             return pass(collective, "the MPI library is not known");
         };
-        let twin = match unsafe { Twin::of(host, host.abi.clean(comm)) } {
+        let twin = match unsafe { Twin::of(library, library.abi.clean(comm)) } {
             Ok(twin) => twin,
             Err(reason) => return pass(collective, reason),
         };
-        match unsafe { self.make(host, twin) } {
+        match unsafe { self.make(library, twin) } {
             Ok(()) => {
                 report::count(collective, None);
                 Some(0)
@@ -87,27 +87,27 @@ impl Call {
             Err(Stop::Refuse(fault, problem)) => unsafe {
                 twin.has_failed = true;
                 twin.world.skip(std::mem::take(&mut twin.skipped));
-                raise(host, comm, collective, fault, twin.world.refuse(problem))
+                raise(library, comm, collective, fault, twin.world.refuse(problem))
             },
             Err(Stop::Fail(error)) => unsafe {
                 twin.has_failed = true;
-                raise(host, comm, collective, Fault::Other, *error)
+                raise(library, comm, collective, Fault::Other, *error)
             },
         }
     }
 
     #[inline(always)]
-    unsafe fn make(self, host: &'static Host, twin: &mut Twin) -> Result<(), Stop> {
+    unsafe fn make(self, library: &'static Library, twin: &mut Twin) -> Result<(), Stop> {
         let Self { collective, buffers: [input, output], op, root, lengths, comm } = self;
         let Twin { world, skipped, meanings, counts, room, gpu, .. } = twin;
-        let comm = host.abi.clean(comm);
+        let comm = library.abi.clean(comm);
         let (rank, ranks, root) = (world.rank(), world.size(), root as usize);
         if collective == Barrier {
             world.skip(std::mem::take(skipped));
             return Ok(world.barrier()?);
         }
-        let is_in_place = collective == Broadcast || input.start.addr() == host.abi.in_place();
-        let meaning = meanings.find(host, output.datatype, op, comm)?;
+        let is_in_place = collective == Broadcast || input.start.addr() == library.abi.in_place();
+        let meaning = meanings.find(library, output.datatype, op, comm)?;
         if root >= ranks {
             return Err(Stop::Refuse(Fault::Root, "the root is not one of the ranks"));
         }
@@ -124,8 +124,10 @@ impl Call {
         let sent;
         let from = match collective {
             _ if is_in_place => output.side(&meaning.datatype, read),
-            Allgather if host.abi.clean(input.datatype) != host.abi.clean(output.datatype) => {
-                sent = Datatype::of(host, host.abi.clean(input.datatype), comm)?;
+            Allgather
+                if library.abi.clean(input.datatype) != library.abi.clean(output.datatype) =>
+            {
+                sent = Datatype::of(library, library.abi.clean(input.datatype), comm)?;
                 input.side(&sent, natural(input.count)?)
             }
             Allgather => input.side(&meaning.datatype, natural(input.count)?),
@@ -153,7 +155,7 @@ impl Call {
             || !is_in_place && from.overlaps(to)
         {
             return unsafe {
-                making.otherwise((host, comm), room, [from, to], is_in_place, may_see_gpu)
+                making.otherwise((library, comm), room, [from, to], is_in_place, may_see_gpu)
             };
         }
         unsafe { making.plain([from, to], is_in_place) }
@@ -168,7 +170,7 @@ fn pass(collective: Collective, reason: report::Reason) -> Option<c_int> {
 /// The program's handler may use the communicator, or free it, so its twin must not be borrowed.
 #[cold]
 unsafe fn raise(
-    host: &Host,
+    library: &Library,
     comm: Handle,
     collective: Collective,
     fault: Fault,
@@ -177,8 +179,8 @@ unsafe fn raise(
     report::count(collective, None);
     // An error code has no room for the cause.
     report::say(format_args!("{collective}: {error}"));
-    unsafe { (host.mpi.raise)(comm, host.abi.code(fault)) };
-    Some(host.abi.code(fault))
+    unsafe { (library.mpi.raise)(comm, library.abi.code(fault)) };
+    Some(library.abi.code(fault))
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use crate::abi::Handle;
 use crate::gpu::{self, GpuWatch};
-use crate::host::Host;
+use crate::library::Library;
 use crate::loaded;
 use crate::meanings::Meanings;
 use crate::report::{Reason, say};
@@ -75,27 +75,27 @@ const UNMET: Reason = "the ranks could not meet";
 impl Twin {
     /// The first call on a communicator forms its twin. MPI lets one thread at a time call on it.
     #[inline]
-    pub unsafe fn of<'a>(host: &'static Host, comm: Handle) -> Result<&'a mut Self, Reason> {
+    pub unsafe fn of<'a>(library: &'static Library, comm: Handle) -> Result<&'a mut Self, Reason> {
         thread_local! {
             static LATEST: Cell<(Handle, usize, *mut Attribute)> = const { Cell::new((0, usize::MAX, std::ptr::null_mut())) };
         }
         let ((known, freed, mut attribute), now) = (LATEST.get(), FREED.load(Relaxed));
         if (known, freed) != (comm, now) {
-            attribute = look_up(host, comm)?;
+            attribute = look_up(library, comm)?;
             LATEST.set((comm, now, attribute));
         }
         unsafe { &mut *attribute }.as_mut().map_err(|reason| *reason)
     }
 
-    fn find(host: &'static Host, comm: Handle) -> Attribute {
+    fn find(library: &'static Library, comm: Handle) -> Attribute {
         // For a program whose `MPI_Init` went past this library.
-        drains::provide_for_the_end(host);
+        drains::provide_for_the_end(library);
         let (mut rank, mut size, mut is_inter) = (0, 0, 0);
-        unsafe { (host.mpi.is_inter)(comm, &mut is_inter) };
+        unsafe { (library.mpi.is_inter)(comm, &mut is_inter) };
         if is_inter != 0 {
             return Err("it is on an inter-communicator");
         }
-        unsafe { ((host.mpi.rank)(comm, &mut rank), (host.mpi.size)(comm, &mut size)) };
+        unsafe { ((library.mpi.rank)(comm, &mut rank), (library.mpi.size)(comm, &mut size)) };
         let (rank, size, gpu) = (rank as usize, size as usize, GpuWatch::new(loaded::loads()));
         let settings = Settings::from_env().inspect_err(|error| say(error));
         let is_short = DESCRIPTORS.load(Relaxed) > share_of_descriptors();
@@ -109,7 +109,7 @@ impl Twin {
             has_room: drains::have_room().into(),
         };
         let mut cards = vec![own; size];
-        let met = host.allgather(comm, bytes_of(&own), cast_slice_mut(&mut cards));
+        let met = library.allgather(comm, bytes_of(&own), cast_slice_mut(&mut cards));
         let objections = cards.iter().fold(0, |all, card| all | card.objections);
         let objection = OBJECTIONS.get(objections.trailing_zeros() as usize).copied();
         let objection = met.map_or(Some(UNMET), |()| objection);
@@ -125,7 +125,7 @@ impl Twin {
             Some(spare) => Self { gpu, meanings: Meanings::default(), ..spare },
             None => {
                 let settings = settings.unwrap_or_default();
-                Self::form((host, comm), rank, &cards, settings, gpu)?
+                Self::form((library, comm), rank, &cards, settings, gpu)?
             }
         };
         if twin.spans_hosts && cards.iter().any(|card| card.has_room == 0) {
@@ -139,15 +139,15 @@ impl Twin {
     }
 
     fn form(
-        (host, comm): (&'static Host, Handle),
+        (library, comm): (&'static Library, Handle),
         rank: usize,
         cards: &[Card],
         settings: Settings,
         gpu: GpuWatch,
     ) -> Attribute {
         let size = cards.len();
-        let wire = MpiWire::new(host, rank, size);
-        let exchange = |own: &[u8], all: &mut [u8]| host.allgather(comm, own, all);
+        let wire = MpiWire::new(library, rank, size);
+        let exchange = |own: &[u8], all: &mut [u8]| library.allgather(comm, own, all);
         let settings =
             settings.transport(TransportChoice::Auto).progress_thread(false).fabric(true);
         let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());
@@ -213,23 +213,23 @@ pub fn while_freeing(comm: Handle, free: impl FnOnce() -> c_int) -> c_int {
 }
 
 #[cold]
-fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> {
+fn look_up(library: &'static Library, comm: Handle) -> Result<*mut Attribute, Reason> {
     static KEY: OnceLock<c_int> = OnceLock::new();
     const INVALID: Reason = "the communicator is not valid";
-    if comm == host.null_comm || comm == 0 || host.is_finalized() {
+    if comm == library.null_comm || comm == 0 || library.is_finalized() {
         return Err(INVALID);
     }
     if comm == FREEING.get() {
         return Err("its communicator is being freed");
     }
-    let key = *KEY.get_or_init(|| Host::key(host.mpi.create_key, delete));
+    let key = *KEY.get_or_init(|| Library::key(library.mpi.create_key, delete));
     let (mut attribute, mut is_set) = (std::ptr::null_mut(), 0);
-    if unsafe { (host.mpi.attribute)(comm, key, &mut attribute, &mut is_set) } != 0 {
+    if unsafe { (library.mpi.attribute)(comm, key, &mut attribute, &mut is_set) } != 0 {
         return Err(INVALID);
     }
     if is_set == 0 {
-        attribute = Box::into_raw(Box::new(Twin::find(host, comm))).cast();
-        unsafe { (host.mpi.set_attribute)(comm, key, attribute) };
+        attribute = Box::into_raw(Box::new(Twin::find(library, comm))).cast();
+        unsafe { (library.mpi.set_attribute)(comm, key, attribute) };
     }
     Ok(attribute.cast())
 }
@@ -237,7 +237,7 @@ fn look_up(host: &'static Host, comm: Handle) -> Result<*mut Attribute, Reason> 
 unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {
     forget_handles();
     // Once the library has finished, nothing may be sent, and the process is about to end.
-    if Host::get().is_some_and(|host| !host.is_finalized())
+    if Library::get().is_some_and(|library| !library.is_finalized())
         && let Ok(twin) = *unsafe { Box::from_raw(attribute.cast::<Attribute>()) }
     {
         twin.free();

@@ -1,8 +1,8 @@
 //! MPI's datatypes and operators, in raben's terms. raben sees only packed elements.
 
 use crate::abi::Handle;
-use crate::host::Host;
 use crate::layout::{self, Runs};
+use crate::library::Library;
 use crate::report::Reason;
 use raben::op::{BuiltIn, Located, MaxLoc, MinLoc, Operator, Reduction, Type};
 use raben::transport::copy;
@@ -40,24 +40,24 @@ pub struct Datatype {
 }
 
 impl Datatype {
-    pub fn of(host: &Host, handle: Handle, comm: Handle) -> Result<Self, Reason> {
+    pub fn of(library: &Library, handle: Handle, comm: Handle) -> Result<Self, Reason> {
         let (mut size, mut start, mut extent) = (0, 0, 0);
-        if handle == host.null_type
+        if handle == library.null_type
             || handle == 0
             || unsafe {
-                (host.mpi.type_size)(handle, &mut size)
-                    | (host.mpi.extent)(handle, &mut start, &mut extent)
+                (library.mpi.type_size)(handle, &mut size)
+                    | (library.mpi.extent)(handle, &mut start, &mut extent)
             } != 0
         {
             return Err("the datatype is not valid");
         }
-        let class = host.types.iter().find(|known| known.0 == handle).map(|known| known.1);
+        let class = library.types.iter().find(|known| known.0 == handle).map(|known| known.1);
         let (size, extent) = (size as usize, extent as isize);
         let mut this = Self { handle, class, size, extent, plain_bytes: 0, runs: Runs::default() };
         this.runs = match class.is_some() && size as isize == extent {
             true => [(0, size)].into(),
-            false => layout::runs(host, handle, size, |from, to| unsafe {
-                this.pack(host, comm, from, to)
+            false => layout::runs(library, handle, size, |from, to| unsafe {
+                this.pack(library, comm, from, to)
             }),
         };
         if *this.runs == [(0, size)] {
@@ -66,7 +66,7 @@ impl Datatype {
         Ok(this)
     }
 
-    /// The same type, for buffers that only the host library may touch.
+    /// The same type, for buffers that only the MPI library may touch.
     pub fn opaque(&self) -> Self {
         Self { plain_bytes: 0, runs: Runs::default(), ..*self }
     }
@@ -83,11 +83,11 @@ impl Datatype {
     /// The datatype and the operator must be the same on all ranks, so this is too.
     pub fn reduction(
         self,
-        host: &'static Host,
+        library: &'static Library,
         op: Handle,
         comm: Handle,
     ) -> Result<Reduction, Reason> {
-        match host.operators.iter().find(|known| known.0 == op) {
+        match library.operators.iter().find(|known| known.0 == op) {
             Some(&(_, operator)) => operator
                 .and_then(|operator| self.built_in(operator))
                 .ok_or("raben has no such operator on that type"),
@@ -95,13 +95,19 @@ impl Datatype {
                 Err("the operator or its datatype is not one that raben can use")
             }
             None => Ok(Reduction::from_fn(self.size, move |left, right| {
-                self.combine(host, op, comm, left, right)
+                self.combine(library, op, comm, left, right)
             })),
         }
     }
 
     /// Returns whether it could. `to` holds whole elements, and its length fits an `int`.
-    pub unsafe fn pack(&self, host: &Host, comm: Handle, from: *const u8, to: &mut [u8]) -> bool {
+    pub unsafe fn pack(
+        &self,
+        library: &Library,
+        comm: Handle,
+        from: *const u8,
+        to: &mut [u8],
+    ) -> bool {
         if !self.runs.is_empty() {
             self.each_run(from.cast_mut(), to.len(), |run, packed| {
                 copy(&mut to[packed.clone()], unsafe { slice::from_raw_parts(run, packed.len()) });
@@ -111,12 +117,13 @@ impl Datatype {
         let (len, count, mut done) = (to.len() as c_int, (to.len() / self.size) as c_int, 0);
         let to = to.as_mut_ptr();
         unsafe {
-            (host.mpi.pack)(from, count, self.handle, to, len, &mut done, comm) == 0 && done == len
+            (library.mpi.pack)(from, count, self.handle, to, len, &mut done, comm) == 0
+                && done == len
         }
     }
 
     /// The opposite of `pack`.
-    pub unsafe fn unpack(&self, host: &Host, comm: Handle, from: &[u8], to: *mut u8) -> bool {
+    pub unsafe fn unpack(&self, library: &Library, comm: Handle, from: &[u8], to: *mut u8) -> bool {
         if !self.runs.is_empty() {
             self.each_run(to, from.len(), |run, packed| {
                 copy(unsafe { slice::from_raw_parts_mut(run, packed.len()) }, &from[packed]);
@@ -124,7 +131,9 @@ impl Datatype {
             return true;
         }
         let (len, count) = (from.len() as c_int, (from.len() / self.size) as c_int);
-        unsafe { (host.mpi.unpack)(from.as_ptr(), len, &mut 0, to, count, self.handle, comm) == 0 }
+        unsafe {
+            (library.mpi.unpack)(from.as_ptr(), len, &mut 0, to, count, self.handle, comm) == 0
+        }
     }
 
     /// Visits the runs that make up so many packed bytes, each with its place among those.
@@ -173,19 +182,19 @@ impl Datatype {
     }
 
     /// A user's operator expects elements as they lie in the program. A panic here fails the call.
-    fn combine(&self, host: &Host, op: Handle, comm: Handle, left: &[u8], right: &mut [u8]) {
+    fn combine(&self, library: &Library, op: Handle, comm: Handle, left: &[u8], right: &mut [u8]) {
         thread_local! {
             static ROOMS: Cell<[Vec<u128>; 2]> = const { Cell::new([Vec::new(), Vec::new()]) };
         }
         let (count, mut start, mut span) = (left.len() / self.size, 0, 0);
-        let reduce = |left, right| unsafe { (host.mpi.reduce_local)(left, right, count as c_int, self.handle, op) } == 0;
+        let reduce = |left, right| unsafe { (library.mpi.reduce_local)(left, right, count as c_int, self.handle, op) } == 0;
         if self.plain_bytes == usize::MAX {
             return assert!(
                 reduce(left.as_ptr(), right.as_mut_ptr()),
                 "MPI_Reduce_local has failed"
             );
         }
-        unsafe { (host.mpi.true_extent)(self.handle, &mut start, &mut span) };
+        unsafe { (library.mpi.true_extent)(self.handle, &mut start, &mut span) };
         // An operator may copy whole structs, with padding before and after what the type lists.
         let margin = self.extent.unsigned_abs().next_multiple_of(16);
         let bytes = 2 * margin + 16 + count * self.extent as usize + span as usize;
@@ -198,10 +207,10 @@ impl Datatype {
                 .wrapping_offset(-(start as isize & !15))
         });
         let is_done = unsafe {
-            self.unpack(host, comm, left, first)
-                && self.unpack(host, comm, right, second)
+            self.unpack(library, comm, left, first)
+                && self.unpack(library, comm, right, second)
                 && reduce(first, second)
-                && self.pack(host, comm, second, right)
+                && self.pack(library, comm, second, right)
         };
         assert!(is_done, "MPI_Reduce_local has failed");
         if bytes <= crate::making::KEPT {

@@ -4,7 +4,7 @@
 //! ended, so ranks come to it at different points of the program, or never.
 
 use crate::abi::{self, Handle};
-use crate::host::Host;
+use crate::library::Library;
 use crate::wire::MpiWire;
 use crate::{communicator, lock};
 use std::ffi::{c_int, c_void};
@@ -20,16 +20,16 @@ static IS_PROVIDED_FOR: AtomicBool = AtomicBool::new(false);
 
 /// `MPI_Finalize` begins by deleting the attributes of `MPI_COMM_SELF`, in any language, and the
 /// first to be set goes last. A program that has only sessions has neither.
-pub fn provide_for_the_end(host: &Host) {
+pub fn provide_for_the_end(library: &Library) {
     static WAS_ASKED: AtomicBool = AtomicBool::new(false);
     let mut has_world = 0;
-    unsafe { (host.mpi.initialized)(&mut has_world) };
+    unsafe { (library.mpi.initialized)(&mut has_world) };
     if has_world != 0
         && !WAS_ASKED.swap(true, Relaxed)
-        && let Some(own) = host.abi.handle(abi::COMM_SELF)
+        && let Some(own) = library.abi.handle(abi::COMM_SELF)
     {
-        let key = Host::key(host.mpi.create_key, finalize);
-        unsafe { (host.mpi.set_attribute)(own, key, std::ptr::null_mut()) };
+        let key = Library::key(library.mpi.create_key, finalize);
+        unsafe { (library.mpi.set_attribute)(own, key, std::ptr::null_mut()) };
         IS_PROVIDED_FOR.store(true, Relaxed);
     }
 }

@@ -1,7 +1,6 @@
 //! Whether a buffer could be on a GPU, to judge by the libraries that the process has loaded.
 
 use crate::loaded::{loads, paths};
-use raben::transport::rendezvous::variable;
 use rustix::time::{ClockId, clock_gettime};
 use std::ffi::CString;
 use std::sync::LazyLock;
@@ -45,8 +44,7 @@ impl GpuWatch {
 /// Whether `RABEN_MPI_CUDA` asks for CUDA buffers to be taken. An MPI that knows the GPU may well
 /// be faster than staging, so by default they are not.
 pub fn serves_cuda() -> bool {
-    static IS_ASKED: LazyLock<bool> =
-        LazyLock::new(|| variable("RABEN_MPI_CUDA").is_some_and(|value| value != "0"));
+    static IS_ASKED: LazyLock<bool> = LazyLock::new(|| crate::is_on("RABEN_MPI_CUDA"));
     *IS_ASKED
 }
 

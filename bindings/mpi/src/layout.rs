@@ -1,7 +1,7 @@
-//! Where the bytes of a datatype's element lie, found by having the host library pack one.
+//! Where the bytes of a datatype's element lie, found by having the MPI library pack one.
 
 use crate::abi::Handle;
-use crate::host::Host;
+use crate::library::Library;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,7 +19,7 @@ pub type Runs = Arc<[(usize, usize)]>;
 
 /// There are none if they are not known. `pack` packs one element of `size` bytes.
 pub fn runs(
-    host: &Host,
+    library: &Library,
     datatype: Handle,
     size: usize,
     pack: impl Fn(*const u8, &mut [u8]) -> bool,
@@ -29,15 +29,15 @@ pub fn runs(
         return Arc::clone(runs);
     }
     let (mut start, mut span) = (0, 0);
-    unsafe { (host.mpi.true_extent)(datatype, &mut start, &mut span) };
+    unsafe { (library.mpi.true_extent)(datatype, &mut start, &mut span) };
     let most = if (start, span as usize) == (0, size) { DENSE } else { SPARSE };
     let end =
         usize::try_from(start).map_or(usize::MAX, |start| start.saturating_add(span as usize));
     let is_worth_it = (1..=most).contains(&size) && end <= most;
     let runs: Runs = is_worth_it.then(|| probe(size, end, pack)).flatten().unwrap_or_default();
 
-    let key = *KEY.get_or_init(|| Host::key(host.mpi.create_type_key, forget));
-    unsafe { (host.mpi.set_type_attribute)(datatype, key, 0) };
+    let key = *KEY.get_or_init(|| Library::key(library.mpi.create_type_key, forget));
+    unsafe { (library.mpi.set_type_attribute)(datatype, key, 0) };
     known().insert(datatype, Arc::clone(&runs));
     runs
 }
@@ -57,7 +57,7 @@ fn probe(size: usize, end: usize, pack: impl Fn(*const u8, &mut [u8]) -> bool) -
 }
 
 unsafe extern "C" fn forget(datatype: Handle, _: c_int, _: *mut c_void, _: usize) -> c_int {
-    Host::get().map(|host| known().remove(&host.abi.clean(datatype)));
+    Library::get().map(|library| known().remove(&library.abi.clean(datatype)));
     FREED.fetch_add(1, Relaxed);
     0
 }

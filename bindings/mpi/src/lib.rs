@@ -13,8 +13,8 @@ mod communicator;
 mod datatype;
 mod drains;
 mod gpu;
-mod host;
 mod layout;
+mod library;
 mod lifetimes;
 mod loaded;
 mod making;
@@ -30,6 +30,7 @@ use abi::Handle;
 use call::{Buffer, Call, Lengths};
 use narrow::{Narrow, Narrowing};
 use raben::algorithms::Collective::*;
+use raben::transport::rendezvous::variable;
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -37,6 +38,10 @@ type Data = *mut c_void;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn is_on(setting: &str) -> bool {
+    variable(setting).is_some_and(|value| value != "0" && value != "off")
 }
 
 /// Exports a function under its two names, with `int` counts and with large ones.

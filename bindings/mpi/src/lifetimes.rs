@@ -1,7 +1,7 @@
 //! Stands in for the calls that begin a program and end a communicator, only to know of them.
 
 use crate::abi::{Abi, Handle};
-use crate::host::Host;
+use crate::library::Library;
 use crate::{Data, communicator, drains, loaded};
 use std::ffi::c_int;
 use std::sync::LazyLock;
@@ -28,12 +28,12 @@ wrap! {
 
 /// The program's own callbacks at its end may make collectives, so they must come before raben's.
 fn begin(code: c_int) -> c_int {
-    Host::get().filter(|_| code == 0).into_iter().for_each(drains::provide_for_the_end);
+    Library::get().filter(|_| code == 0).into_iter().for_each(drains::provide_for_the_end);
     code
 }
 
 unsafe fn handle(place: Data) -> Handle {
-    match Host::get().filter(|_| !place.is_null()).map(|host| host.abi) {
+    match Library::get().filter(|_| !place.is_null()).map(|library| library.abi) {
         Some(Abi::Mpich) => unsafe { *place.cast::<u32>() as Handle },
         Some(_) => unsafe { *place.cast() },
         None => 0,

@@ -3,7 +3,7 @@
 use crate::abi::{Fault, Handle};
 use crate::datatype::Datatype;
 use crate::gpu;
-use crate::host::Host;
+use crate::library::Library;
 use crate::packed::Packed;
 use crate::report::Reason;
 use raben::algorithms::Collective;
@@ -93,7 +93,7 @@ impl Making<'_> {
     #[inline(never)]
     pub unsafe fn otherwise(
         self,
-        host: (&Host, Handle),
+        library: (&Library, Handle),
         room: &mut Vec<u8>,
         sides @ [from, to]: [Side; 2],
         is_in_place: bool,
@@ -106,9 +106,9 @@ impl Making<'_> {
             if may_see_gpu || is_on_cuda && (overlaps || !from.is_plain() || !to.is_plain()) {
                 let [sent, taken] = &sides.map(|side| side.datatype.opaque());
                 let sides = [Side { datatype: sent, ..from }, Side { datatype: taken, ..to }];
-                self.staged(host, sides, is_in_place)
+                self.staged(library, sides, is_in_place)
             } else if !from.is_plain() || !to.is_plain() || overwrites_much {
-                self.staged(host, sides, is_in_place)
+                self.staged(library, sides, is_in_place)
             } else if is_on_cuda {
                 self.on_cuda(sides, is_in_place)
             } else if overlaps {
@@ -149,7 +149,7 @@ impl Making<'_> {
     /// there has been read.
     unsafe fn staged(
         self,
-        host: (&Host, Handle),
+        library: (&Library, Handle),
         sides @ [from, to]: [Side; 2],
         is_in_place: bool,
     ) -> Result<(), Stop> {
@@ -157,7 +157,7 @@ impl Making<'_> {
         if sides.iter().any(|side| is_null(side) && side.datatype.starts_at_its_address()) {
             return Err(Stop::Refuse(Fault::Buffer, "a buffer is null"));
         }
-        let packed = |side| unsafe { Packed::new(host, side) };
+        let packed = |side| unsafe { Packed::new(library, side) };
         match is_in_place {
             true => self.run(packed(Side { bytes: from.bytes.max(to.bytes), ..to })),
             false => self.run((packed(from), packed(to))),

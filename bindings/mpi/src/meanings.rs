@@ -2,8 +2,8 @@
 
 use crate::abi::Handle;
 use crate::datatype::Datatype;
-use crate::host::Host;
 use crate::layout::FREED;
+use crate::library::Library;
 use crate::report::Reason;
 use raben::op::Reduction;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,15 +30,15 @@ impl Meanings {
     #[inline(always)]
     pub fn find(
         &mut self,
-        host: &'static Host,
+        library: &'static Library,
         datatype: Handle,
         op: Option<Handle>,
         comm: Handle,
     ) -> Result<&Meaning, Reason> {
-        let handles = (host.abi.clean(datatype), op.map(|op| host.abi.clean(op)));
+        let handles = (library.abi.clean(datatype), op.map(|op| library.abi.clean(op)));
         match self.predefined.iter().position(|known| known.handles == handles) {
             Some(at) => Ok(&self.predefined[at]),
-            None => self.find_own(host, handles, comm),
+            None => self.find_own(library, handles, comm),
         }
     }
 
@@ -46,7 +46,7 @@ impl Meanings {
     #[inline(never)]
     fn find_own(
         &mut self,
-        host: &'static Host,
+        library: &'static Library,
         handles @ (datatype, op): (Handle, Option<Handle>),
         comm: Handle,
     ) -> Result<&Meaning, Reason> {
@@ -57,11 +57,11 @@ impl Meanings {
         if let Some(at) = self.own.iter().position(|known| known.handles == handles) {
             return Ok(&self.own[at]);
         }
-        let datatype = Datatype::of(host, datatype, comm)?;
-        let reduction =
-            op.map_or(Ok(Reduction::opaque(1)), |op| datatype.clone().reduction(host, op, comm))?;
+        let datatype = Datatype::of(library, datatype, comm)?;
+        let reduction = op
+            .map_or(Ok(Reduction::opaque(1)), |op| datatype.clone().reduction(library, op, comm))?;
         let meaning = Meaning { handles, datatype, reduction };
-        let is_predefined = |op| host.operators.iter().any(|known| known.0 == op);
+        let is_predefined = |op| library.operators.iter().any(|known| known.0 == op);
         Ok(match meaning.datatype.class.is_some() && op.is_none_or(is_predefined) {
             true => self.predefined.push_mut(meaning),
             false => self.own.push_mut(meaning),

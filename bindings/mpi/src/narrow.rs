@@ -3,7 +3,7 @@
 
 use crate::Data;
 use crate::abi::{Fault, Handle};
-use crate::host::Host;
+use crate::library::Library;
 use crate::{loaded, report};
 use std::ffi::c_int;
 
@@ -22,9 +22,9 @@ impl Narrowing {
     pub unsafe fn refusal(&self) -> Option<c_int> {
         self.overflows.then(|| {
             report::say(format_args!("a count is more than this MPI library can take"));
-            let Some(host) = Host::get() else { std::process::abort() };
-            unsafe { (host.mpi.raise)(self.comm, host.abi.code(Fault::Count)) };
-            host.abi.code(Fault::Count)
+            let Some(library) = Library::get() else { std::process::abort() };
+            unsafe { (library.mpi.raise)(self.comm, library.abi.code(Fault::Count)) };
+            library.abi.code(Fault::Count)
         })
     }
 }

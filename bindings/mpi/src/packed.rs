@@ -1,7 +1,7 @@
 //! A buffer with gaps, or one that may be on a device, which is packed a segment at a time.
 
 use crate::abi::Handle;
-use crate::host::Host;
+use crate::library::Library;
 use crate::making::Side;
 use raben::{Buffer, BufferMut, Error};
 use std::cell::RefCell;
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 /// Ranks may describe the bytes of a broadcast differently, so a segment can end within an element.
 pub struct Packed<'a> {
-    host: &'a Host,
+    library: &'a Library,
     comm: Handle,
     side: Side<'a>,
     /// By their places: the elements that are partly read, and what has come of those partly written.
@@ -21,8 +21,8 @@ pub struct Packed<'a> {
 unsafe impl Send for Packed<'_> {}
 
 impl<'a> Packed<'a> {
-    pub unsafe fn new((host, comm): (&'a Host, Handle), side: Side<'a>) -> Self {
-        Self { host, comm, side, reading: RefCell::default(), writing: BTreeMap::new() }
+    pub unsafe fn new((library, comm): (&'a Library, Handle), side: Side<'a>) -> Self {
+        Self { library, comm, side, reading: RefCell::default(), writing: BTreeMap::new() }
     }
 
     /// The element that byte `at` is in, the place within it, and how many of `len` bytes go at once.
@@ -36,13 +36,13 @@ impl<'a> Packed<'a> {
     fn read(&self, element: usize, room: &mut [u8]) -> Result<(), Error> {
         let Side { start, datatype, .. } = self.side;
         let from = datatype.element(start, element);
-        checked(unsafe { datatype.pack(self.host, self.comm, from, room) })
+        checked(unsafe { datatype.pack(self.library, self.comm, from, room) })
     }
 
     fn write(&self, element: usize, bytes: &[u8]) -> Result<(), Error> {
         let Side { start, datatype, .. } = self.side;
         let to = datatype.element(start, element);
-        checked(unsafe { datatype.unpack(self.host, self.comm, bytes, to) })
+        checked(unsafe { datatype.unpack(self.library, self.comm, bytes, to) })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use crate::lock;
 use raben::algorithms::Collective;
-use raben::transport::rendezvous::variable;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::{LazyLock, Mutex};
@@ -14,10 +13,8 @@ static COUNTS: Mutex<BTreeMap<(String, Option<Reason>), u64>> = Mutex::new(BTree
 
 #[inline]
 pub fn count(collective: Collective, passed: Option<Reason>) {
-    static IS_WANTED: LazyLock<bool> = LazyLock::new(|| {
-        variable("RABEN_MPI_REPORT").is_some_and(|value| value != "0")
-            && unsafe { libc::atexit(print) } == 0
-    });
+    static IS_WANTED: LazyLock<bool> =
+        LazyLock::new(|| crate::is_on("RABEN_MPI_REPORT") && unsafe { libc::atexit(print) } == 0);
     if *IS_WANTED {
         add(collective, passed);
     }

@@ -2,7 +2,7 @@
 //!
 //! Forming one takes forty times as long as duplicating a communicator, and libraries do that for a
 //! single operation. So the next communicator of the same ranks takes one over, if all still have it.
-//! It gives back the host library's communicator as any other twin does.
+//! It gives back the MPI library's communicator as any other twin does.
 
 use crate::communicator::Twin;
 use crate::lock;

@@ -1,7 +1,7 @@
-//! The host library's point-to-point calls, as raben's transport between hosts.
+//! The MPI library's point-to-point calls, as raben's transport between hosts.
 
 use crate::abi::Handle;
-use crate::host::{Host, Status};
+use crate::library::{Library, Status};
 use crate::{lock, packets};
 use raben::transport::wire::{MAX_PACKET, Wire};
 use std::collections::VecDeque;
@@ -22,7 +22,7 @@ pub struct MpiWire {
 }
 
 struct Traffic {
-    host: &'static Host,
+    library: &'static Library,
     rank: usize,
     route: Route,
     /// By peer: the requests that are unfinished, with their packets.
@@ -59,10 +59,10 @@ struct Count {
 }
 
 impl MpiWire {
-    pub fn new(host: &'static Host, rank: usize, size: usize) -> Self {
+    pub fn new(library: &'static Library, rank: usize, size: usize) -> Self {
         let (sending, sent, late) = (vec![VecDeque::new(); size], vec![0; size], VecDeque::new());
         let traffic = Traffic {
-            host,
+            library,
             rank,
             route: Route::None,
             sending,
@@ -79,11 +79,11 @@ impl MpiWire {
     /// Serves `comm` from now on. All its ranks must come, and have detached it from any before.
     pub fn attach(&self, comm: Handle, spans_hosts: bool) -> Option<()> {
         while !self.drain() {}
-        let Traffic { host, rank, .. } = *lock(&self.traffic);
+        let Traffic { library, rank, .. } = *lock(&self.traffic);
         let mut private = 0;
         let route = if spans_hosts {
             // A duplicate would run the copy functions of the program's attributes.
-            (unsafe { (host.mpi.split)(comm, 0, rank as c_int, &mut private) } == 0)
+            (unsafe { (library.mpi.split)(comm, 0, rank as c_int, &mut private) } == 0)
                 .then_some(())?;
             Route::Private(private)
         } else {
@@ -116,7 +116,7 @@ impl MpiWire {
             && traffic.has_taken_all()
         {
             (traffic.route, traffic.count) = (Route::None, None);
-            unsafe { (traffic.host.mpi.free)(&mut comm) };
+            unsafe { (traffic.library.mpi.free)(&mut comm) };
         }
         matches!(traffic.route, Route::None)
     }
@@ -139,7 +139,7 @@ impl Traffic {
     /// Each rank begins a count once for each communicator, and none waits for the others to.
     fn has_taken_all(&mut self) -> bool {
         let (Route::Private(comm) | Route::Draining(comm)) = self.route else { return true };
-        let (Host { mpi, u64_sum: (word, sum), .. }, mut is_counted) = (self.host, 0);
+        let (Library { mpi, u64_sum: (word, sum), .. }, mut is_counted) = (self.library, 0);
         let count = self.count.get_or_insert_with(|| {
             let mut count = Count { sent: self.sent.clone(), due: self.sent.clone(), request: 0 };
             let (sent, due, len) =
@@ -167,8 +167,8 @@ impl Traffic {
     /// A receive is posted ahead, which spares the library a second match and a copy. After the
     /// count that could leave one for `MPI_Finalize` to find, so a packet must be there first.
     fn receive(&mut self, comm: Handle) -> Option<(usize, Vec<u8>)> {
-        let (Host { mpi, abi, byte, .. }, mut status, mut has_come) =
-            (self.host, Status::default(), 0);
+        let (Library { mpi, abi, byte, .. }, mut status, mut has_come) =
+            (self.library, Status::default(), 0);
         if self.count.is_some() && self.receiving.is_none() {
             unsafe { (mpi.probe)(abi.any_source(), 0, comm, &mut has_come, &mut status) };
             (has_come != 0).then_some(())?;
@@ -190,7 +190,7 @@ impl Traffic {
 
     /// That of the receive which has just ended so.
     fn take_packet(&mut self, code: c_int, status: &Status) -> (usize, Vec<u8>) {
-        let (Host { mpi, abi, byte, .. }, mut len) = (self.host, 0);
+        let (Library { mpi, abi, byte, .. }, mut len) = (self.library, 0);
         unsafe { (mpi.count)(status, *byte, &mut len) };
         unsafe { self.room.set_len(if code == 0 { len as usize } else { 0 }) };
         self.taken += 1;
@@ -200,7 +200,7 @@ impl Traffic {
     fn has_sent(&mut self, to: usize) -> bool {
         let is_done = |(request, _): &mut (Handle, _)| {
             let mut is_done = 0;
-            unsafe { (self.host.mpi.test)(request, &mut is_done, &mut Status::default()) };
+            unsafe { (self.library.mpi.test)(request, &mut is_done, &mut Status::default()) };
             is_done != 0
         };
         while let Some((_, packet)) = self.sending[to].pop_front_if(is_done) {
@@ -214,7 +214,8 @@ impl Traffic {
 impl Wire for MpiWire {
     fn send(&mut self, to: usize, packet: Vec<u8>) {
         let (Some(mut traffic), mut request) = (self.attached(), 0) else { return };
-        let (Route::Private(comm), Host { mpi, byte, .. }) = (&traffic.route, traffic.host) else {
+        let (Route::Private(comm), Library { mpi, byte, .. }) = (&traffic.route, traffic.library)
+        else {
             return;
         };
         let (start, len) = (packet.as_ptr(), packet.len() as c_int);
@@ -230,7 +231,7 @@ impl Wire for MpiWire {
         let packet = match traffic.route {
             Route::Private(comm) => traffic.late.pop_front().or_else(|| traffic.receive(comm)),
             Route::Probes { comm, ref mut tag } => {
-                let (probe, mut is_there) = (traffic.host.mpi.probe, 0);
+                let (probe, mut is_there) = (traffic.library.mpi.probe, 0);
                 unsafe {
                     probe(traffic.rank as c_int, *tag, comm, &mut is_there, &mut Status::default())
                 };

@@ -1,6 +1,6 @@
 //! A communicator: making it, ending it, and reaching it without the GIL.
 
-use crate::process::{INTERRUPTED, Parents, blocking, exception, is_interrupted, lock};
+use crate::process::{INTERRUPTED, Unforked, blocking, exception, is_interrupted, lock};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use raben::transport::rendezvous;
@@ -12,7 +12,7 @@ use std::time::Duration;
 #[pyclass(frozen, module = "raben._native")]
 pub struct Channel {
     /// The communicator is `None` once it has been closed.
-    inner: Parents<(Mutex<Option<Communicator>>, AbortHandle)>,
+    inner: Unforked<(Mutex<Option<Communicator>>, AbortHandle)>,
     #[pyo3(get)]
     pub rank: usize,
     #[pyo3(get)]
@@ -147,7 +147,7 @@ impl Channel {
 impl Channel {
     fn new(world: Communicator) -> Self {
         let (rank, members, handle) = (world.rank(), world.members().into(), world.abort_handle());
-        Self { inner: Parents::new((Mutex::new(Some(world)), handle)), rank, members }
+        Self { inner: Unforked::new((Mutex::new(Some(world)), handle)), rank, members }
     }
 
     #[inline]

@@ -28,7 +28,7 @@ thread_local! {
 }
 
 /// A value that a forked child may neither use nor drop.
-pub struct Parents<T>(ManuallyDrop<T>, usize);
+pub struct Unforked<T>(ManuallyDrop<T>, usize);
 
 /// Called in a forked child.
 #[pyfunction]
@@ -36,7 +36,7 @@ pub fn forked() {
     FORKS.fetch_add(1, Relaxed);
 }
 
-impl<T> Parents<T> {
+impl<T> Unforked<T> {
     pub fn new(value: T) -> Self {
         Self(ManuallyDrop::new(value), FORKS.load(Relaxed))
     }
@@ -49,7 +49,7 @@ impl<T> Parents<T> {
     }
 }
 
-impl<T> Drop for Parents<T> {
+impl<T> Drop for Unforked<T> {
     fn drop(&mut self) {
         if self.1 == FORKS.load(Relaxed) {
             // SAFETY: it is not used again.

@@ -1,7 +1,7 @@
 //! A call that has been started, which any number of threads may wait for.
 
 use crate::export::Loan;
-use crate::process::{Parents, exception};
+use crate::process::{Unforked, exception};
 use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
@@ -28,7 +28,7 @@ pub struct Keeper(#[expect(dead_code, reason = "they are only held")] pub Vec<Lo
 /// alone until it has ended.
 #[pyclass(frozen, module = "raben")]
 pub struct Request {
-    state: Parents<Mutex<State>>,
+    state: Unforked<Mutex<State>>,
     answer: Answer,
     /// What the answer goes through before it is given.
     conversion: OnceLock<Py<PyAny>>,
@@ -93,7 +93,7 @@ impl Request {
         taken: fn(C::Buffers) -> Taken,
         answer: Answer,
     ) -> Self {
-        let state = Parents::new(Mutex::new(State::Running(Box::new((request, taken)))));
+        let state = Unforked::new(Mutex::new(State::Running(Box::new((request, taken)))));
         Self { state, answer, conversion: OnceLock::new(), bells: OnceLock::new() }
     }
 

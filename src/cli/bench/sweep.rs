@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub struct Sweep {
     pub subjects: Vec<Subject>,
-    /// None stands for all of the job's.
+    /// If empty, all of the job's.
     pub ranks: Vec<usize>,
-    /// None stands for that of the settings.
+    /// If empty, that of the settings.
     pub transports: Vec<String>,
     pub types: Vec<String>,
     pub operators: Vec<String>,

@@ -9,12 +9,10 @@
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::time::Duration;
 
 pub struct Group {
     guard: Child,
@@ -111,19 +109,6 @@ pub fn guard() -> anyhow::Result<ExitCode> {
     }
     process::kill_process_group(process::getpid(), Signal::KILL)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Copies the launcher's input to rank 0. A terminal is read only from the foreground.
-pub fn relay_input(mut rank: File) {
-    // In the background, a read then fails instead of stopping the launcher.
-    ignore(libc::SIGTTIN);
-    std::thread::spawn(move || {
-        while io::copy(&mut io::stdin(), &mut rank)
-            .is_err_and(|e| e.kind() != ErrorKind::BrokenPipe && io::stdin().is_terminal())
-        {
-            std::thread::sleep(Duration::from_millis(200));
-        }
-    });
 }
 
 /// Returns whether the signal was ignored already.

@@ -2,6 +2,7 @@
 
 mod group;
 mod hosts;
+mod input;
 mod meeting;
 mod output;
 mod ranks;
@@ -23,10 +24,9 @@ use raben::{Settings, TransportChoice, Tuning};
 use ranks::{Failure, Program, Ranks};
 use remote::{Login, Remotes};
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 use std::time::Duration;
 use supervise::{Signals, supervise};
 
@@ -143,12 +143,12 @@ pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCod
         }
         for rank in ranks {
             let (stdin, stdout, stderr) =
-                match local.start(&program, rank, meeting.address(), input_of(rank)) {
+                match local.start(&program, rank, meeting.address(), input::of_rank(rank)) {
                     Ok(pipes) => pipes,
                     Err(failure) => return Ok(fail(&failure)),
                 };
             if let Some(pipe) = stdin {
-                group::relay_input(pipe.into_owned_fd()?.into());
+                input::relay(pipe.into_owned_fd()?.into());
             }
             output.forward(rank, Stream::Out, stdout);
             output.forward(rank, Stream::Err, stderr);
@@ -212,15 +212,6 @@ fn program(arguments: &Arguments, size: usize) -> Result<Program> {
             .map(|(name, value)| (name.into(), value.into())),
     );
     Ok(Program { command: arguments.command.clone(), variables, size })
-}
-
-fn input_of(rank: usize) -> Stdio {
-    match rank {
-        // Ranks are outside the terminal's foreground group, so they may not read it themselves.
-        0 if io::stdin().is_terminal() => Stdio::piped(),
-        0 => Stdio::inherit(),
-        _ => Stdio::null(),
-    }
 }
 
 fn fail(failure: &Failure) -> ExitCode {

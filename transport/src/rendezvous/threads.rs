@@ -32,7 +32,7 @@ impl Seat {
     }
 
     fn guests(&self) -> MutexGuard<'_, Vec<Guest>> {
-        self.table.guests.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.table.guests)
     }
 }
 

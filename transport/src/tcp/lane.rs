@@ -58,7 +58,7 @@ impl TcpLane {
     #[cold]
     fn blame(&self, rank: usize, broken: Broken) -> Error {
         match broken {
-            Broken::Closed if self.id == LaneId(0) => {
+            Broken::Closed if self.id == LaneId::CONTROL => {
                 self.switchboard.mark_gone(self.members[rank])
             }
             Broken::Closed => {}

@@ -133,7 +133,7 @@ impl Switchboard {
             }
             Some(socket) => socket.map_err(cannot(&format!("connect to rank {rank}")))?,
         };
-        if lane == LaneId(0) {
+        if lane == LaneId::CONTROL {
             reach::limit_silence(&socket);
         }
         let claim = Claim { rank: self.rank as u64, lane: lane.0, nonce: keys::random()? };
@@ -207,7 +207,7 @@ impl Switchboard {
             && !callers.closed.contains(LaneId(claim.lane))
             && keys::verify(self.secret(rank), &[b"call", bytes_of(&claim)], &proof)
         {
-            if claim.lane == 0 {
+            if claim.lane == LaneId::CONTROL.0 {
                 reach::limit_silence(&socket);
             }
             callers.known.push((claim, socket));

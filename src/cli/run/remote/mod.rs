@@ -5,7 +5,7 @@ pub(super) mod frames;
 
 pub use agent::agent;
 
-use super::group::{self, Group};
+use super::group::Group;
 use super::meeting::Meeting;
 use super::output::{Output, Stream};
 use super::ranks::{Failure, Program};
@@ -112,7 +112,7 @@ impl Remotes {
         let input_taken = Arc::new(Notify::new());
         if ranks.contains(&0) {
             let (writer, reader) = pipe::pipe()?;
-            group::relay_input(writer.into_blocking_fd()?.into());
+            super::input::relay(writer.into_blocking_fd()?.into());
             tokio::spawn(send_input(reader, orders.clone(), Arc::clone(&input_taken)));
         }
         let (name, running, reports) = (name.into(), ranks.collect(), self.reports.clone());

@@ -64,7 +64,7 @@ functions! {
     reduce_local = "Reduce_local"(*const u8, *mut u8, c_int, Handle, Handle);
 }
 
-pub struct Host {
+pub struct Library {
     pub abi: Abi,
     pub mpi: Functions,
     pub byte: Handle,
@@ -75,20 +75,21 @@ pub struct Host {
     pub operators: Vec<(Handle, Option<BuiltIn>)>,
 }
 
-impl Host {
+impl Library {
     /// `None` under a library that is not known.
     #[inline]
     pub fn get() -> Option<&'static Self> {
-        static HOST: OnceLock<Option<Host>> = OnceLock::new();
-        HOST.get_or_init(|| {
-            Self::find().or_else(|| {
+        static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+        LIBRARY
+            .get_or_init(|| {
+                Self::find().or_else(|| {
                 crate::report::say(
                     "this MPI library is not one that raben knows, so every call passes through",
                 );
                 None
             })
-        })
-        .as_ref()
+            })
+            .as_ref()
     }
 
     pub fn is_finalized(&self) -> bool {
