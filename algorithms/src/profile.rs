@@ -18,6 +18,9 @@ const UNHIDDEN_IN_FLOW: f64 = 0.05;
 const BYTE_IN_FLOW: f64 = 0.75;
 /// A link may be up to so many times as fast as the machine says.
 const FASTER_LINK: f64 = 8.0;
+/// Between hosts, scans overlap. Timing so many in a row gives weight to how long each keeps a link
+/// busy. More would favour the chain, which leaves a lone call slow.
+const IN_A_ROW: f64 = 2.0;
 /// About so many ranks stand for all, or so many hosts.
 const SAMPLES: usize = 8;
 
@@ -35,6 +38,8 @@ pub(crate) struct Profile {
     link: f64,
     /// The share of that whole time which passes between one segment and the next, at least.
     spacing: f64,
+    /// The calls in a row that are timed together.
+    calls: f64,
 }
 
 impl Profile {
@@ -86,12 +91,14 @@ impl Profile {
         // Between hosts, the kernel holds enough segments of a flow to hide the whole wait.
         let is_paced_by_waits = placement.runs() > 1 && !algorithm.collective.is_one_way();
         let spacing = f64::from(is_paced_by_waits) / rounds.min(MAX_DEPTH) as f64;
+        let calls =
+            if placement.runs() > 1 && algorithm.collective.is_scan() { IN_A_ROW } else { 1.0 };
 
         // Where hosts shape the schedules, the samples may miss a fork.
         let least_fan = if placement.runs() > 1 && algorithm.follows_hosts() { 2 } else { 1 };
         let schedules = Vec::from_iter(samples.iter().map(|sample| &sample.schedule));
         let load = Load::new(&schedules, least_fan, counts_elements);
-        Self { algorithm, load, critical_path, links_on_path, bottleneck, link, spacing }
+        Self { algorithm, load, critical_path, links_on_path, bottleneck, link, spacing, calls }
     }
 
     /// Nanoseconds for `bytes` in `segments` equal segments.
@@ -107,7 +114,7 @@ impl Profile {
                 .at(segment)
                 .max(self.link / speed * segment)
                 .max(self.spacing * path);
-            path + (segments - 1) as f64 * pace
+            (path - pace) / self.calls + segments as f64 * pace
         };
         (time(1.0) * time(FASTER_LINK)).sqrt()
     }
