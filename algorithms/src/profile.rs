@@ -46,6 +46,7 @@ impl Profile {
     pub fn new(algorithm: &'static Algorithm, placement: &Placement, machine: &Machine) -> Self {
         let counts_elements = algorithm.collective.unit() == Unit::Element;
         let shape = Shape::new(placement, if counts_elements { TYPICAL } else { 1 });
+        let shape = Shape { root: algorithm.hardest_root(placement), ..shape };
         let samples = Sample::all(algorithm, &shape);
         let rounds = samples[0].schedule.rounds.len();
         let (mut bottleneck, link) = busiest(&samples, 0..rounds, shape.len, machine);
@@ -71,6 +72,10 @@ impl Profile {
             let waits = takers.iter().map(|&(run, steps)| {
                 machine.hop(if may_cross { run } else { &everywhere }, steps, all_take)
             });
+            // The rank that a sample has sent to may be no sample.
+            let sent_far = |sample: &Sample| sample.traffic(&(round - 1..round))[0] > 0;
+            let has_crossed = may_cross && round > 0 && samples.iter().any(sent_far);
+            let waits = waits.chain(has_crossed.then_some(machine.link.latency));
             hop = waits.reduce(f64::max).unwrap_or(hop);
             (critical_path, hops) = ([critical_path, work.0].into_iter().sum(), hops + hop);
             (links_on_path, crossings) =

@@ -14,7 +14,7 @@ use crate::group::Vector;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::schedule::{Buffer, Schedule, Span};
-use Build::{Blocks, FromRoot, OnGraph, Prefixes, ToAll, ToRoot};
+use Build::{Blocks, FromRoot, OnGraph, Prefixes, ToAll, ToRoot, WholeRuns};
 
 /// Every algorithm. Where two cost the same, selection takes the earlier.
 pub static ALGORITHMS: &[Algorithm] = &[
@@ -47,9 +47,11 @@ pub static ALGORITHMS: &[Algorithm] = &[
     line(Exscan, "chain", Prefixes(scan::chain)),
     line(Gather, "direct", Blocks(gather::gather_direct)),
     line(Gather, "binomial", Blocks(gather::gather_binomial)),
+    line(Gather, "by-host", WholeRuns(gather::gather_by_host)),
     line(Gatherv, "direct", Blocks(gather::gather_direct)),
     line(Scatter, "direct", Blocks(gather::scatter_direct)),
     line(Scatter, "binomial", Blocks(gather::scatter_binomial)),
+    line(Scatter, "by-host", WholeRuns(gather::scatter_by_host)),
     line(Scatterv, "direct", Blocks(gather::scatter_direct)),
     line(Allgather, "direct", Blocks(allgather::direct)),
     line(Allgather, "bruck", Blocks(allgather::bruck)),
@@ -111,6 +113,8 @@ enum Build {
     FromRoot(builders::Rooted),
     Prefixes(fn(&mut Builder, Scan)),
     Blocks(fn(&mut Builder, Ranks)),
+    /// The same, where one message has the blocks of a whole run, unless that is the root's.
+    WholeRuns(fn(&mut Builder, Ranks)),
     OnGraph(fn(&mut Builder, usize, &Neighbours)),
 }
 
@@ -176,10 +180,20 @@ impl Algorithm {
             Prefixes(build) => {
                 build(schedule, Scan { rank, ranks, vector, inclusive: self.collective != Exscan })
             }
-            Blocks(build) => build(schedule, Ranks { placement, size: ranks, me: rank, root }),
+            Blocks(build) | WholeRuns(build) => {
+                build(schedule, Ranks { placement, size: ranks, me: rank, root })
+            }
             OnGraph(build) => neighbours.into_iter().for_each(|graph| build(schedule, rank, graph)),
         }
         builder.finish()
+    }
+
+    /// A root that gives messages as long as any does.
+    pub(crate) fn hardest_root(&self, placement: &Placement) -> usize {
+        let runs = (0..placement.runs()).map(|run| placement.run(run));
+        let shortest =
+            runs.min_by_key(ExactSizeIterator::len).filter(|_| matches!(self.build, WholeRuns(_)));
+        shortest.map_or(0, |run| run.start)
     }
 
     /// Whether the hosts decide which ranks send more than one message in a round.

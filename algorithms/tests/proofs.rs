@@ -170,7 +170,9 @@ fn pipelines_finish_within_the_transports_capacity() {
 fn the_longest_segments_fit_on_many_and_large_hosts() {
     let machine = Machine { cache: 1 << 30, ..MACHINE };
     let mostly_three = Vec::from_iter((0..38).map(|host| 3 - usize::from(host % 16 == 15)));
-    for runs in [&mostly_three[..], &[1; 37], &[8; 6], &[17, 33, 20], &[5, 1, 19, 2, 5]] {
+    for runs in
+        [&mostly_three[..], &[1; 37], &[8; 6], &[17, 33, 20], &[5, 1, 19, 2, 5], &[9, 2, 8, 8, 1]]
+    {
         let hosts = runs.iter().enumerate().flat_map(|(host, &len)| vec![host; len]);
         let planner = Planner::new(Placement::of_hosts(&Vec::from_iter(hosts)), machine);
         let ranks = planner.placement().ranks();

@@ -24,8 +24,8 @@ fn bad_arguments_are_refused_and_nothing_is_lost() {
         );
         assert_eq!(
             error(world.force_algorithm("fastest")),
-            "`fastest` is not a valid algorithm: expected auto, binomial, bruck, chain, direct, direct-scatter, \
-             pairwise, pipelined-tree, rabenseifner, recursive-doubling, recursive-halving, ring"
+            "`fastest` is not a valid algorithm: expected auto, binomial, bruck, by-host, chain, direct, \
+             direct-scatter, pairwise, pipelined-tree, rabenseifner, recursive-doubling, recursive-halving, ring"
         );
         world.force_algorithm("ring").unwrap();
         assert_eq!(
