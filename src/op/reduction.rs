@@ -153,7 +153,7 @@ impl Reduction {
 
     /// An operator on elements of `size` bytes. `combine` gets a run of them from the lower ranks
     /// and one from the higher, and leaves the results in the second. Both are aligned to the
-    /// greatest power of two that divides `size`, up to 16.
+    /// greatest power of two that divides `size`, up to 64.
     pub fn from_fn(
         size: usize,
         combine: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
@@ -162,8 +162,19 @@ impl Reduction {
         Self {
             kind,
             size,
-            own: Some(Arc::new(Foreign(Box::new(combine), 1 << (size | 16).trailing_zeros()))),
+            own: Some(Arc::new(Foreign(
+                Box::new(combine),
+                1 << (size | MOST_ALIGNED).trailing_zeros(),
+            ))),
         }
+    }
+
+    /// For one made by [`from_fn`](Self::from_fn), the same operator with so many elements counted
+    /// as one. A call then never gives it only some of them.
+    #[inline]
+    pub fn grouped(&self, elements: usize) -> Option<Self> {
+        let size = self.own.as_ref().and(self.size.checked_mul(elements))?;
+        Some(Self { size, ..self.clone() })
     }
 
     /// The bytes in one element.
@@ -253,6 +264,9 @@ impl Kernel for Idle {
     }
 }
 
+/// That of the widest vector registers.
+const MOST_ALIGNED: usize = 64;
+
 /// With the alignment that it is promised.
 struct Foreign(Box<Combine>, usize);
 
@@ -262,12 +276,14 @@ impl Kernel for Foreign {
     /// It works where the result goes, and copies only what is out of line or in the way.
     fn combine(&self, _: Level, &Pass { mut left, right, result, copy }: &Pass) {
         thread_local! {
-            static SPARE: Cell<Vec<u128>> = const { Cell::new(Vec::new()) };
+            static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
         }
         let (len, mut spare) = (result.len(), SPARE.try_with(Cell::take).unwrap_or_default());
-        spare.resize(spare.len().max(2 * len.div_ceil(16)), 0);
-        let cells = Cell::from_mut(bytemuck::cast_slice_mut(&mut spare)).as_slice_of_cells();
-        let (for_left, for_result) = cells.split_at(cells.len() / 2);
+        let room = len.next_multiple_of(MOST_ALIGNED);
+        spare.resize(spare.len().max(2 * room + MOST_ALIGNED), 0);
+        let start = spare.as_ptr().addr().wrapping_neg() % MOST_ALIGNED;
+        let (for_left, for_result) =
+            Cell::from_mut(&mut spare[start..]).as_slice_of_cells().split_at(room);
         let is_aligned = |address: usize| address & (self.1 - 1) == 0;
         let work = if is_aligned(result.as_ptr().addr()) { result } else { &for_result[..len] };
         if !is_aligned(left.address()) || left.address() == work.as_ptr().addr() {

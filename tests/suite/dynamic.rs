@@ -69,6 +69,19 @@ fn a_function_gets_aligned_elements_from_any_buffer() {
 }
 
 #[test]
+fn wide_elements_are_aligned_for_vector_registers() {
+    on_both(3, |world| {
+        let aligned = Reduction::from_fn(64, |left, right| {
+            assert_eq!([left, right].map(|side| side.as_ptr().addr() % 64), [0, 0]);
+        });
+        for skipped in [0, 16, 32] {
+            let mut memory = vec![0_u8; skipped + 64 * 100];
+            world.run(Dynamic::new(Allreduce, &mut memory[skipped..], &aligned)).unwrap();
+        }
+    });
+}
+
+#[test]
 fn counts_that_mean_the_same_agree_however_they_are_given() {
     on_both(2, |world| {
         let (rank, counts) = (world.rank(), (world.rank() == 0).then(|| [2, 2].into()));

@@ -37,7 +37,8 @@ typedef int raben_op;
 typedef int (*raben_allgather_fn)(const void *own, void *all, size_t bytes, void *context);
 
 // Sets `right[i]` to `left[i]` combined with `right[i]`. The left comes from the lower ranks. For
-// a call that was started, it may run on another thread.
+// a call that was started, it may run on another thread. Both are aligned to the greatest power
+// of two that divides the size of an element, up to 64.
 typedef void (*raben_combine_fn)(const void *left, void *right, int64_t count, void *context);
 
 #define RABEN_U8 1

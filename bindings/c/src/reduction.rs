@@ -45,7 +45,8 @@ pub const RABEN_OR: OpCode = 112;
 pub const RABEN_XOR: OpCode = 113;
 
 /// Sets `right[i]` to `left[i]` combined with `right[i]`. The left comes from the lower ranks. For
-/// a call that was started, it may run on another thread.
+/// a call that was started, it may run on another thread. Both are aligned to the greatest power
+/// of two that divides the size of an element, up to 64.
 pub type CombineFn = Option<
     unsafe extern "C" fn(left: *const c_void, right: *mut c_void, count: i64, context: *mut c_void),
 >;

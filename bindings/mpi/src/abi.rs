@@ -28,6 +28,7 @@ pub enum Fault {
 }
 
 pub const COMM_NULL: Name = (0x0400_0000, 0x100, "comm_null");
+pub const COMM_WORLD: Name = (0x4400_0000, 0x101, "comm_world");
 pub const COMM_SELF: Name = (0x4400_0001, 0x102, "comm_self");
 pub const DATATYPE_NULL: Name = (0x0c00_0000, 0x200, "datatype_null");
 pub const BYTE: Name = (0x4c00_010d, 0x247, "byte");

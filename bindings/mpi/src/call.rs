@@ -8,10 +8,14 @@ use crate::library::Library;
 use crate::making::{Making, Side, Stop};
 use crate::report;
 use raben::algorithms::Collective::{self, *};
+use raben::algorithms::Unit;
 use raben::{Counts, Error};
 use std::ffi::c_int;
 
 const OVERFLOW: Stop = Stop::Refuse(Fault::Count, "the size overflows");
+/// MPI lets a user's operator be given any part of a vector, but libraries never cut a short one, and
+/// programs rely on that. hypre merges lists so.
+const KEPT_WHOLE: usize = 32 << 10;
 
 pub struct Call {
     pub collective: Collective,
@@ -139,6 +143,9 @@ impl Call {
                 return Ok(());
             }
             ..0 => return Err(OVERFLOW),
+            _ if to.bytes > 0 && output.start.addr() == library.abi.in_place() => {
+                return Err(Stop::Refuse(Fault::Buffer, "only an input can be MPI_IN_PLACE"));
+            }
             // Another rank's one element may be all of it, and too long to pack.
             0x8000_0000.. if op.is_none() => return Err(Stop::Pass("it moves 2 GiB or more")),
             _ => {}
@@ -147,7 +154,10 @@ impl Call {
 
         // In place, MPI puts a rank's share at the start, and programs rely on the rest being kept.
         let is_in_place = is_in_place && !matches!(collective, ReduceScatter | ReduceScatterBlock);
-        let making = Making { world, collective, root, reduction: &meaning.reduction, counts };
+        let is_short = collective.unit() == Unit::Element && from.bytes <= KEPT_WHOLE;
+        let whole = if op.is_some() && is_short { meaning.reduction.grouped(count) } else { None };
+        let reduction = whole.as_ref().unwrap_or(&meaning.reduction);
+        let making = Making { world, collective, root, reduction, counts };
         let may_see_gpu = gpu.may_see_one();
         if may_see_gpu | gpu.serves_cuda
             || !from.is_plain()

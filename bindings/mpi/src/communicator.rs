@@ -1,17 +1,17 @@
 //! What is kept for each of the program's communicators, in an attribute of it.
 
-use crate::abi::Handle;
+use crate::abi::{Abi, Handle};
 use crate::gpu::{self, GpuWatch};
 use crate::library::Library;
+use crate::lifetimes::{HAS_MERGED, HAS_STARTED_A_DUP};
 use crate::loaded;
 use crate::meanings::Meanings;
 use crate::report::{Reason, say};
 use crate::wire::MpiWire;
-use crate::{drains, spares};
+use crate::{budget, drains, spares};
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use raben::transport::rendezvous::equal_allgather;
 use raben::{Communicator, Counts, Settings, TransportChoice};
-use rustix::process::{Resource, getrlimit};
 use rustix::system::uname;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -21,8 +21,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Counts the communicators that have been freed, since their handles come round again.
 static FREED: AtomicUsize = AtomicUsize::new(0);
-/// About how many descriptors raben holds. It leaves the program three quarters of its limit.
-static DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local!(static FREEING: Cell<Handle> = const { Cell::new(0) });
 
@@ -44,11 +42,8 @@ pub struct Twin {
     name: u64,
     wire: MpiWire,
     spans_hosts: bool,
-    _descriptors: Descriptors,
+    _share: budget::Share,
 }
-
-/// A twin's part of [`DESCRIPTORS`].
-struct Descriptors(usize);
 
 /// What each rank says before a communicator gets its twin.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -68,7 +63,7 @@ struct Card {
 const OBJECTIONS: [Reason; 3] = [
     "a rank has a GPU runtime loaded",
     "a rank has a bad setting",
-    "other communicators hold raben's share of the descriptors",
+    "it would take more than raben's share of the descriptors or the address space",
 ];
 const UNMET: Reason = "the ranks could not meet";
 
@@ -95,18 +90,22 @@ impl Twin {
         if is_inter != 0 {
             return Err("it is on an inter-communicator");
         }
+        if HAS_MERGED.load(Relaxed) && library.has_strangers(comm) {
+            return Err("it has processes of another job, which may not have raben");
+        }
         unsafe { ((library.mpi.rank)(comm, &mut rank), (library.mpi.size)(comm, &mut size)) };
         let (rank, size, gpu) = (rank as usize, size as usize, GpuWatch::new(loaded::loads()));
         let settings = Settings::from_env().inspect_err(|error| say(error));
-        let is_short = DESCRIPTORS.load(Relaxed) > share_of_descriptors();
+        let is_short = !budget::allows(size);
         let objects = [gpu::has_runtime(), settings.is_err(), is_short];
+        let may_split = library.abi == Abi::Mpich || !HAS_STARTED_A_DUP.load(Relaxed);
         let mut offered = spares::take(rank, size);
         let own = Card {
             objections: objects.iter().rfold(0, |bits, &objects| bits << 1 | u64::from(objects)),
             name: RandomState::new().hash_one(()) | 1,
             spares: std::array::from_fn(|at| offered.get(at).map_or(0, |spare| spare.name)),
             host: BuildHasherDefault::<DefaultHasher>::new().hash_one(uname().nodename()),
-            has_room: drains::have_room().into(),
+            has_room: (drains::have_room() && may_split).into(),
         };
         let mut cards = vec![own; size];
         let met = library.allgather(comm, bytes_of(&own), cast_slice_mut(&mut cards));
@@ -129,7 +128,7 @@ impl Twin {
             }
         };
         if twin.spans_hosts && cards.iter().any(|card| card.has_room == 0) {
-            return Err("it spans hosts, and is a session's or one of too many");
+            return Err("it spans hosts, and raben cannot have a communicator of its own");
         }
         twin.wire.attach(comm, twin.spans_hosts).ok_or(UNMET)?;
         if twin.spans_hosts {
@@ -157,8 +156,6 @@ impl Twin {
             "raben could not form a communicator"
         })?;
         let neighbours = cards.iter().filter(|card| card.host == cards[rank].host);
-        let descriptors = Descriptors(7 + neighbours.count());
-        DESCRIPTORS.fetch_add(descriptors.0, Relaxed);
         Ok(Self {
             spans_hosts: world.planner().placement().runs() > 1,
             world,
@@ -170,13 +167,12 @@ impl Twin {
             has_failed: false,
             name: cards[0].name,
             wire,
-            _descriptors: descriptors,
+            _share: budget::Share::new(neighbours.count()),
         })
     }
 
     fn free(self) {
-        let has_room = DESCRIPTORS.load(Relaxed) <= share_of_descriptors() / 2;
-        let (wire, is_kept) = (self.wire.clone(), has_room && !self.has_failed);
+        let (wire, is_kept) = (self.wire.clone(), budget::is_ample() && !self.has_failed);
         if !self.spans_hosts {
             wire.detach();
             return spares::keep(is_kept.then_some(self));
@@ -187,16 +183,6 @@ impl Twin {
         drains::advance();
         spares::keep(spare);
     }
-}
-
-impl Drop for Descriptors {
-    fn drop(&mut self) {
-        DESCRIPTORS.fetch_sub(self.0, Relaxed);
-    }
-}
-
-fn share_of_descriptors() -> usize {
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4)
 }
 
 pub fn forget_handles() {

@@ -8,6 +8,7 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each rests on that contract")]
 
 mod abi;
+mod budget;
 mod call;
 mod communicator;
 mod datatype;

@@ -40,6 +40,10 @@ functions! {
     is_inter = "Comm_test_inter"(Handle, &mut c_int);
     split = "Comm_split"(Handle, c_int, c_int, &mut Handle);
     free = "Comm_free"(&mut Handle);
+    group = "Comm_group"(Handle, &mut Handle);
+    difference = "Group_difference"(Handle, Handle, &mut Handle);
+    group_size = "Group_size"(Handle, &mut c_int);
+    free_group = "Group_free"(&mut Handle);
     create_key = "Comm_create_keyval"(Copier, Deleter, &mut c_int, usize);
     attribute = "Comm_get_attr"(Handle, c_int, &mut *mut c_void, &mut c_int);
     set_attribute = "Comm_set_attr"(Handle, c_int, *mut c_void);
@@ -96,6 +100,26 @@ impl Library {
         let mut flag = 0;
         unsafe { (self.mpi.finalized)(&mut flag) };
         flag != 0
+    }
+
+    /// Whether it has processes from outside `MPI_COMM_WORLD`. All its ranks find the same.
+    pub fn has_strangers(&self, comm: Handle) -> bool {
+        let (Self { mpi, .. }, mut has_world, mut strangers) = (self, 0, 0);
+        unsafe { (mpi.initialized)(&mut has_world) };
+        let Some(world) = self.abi.handle(abi::COMM_WORLD).filter(|_| has_world != 0) else {
+            return false;
+        };
+        let [mut members, mut known, mut others] = [0; 3];
+        unsafe {
+            (mpi.group)(comm, &mut members);
+            (mpi.group)(world, &mut known);
+            (mpi.difference)(members, known, &mut others);
+            (mpi.group_size)(others, &mut strangers);
+            for mut group in [members, known, others] {
+                (mpi.free_group)(&mut group);
+            }
+        }
+        strangers > 0
     }
 
     pub fn allgather(&self, comm: Handle, own: &[u8], all: &mut [u8]) -> Result<(), String> {

@@ -1,10 +1,16 @@
-//! Stands in for the calls that begin a program and end a communicator, only to know of them.
+//! Stands in for calls that begin a program, or make or end a communicator, only to know of them.
 
 use crate::abi::{Abi, Handle};
 use crate::library::Library;
 use crate::{Data, communicator, drains, loaded};
 use std::ffi::c_int;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Only a merge can put another job's processes in an intra-communicator.
+pub static HAS_MERGED: AtomicBool = AtomicBool::new(false);
+/// Open MPI makes one communicator at a time, so raben's own could wait for ever behind that one.
+pub static HAS_STARTED_A_DUP: AtomicBool = AtomicBool::new(false);
 
 /// Exports functions whose bodies get the one that they stand in for as `next`.
 macro_rules! wrap {
@@ -22,8 +28,15 @@ macro_rules! wrap {
 wrap! {
     MPI_Init(count: Data, arguments: Data) => |next| begin(next());
     MPI_Init_thread(count: Data, arguments: Data, wanted: c_int, given: Data) => |next| begin(next());
+    MPI_Intercomm_merge(inter: Handle, is_high: c_int, merged: Data) => |next| note(&HAS_MERGED, next);
+    MPI_Comm_idup(comm: Handle, copy: Data, request: Data) => |next| note(&HAS_STARTED_A_DUP, next);
     MPI_Comm_free(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
     MPI_Comm_disconnect(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
+}
+
+fn note(flag: &AtomicBool, next: impl FnOnce() -> c_int) -> c_int {
+    flag.store(true, Relaxed);
+    next()
 }
 
 /// The program's own callbacks at its end may make collectives, so they must come before raben's.

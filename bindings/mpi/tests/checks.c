@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define EXPECT(truth) if (!(truth)) fprintf(stderr, "rank %d fails at line %d\n", me, __LINE__), exit(1)
@@ -117,6 +118,22 @@ static void an_operator_on_a_type_with_holes(void) {
     MPI_Op_free(&op), MPI_Type_free(&type), MPI_Type_free(&loose);
 }
 
+// As hypre does: the first element counts the others, so the operator needs them all.
+static void join_lists(void *left, void *right, int *count, MPI_Datatype *type) {
+    (void)type;
+    int *a = left, *b = right;
+    EXPECT(*count == 2000);
+    memmove(b + 1 + a[0], b + 1, b[0] * sizeof *b), memcpy(b + 1, a + 1, a[0] * sizeof *a), b[0] += a[0];
+}
+
+static void an_operator_that_needs_the_whole_vector(void) {
+    int list[2000] = {1, me};
+    MPI_Op op;
+    MPI_Op_create(join_lists, 0, &op);
+    MPI_Allreduce(MPI_IN_PLACE, list, 2000, MPI_INT, op, WORLD), MPI_Op_free(&op);
+    for (int rank = 0; rank < ranks; rank++) EXPECT(list[0] == ranks && list[1 + rank] == rank);
+}
+
 static void pairs(void) {
     struct { double value; int index; } own[2] = {{me % 2, me}, {-me, me}};
     float fortran[2] = {me / 2, me + 1};
@@ -214,6 +231,7 @@ static void mistakes(void) {
     EXPECT(MPI_Allreduce(NULL, NULL, 0, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);
     EXPECT(MPI_Bcast(NULL, 0, MPI_INT, 0, comm) == MPI_SUCCESS);
     EXPECT(class_of(MPI_Allreduce(MPI_IN_PLACE, value, -1, MPI_INT, MPI_SUM, comm)) == MPI_ERR_COUNT);
+    EXPECT(class_of(MPI_Allreduce(value, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, comm)) == MPI_ERR_BUFFER);
     EXPECT(class_of(MPI_Bcast(value, 1, MPI_INT, ranks, comm)) == MPI_ERR_ROOT);
     EXPECT(MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS && *value == ranks);
     EXPECT(class_of(MPI_Allreduce(MPI_IN_PLACE, value, 1, me ? MPI_INT : MPI_FLOAT, MPI_SUM, comm)) == MPI_ERR_OTHER);
@@ -290,6 +308,6 @@ int main(int count, char **arguments) {
     long_doubles_with_gaps(), a_padded_reduce_scatter_in_place(), a_long_reduce_scatter_in_place();
     absolute_addresses(), an_element_of_four_gigabytes(), freeing_waits_for_nobody();
     communicators_come_and_go(), calls_that_take_turns(), threads(), mistakes(), a_mistake_before_freeing();
-    a_gpu_runtime(arguments[1]);
+    an_operator_that_needs_the_whole_vector(), a_gpu_runtime(arguments[1]);
     atexit(at_exit);
 }
