@@ -3,6 +3,7 @@
 pub(crate) mod bench;
 mod doctor;
 mod explain;
+pub(crate) mod files;
 pub(crate) mod model;
 mod predict;
 pub(crate) mod results;
@@ -16,6 +17,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Launches ranks, and times collectives between them.
 #[derive(Parser)]
@@ -50,6 +52,8 @@ enum Command {
 }
 
 static OWN_PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+/// Whether a rank has left a line unfinished where standard error goes.
+pub(crate) static IS_WITHIN_A_LINE: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     command(None, std::env::args_os().collect())
@@ -70,7 +74,11 @@ pub(crate) fn command(path: Option<PathBuf>, arguments: Vec<OsString>) -> ExitCo
         Command::Guard => run::guard(),
         Command::Agent => run::agent(),
     };
-    outcome.unwrap_or_else(|error| failure(&error))
+    let status = outcome.unwrap_or_else(|error| failure(&error));
+    if status != ExitCode::SUCCESS {
+        run::end_if_interrupted();
+    }
+    status
 }
 
 pub(crate) fn failure(error: &anyhow::Error) -> ExitCode {
@@ -93,5 +101,6 @@ pub(crate) fn print(text: &str) -> anyhow::Result<()> {
 
 /// Unlike `eprintln!`, does not panic when nobody is listening.
 pub(crate) fn report(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("raben: {message}\n").as_bytes());
+    let start = if IS_WITHIN_A_LINE.swap(false, Relaxed) { "\n" } else { "" };
+    let _ = std::io::stderr().write_all(format!("{start}raben: {message}\n").as_bytes());
 }

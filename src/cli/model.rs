@@ -13,12 +13,12 @@ pub struct Job {
     /// The ranks on each host [default: all on one]
     #[arg(long, value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..))]
     pub per_host: Option<u32>,
-    /// The cores of each host
+    /// The cores of each host [default: in explain this host's, and in predict one for each rank]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     pub cores: Option<u32>,
-    /// What carries messages within a host: shm or tcp
-    #[arg(long, value_name = "NAME", default_value = "shm")]
-    pub transport: TransportChoice,
+    /// What carries messages within a host: shm or tcp [default: RABEN_TRANSPORT, or shm]
+    #[arg(long, value_name = "NAME")]
+    transport: Option<TransportChoice>,
     /// The element type
     #[arg(long = "type", value_name = "NAME", default_value = "f32")]
     pub element: Type,
@@ -34,7 +34,12 @@ impl Job {
         let path = self.tuning.clone().or(variable(Settings::TUNING_VARIABLE).map(PathBuf::from));
         let tuning = path.map(Tuning::read).transpose()?.unwrap_or_default();
         let cores = self.cores.map_or(cores, |cores| cores as usize);
-        Ok(planner(machine(self.transport)?, ranks, per_host, cores).tuned(tuning.rules()))
+        Ok(planner(machine(self.transport()?)?, ranks, per_host, cores).tuned(tuning.rules()))
+    }
+
+    pub fn transport(&self) -> Result<TransportChoice> {
+        let set = || variable(Settings::TRANSPORT_VARIABLE).unwrap_or("shm".into()).parse();
+        Ok(self.transport.map_or_else(set, Ok)?)
     }
 
     pub fn element_size(&self) -> usize {

@@ -1,7 +1,8 @@
 //! `raben tune`: times the algorithms, and writes down which to take.
 
 use crate::bench::{Jobs, Subject};
-use crate::results::{self, Chart, Results};
+use crate::files;
+use crate::results::{Chart, Results};
 use crate::size::Sizes;
 use anyhow::{Result, ensure};
 use raben::Tuning;
@@ -35,9 +36,9 @@ pub fn tune(arguments: &Arguments) -> Result<ExitCode> {
         .retain(|subject| subject.collective().is_some_and(|one| Algorithm::of(one).count() > 1));
     ensure!(!subjects.is_empty(), "there is no choice of algorithm to tune");
     let sweep = arguments.jobs.sweep(subjects, Sizes::all(&arguments.sizes));
-    let (status, results) = arguments.jobs.measure(&sweep, || results::check_writable(path))?;
+    let (status, results) = arguments.jobs.measure(&sweep, || files::check_writable(path))?;
     if let Some(results) = results.filter(|_| status == ExitCode::SUCCESS) {
-        results::write(path, &text(results)?)?;
+        files::write(path, &text(results)?)?;
         crate::print(&format!(
             "Wrote {0}. Use it with `raben run --tuning {0}`, or set RABEN_TUNING to its path.\n",
             path.display()

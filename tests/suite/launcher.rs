@@ -3,6 +3,7 @@
 use crate::common::job::{Ended, Marker, await_ready, finish, raben, signal};
 use rustix::process::Signal;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 fn shell(flags: &str, script: &str) -> Command {
@@ -101,10 +102,37 @@ fn nothing_outlives_the_launcher() {
             marker.await_none();
         }
     }
-    let mut command = shell("-n 2", "sleep 600 &");
+    let mut command = shell("-n 2 --grace 0", "sleep 600 &");
     let marker = Marker::on(&mut command);
-    assert_eq!(finish(&mut command).status, Some(0));
+    let job = finish(&mut command);
+    assert!(job.status == Some(0) && job.stderr.contains("still running"), "{job:?}");
     marker.await_none();
+}
+
+#[test]
+fn a_filter_that_outlasts_its_rank_is_waited_for() {
+    let job = finish(&mut shell("-n 2 --grace 100", "(sleep 0.5; echo late) &"));
+    assert_eq!((job.status, job.sorted_lines(), &*job.stderr), (Some(0), vec!["late"; 2], ""));
+}
+
+#[test]
+fn a_job_that_fails_at_ctrl_c_ends_the_launcher_by_that_signal() {
+    let mut job = shell("-n 2", "echo ready; exec sleep 600").spawn().unwrap();
+    await_ready(&mut job, 2);
+    signal(&job, Signal::INT);
+    assert_eq!(job.wait().unwrap().signal(), Some(libc::SIGINT));
+}
+
+#[test]
+fn a_report_starts_a_line_and_names_a_full_disk() {
+    let run = |rest: &str| {
+        let script = format!("'{}' run -n 1 {rest}", env!("CARGO_BIN_EXE_raben"));
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let joined = run("sh -c 'printf working; exit 3' 2>&1");
+    assert_eq!(joined, "working\nraben: rank 0 exited with status 3\n");
+    assert!(run("yes > /dev/full").contains("No space left on device"));
 }
 
 #[test]
@@ -178,7 +206,7 @@ fn neither_an_unread_pipe_nor_an_escaped_writer_keeps_the_launcher() {
 
     // The writer ends when the launcher closes its pipe.
     let chatter = "setsid sh -c 'while echo more; do sleep 0.005; done' & sleep 0.1";
-    assert_eq!(finish(raben("run -n 1 sh -c").arg(chatter)).status, Some(0));
+    assert_eq!(finish(raben("run -n 1 --grace 0 sh -c").arg(chatter)).status, Some(0));
 }
 
 #[test]

@@ -114,6 +114,29 @@ fn saving_follows_a_link_to_a_file_that_is_not_there_yet() {
 }
 
 #[test]
+fn no_file_is_lost_to_an_output() {
+    let place = Place::new();
+    let stored = place.read("results-1.json");
+    assert!(place.refusal("report results-1.json --report ./results-1.json").contains("twice"));
+    assert!(place.refusal("report results-1.json --report new --save new").contains("twice"));
+
+    // No file may grow past 512 bytes, which is like a disk that fills.
+    std::fs::write(place.0.join("page.html"), "old").unwrap();
+    let script = "trap '' XFSZ; ulimit -f 1; exec \"$0\" report results-1.json --report page.html";
+    let mut full = std::process::Command::new("sh");
+    full.args(["-c", script, env!("CARGO_BIN_EXE_raben")]).current_dir(&place.0);
+    assert!(!full.output().unwrap().status.success());
+    assert_eq!([place.read("results-1.json"), place.read("page.html")], [stored, "old".into()]);
+}
+
+#[test]
+fn explain_goes_by_the_settings_that_a_job_would() {
+    let mut command = raben("explain allreduce");
+    let job = finish(command.envs([("RABEN_ALGORITHM", "ring"), ("RABEN_TRANSPORT", "tcp")]));
+    assert!(job.stdout.contains("4 ranks: ring") && job.stdout.contains("with TCP"), "{job:?}");
+}
+
+#[test]
 fn a_stored_run_opens_and_its_text_stays_text() {
     let place = Place::new();
     let stored: Value = serde_json::from_str(&place.read("results-1.json")).unwrap();

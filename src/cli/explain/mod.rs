@@ -4,13 +4,15 @@ mod diagram;
 
 use crate::bench::Subject;
 use crate::model;
-use crate::results::{self, Host};
+use crate::results::Host;
 use crate::size::{self, figure};
 use anyhow::{Result, ensure};
+use raben::Settings;
 use raben::algorithms::{
     Algorithm, Buffer, Call, Collective, Goal, Operand, Order, Plan, Planner, Reason,
 };
 use raben::algorithms::{Cut, Schedule, Shape, Span, Step, Unit, check, check_buffering, tree};
+use raben::transport::rendezvous::variable;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,9 +32,9 @@ pub struct Arguments {
     /// The elements in the vector, or in each block
     #[arg(long, default_value = "1000", value_parser = size::parse)]
     count: usize,
-    /// Shows this algorithm, and not the one that would be selected
-    #[arg(long, value_name = "NAME", default_value = "auto")]
-    algorithm: String,
+    /// Shows this algorithm, and not the one that would be selected [default: RABEN_ALGORITHM, or auto]
+    #[arg(long, value_name = "NAME")]
+    algorithm: Option<String>,
     /// The root, for the collectives that have one
     #[arg(long, default_value_t = 0)]
     root: usize,
@@ -49,8 +51,10 @@ pub struct Arguments {
 pub fn explain(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments { algorithm, job, root, .. } = arguments;
     let (collective, ranks) = (model::collective(&arguments.collective)?, arguments.ranks as usize);
-    ensure!(algorithm != "all", "explain shows one algorithm at a time");
-    Subject::check_algorithms(&[Subject::Collective(collective)], std::slice::from_ref(algorithm))?;
+    ensure!(algorithm.as_deref() != Some("all"), "explain shows one algorithm at a time");
+    Subject::check_algorithms(&[Subject::Collective(collective)], algorithm.as_slice())?;
+    let algorithm =
+        &algorithm.clone().or(variable(Settings::ALGORITHM_VARIABLE)).unwrap_or_default();
     ensure!(*root < ranks && arguments.rank < Some(ranks), "the ranks are 0 to {}", ranks - 1);
     ensure!(
         arguments.svg.is_none() || ranks <= diagram::MAX_RANKS,
@@ -75,7 +79,7 @@ pub fn explain(arguments: &Arguments) -> Result<ExitCode> {
     let parts = [selection(&planner, &call)?, listing, costs, verdict];
     crate::print(&format!("{title}\n\n{}", parts.join("\n")))?;
     if let Some(path) = &arguments.svg {
-        results::write(path, &diagram::draw(&title, schedules, unit(first, &call)))?;
+        crate::files::write(path, &diagram::draw(&title, schedules, unit(first, &call)))?;
     }
     Ok(if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -61,7 +61,7 @@ pub fn predict(arguments: &Arguments) -> Result<ExitCode> {
     let (collective, job) = (model::collective(&arguments.collective)?, &arguments.job);
     let subject = Subject::Collective(collective);
     Subject::check_algorithms(&[subject], &arguments.algorithm)?;
-    arguments.output.check()?;
+    arguments.output.check(&Vec::from_iter(arguments.fit.iter().flatten()))?;
     let (machine, origin) = arguments.machine()?;
     let sizes =
         if collective == Collective::Barrier { vec![0] } else { Sizes::all(&arguments.sizes) };
@@ -119,21 +119,20 @@ pub fn predict(arguments: &Arguments) -> Result<ExitCode> {
 impl Arguments {
     /// With where its figures come from.
     fn machine(&self) -> Result<(Machine, String)> {
-        let mut machine = model::machine(self.job.transport)?;
+        let mut machine = model::machine(self.job.transport()?)?;
         let origin = match &self.fit {
             None => "What the flags leave out is built in: --fit states the model's error.".into(),
             Some(Some(path)) => fit(&mut machine, &Results::read(path)?)?,
             Some(None) => {
                 let jobs =
-                    Jobs::of(Host::here().cores.clamp(2, 8), &self.job.transport.to_string())?;
+                    Jobs::of(Host::here().cores.clamp(2, 8), &self.job.transport()?.to_string())?;
                 let sweep = jobs.sweep(
                     vec![Subject::Collective(Collective::Allreduce)],
                     Sizes::all(&["8..4M".parse().expect("a range")]),
                 );
-                fit(
-                    &mut machine,
-                    &jobs.measure(&sweep, || Ok(()))?.1.context("the bench has failed")?,
-                )?
+                let (status, results) = jobs.measure(&sweep, || Ok(()))?;
+                let whole = results.filter(|_| status == ExitCode::SUCCESS);
+                fit(&mut machine, &whole.context("the bench has failed")?)?
             }
         };
         let Machine { network, link, core, .. } = &mut machine;

@@ -10,7 +10,7 @@ mod table;
 
 pub use chart::Chart;
 pub use host::Host;
-pub use output::{Output, check_writable, write};
+pub use output::Output;
 pub use report::{Arguments, report};
 
 use crate::bench::Subject;

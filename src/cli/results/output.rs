@@ -1,9 +1,9 @@
 //! Prints and saves results.
 
 use super::{Chart, Results, chart, page, table};
-use anyhow::{Context, Result, ensure};
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use crate::files;
+use anyhow::{Result, ensure};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Output {
@@ -29,12 +29,18 @@ enum Format {
 }
 
 impl Output {
-    /// Finds out now whether the files can be written, and leaves them as they are.
-    pub fn check(&self) -> Result<()> {
-        [&self.save, &self.report, &self.plot]
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| check_writable(path))
+    /// Finds out now whether the files can be written without the loss of one of them or of an
+    /// input, and leaves them as they are.
+    pub fn check(&self, inputs: &[&PathBuf]) -> Result<()> {
+        let mut taken = Vec::from_iter(inputs.iter().filter_map(|path| files::identity(path)));
+        for path in [&self.save, &self.report, &self.plot].into_iter().flatten() {
+            if let Some(file) = files::identity(path) {
+                ensure!(!taken.contains(&file), "`{}` is named twice", path.display());
+                taken.push(file);
+            }
+            files::check_writable(path)?;
+        }
+        Ok(())
     }
 
     /// For the part of a run that was timed, which is no reason to lose a whole one.
@@ -73,18 +79,6 @@ impl Output {
     }
 
     fn write_file(&self, path: &Option<PathBuf>, text: impl FnOnce() -> String) -> Result<()> {
-        path.as_ref().map_or(Ok(()), |path| write(path, &text()))
+        path.as_ref().map_or(Ok(()), |path| files::write(path, &text()))
     }
-}
-
-pub fn check_writable(path: &Path) -> Result<()> {
-    let outcome = match File::create_new(path) {
-        Ok(_) => std::fs::remove_file(path),
-        Err(_) => File::options().create(true).append(true).open(path).map(drop),
-    };
-    outcome.with_context(|| format!("cannot write `{}`", path.display()))
-}
-
-pub fn write(path: &Path, text: &str) -> Result<()> {
-    std::fs::write(path, text).with_context(|| format!("cannot write `{}`", path.display()))
 }

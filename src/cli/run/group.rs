@@ -111,6 +111,11 @@ pub fn guard() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+pub fn restore(signal: Signal) {
+    // SAFETY: this installs no handler.
+    unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
+}
+
 /// Returns whether the signal was ignored already.
 pub fn ignore(signal: libc::c_int) -> bool {
     // SAFETY: this installs no handler, and replaces none that the program relies on.

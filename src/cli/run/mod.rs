@@ -12,6 +12,7 @@ mod survey;
 
 pub use group::guard;
 pub use remote::agent;
+pub use supervise::end_if_interrupted;
 
 use crate::report;
 use anyhow::{Context, Result, ensure};
@@ -41,9 +42,6 @@ const SHARED_SETTINGS: [&str; 7] = [
     "RABEN_PORTS",
 ];
 
-/// How long the ranks' own children get to finish their output, once all ranks have ended.
-const STRAGGLERS: Duration = Duration::from_millis(200);
-
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The number of ranks [default: one for each slot, or else for each core]
@@ -66,7 +64,7 @@ pub struct Arguments {
     /// Starts each line of output with its rank
     #[arg(long)]
     pub tag_output: bool,
-    /// How long ranks get to end after a signal, before they are killed
+    /// How long ranks get to end after a signal, and their children after them
     #[arg(long, value_name = "SECONDS", default_value_t = 5)]
     pub grace: u32,
     /// The program, and its arguments
@@ -156,13 +154,14 @@ pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCod
     }
 
     tokio::spawn(survey::serve(events, meeting.clone(), remote.orders.clone(), program.size));
-    let (grace, ranks) = (Duration::from_secs(arguments.grace.into()), (&mut local, &mut remote));
+    let (grace, ranks) = (program.grace, (&mut local, &mut remote));
     let failures =
         supervise(ranks, program.size, &mut signals, grace, arguments.keep_going, &meeting).await?;
+    let went_well = failures.is_empty() && !signals.interrupted;
     let rest = async {
         let lost = remote.finish().await;
         let last_words = async { tokio::join!(meeting.emptied(), output.ended()) };
-        let _ = tokio::time::timeout(STRAGGLERS, last_words).await;
+        program.await_stragglers(last_words, went_well).await;
         drop(local);
         (lost, output.finish().await)
     };
@@ -176,15 +175,15 @@ pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCod
     let has_failed = |culprit| failures.iter().any(|(rank, _)| *rank == culprit);
     let first =
         failures.iter().min_by_key(|(rank, _)| meeting.blamed_by(*rank).is_some_and(has_failed));
-    match first.map(|(_, first)| first).or(lost.as_ref()) {
-        Some(first) => Ok(fail(first)),
-        None => written.map(|()| ExitCode::SUCCESS).context("cannot write the ranks' output"),
-    }
+    let written = written.context("cannot write the ranks' output");
+    let status = written.map_or_else(|error| crate::failure(&error), |()| ExitCode::SUCCESS);
+    Ok(first.map(|(_, first)| first).or(lost.as_ref()).map_or(status, fail))
 }
 
 fn program(arguments: &Arguments, size: usize) -> Result<Program> {
     let inherited = |name: &str| Some((name.into(), std::env::var_os(name)?));
-    let mut variables: Vec<_> = SHARED_SETTINGS.into_iter().filter_map(inherited).collect();
+    let mut variables: Vec<(OsString, OsString)> =
+        SHARED_SETTINGS.into_iter().filter_map(inherited).collect();
     for given in &arguments.job.variables {
         let mut parts =
             given.as_bytes().splitn(2, |&byte| byte == b'=').map(std::ffi::OsStr::from_bytes);
@@ -200,8 +199,13 @@ fn program(arguments: &Arguments, size: usize) -> Result<Program> {
     let algorithm = arguments.algorithm.clone().map(|name| (Settings::ALGORITHM_VARIABLE, name));
     let timeout = arguments.timeout.clone().map(|time| (Settings::TIMEOUT_VARIABLE, time));
     // Other hosts may not have the file.
-    let path =
-        arguments.job.tuning.clone().or(variable(Settings::TUNING_VARIABLE).map(PathBuf::from));
+    let is_replaced = |own: &String| {
+        variables
+            .iter()
+            .any(|(name, value)| name == Settings::TUNING_VARIABLE && value != own.as_str())
+    };
+    let exported = variable(Settings::TUNING_VARIABLE).filter(|own| !is_replaced(own));
+    let path = arguments.job.tuning.clone().or(exported.map(PathBuf::from));
     let tuning = path.map(|path| Tuning::text_of(&path)).transpose()?;
     variables.extend(
         transport
@@ -211,7 +215,8 @@ fn program(arguments: &Arguments, size: usize) -> Result<Program> {
             .chain(timeout)
             .map(|(name, value)| (name.into(), value.into())),
     );
-    Ok(Program { command: arguments.command.clone(), variables, size })
+    let grace = Duration::from_secs(arguments.grace.into());
+    Ok(Program { command: arguments.command.clone(), variables, size, grace })
 }
 
 fn fail(failure: &Failure) -> ExitCode {

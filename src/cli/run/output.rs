@@ -3,7 +3,7 @@
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -121,6 +121,8 @@ fn write_pieces(
     shared: &Shared,
 ) -> io::Result<()> {
     let mut outcome = Ok(());
+    let file = |stream: BorrowedFd| rustix::fs::fstat(stream).ok().map(|it| (it.st_dev, it.st_ino));
+    let share_a_file = file(io::stdout().as_fd()) == file(io::stderr().as_fd());
     // By stream: the rank whose line is unfinished.
     let mut unfinished = [None; 2];
     while let Some(Piece { rank, stream, bytes }) = queue.blocking_recv() {
@@ -128,7 +130,8 @@ fn write_pieces(
             reader(&bytes);
             continue;
         }
-        let (unfinished, mut text) = (&mut unfinished[stream as usize], Vec::new());
+        let file = if share_a_file { Stream::Err } else { stream };
+        let (unfinished, mut text) = (&mut unfinished[file as usize], Vec::new());
         if unfinished.take_if(|other| *other != rank).is_some() {
             text.push(b'\n');
         }
@@ -138,6 +141,9 @@ fn write_pieces(
             }
             text.extend_from_slice(line);
             *unfinished = (!line.ends_with(b"\n")).then_some(rank);
+        }
+        if file == Stream::Err {
+            crate::IS_WITHIN_A_LINE.store(unfinished.is_some(), Relaxed);
         }
         let written = match stream {
             Stream::Out => write_all(io::stdout(), &text),

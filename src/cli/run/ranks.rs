@@ -10,9 +10,11 @@ use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinSet;
 
+const MOMENT: Duration = Duration::from_millis(200);
 const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 
 /// What every rank runs.
@@ -21,6 +23,19 @@ pub struct Program {
     pub command: Vec<OsString>,
     pub variables: Vec<(OsString, OsString)>,
     pub size: usize,
+    pub grace: Duration,
+}
+
+impl Program {
+    /// Lets the ranks' own children, such as filters, finish their output once all ranks have ended.
+    pub async fn await_stragglers(&self, ended: impl Future, went_well: bool) {
+        let patience = if went_well { self.grace.max(MOMENT) } else { MOMENT };
+        if tokio::time::timeout(patience, ended).await.is_err() && went_well {
+            crate::report(format_args!(
+                "a process that a rank started was still running after {patience:?}, and the job ends without it: --grace gives it longer"
+            ));
+        }
+    }
 }
 
 pub struct Ranks {
@@ -105,6 +120,7 @@ fn cannot_start(program: &Program, error: &io::Error) -> Failure {
     let (name, bare) = (path.display(), path.parent() == Some(Path::new("")));
     let advice = match missing {
         true if bare && path.is_file() => format!(": for the file here, write `./{name}`"),
+        true if path.is_file() => ": check its `#!` line, which must not end in CR".into(),
         true => ": give the path of a program, or the name of one on PATH".into(),
         false => String::new(),
     };

@@ -6,6 +6,7 @@ use super::ranks::{Failure, Ranks};
 use super::remote::Remotes;
 use super::survey::Event;
 use rustix::process::{Signal, getpid, kill_process};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 use std::{future, io};
@@ -20,9 +21,11 @@ const ASKING: Signal = Signal::QUIT;
 const ENDING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
 const PASSING: [Signal; 4] = [Signal::USR1, Signal::USR2, Signal::TSTP, Signal::CONT];
 
+static HAS_HAD_CTRL_C: AtomicBool = AtomicBool::new(false);
+
 pub struct Signals {
     listeners: Vec<(Signal, unix::Signal)>,
-    interrupted: bool,
+    pub interrupted: bool,
 }
 
 /// Returns the ranks that failed by themselves, in the order that they ended.
@@ -126,8 +129,23 @@ impl Signals {
             let mut listeners = self.listeners.iter_mut();
             let came = listeners
                 .find_map(|(signal, on)| on.poll_recv(context).is_ready().then_some(*signal));
+            HAS_HAD_CTRL_C.fetch_or(came == Some(Signal::INT), Relaxed);
             came.map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+}
+
+/// A command may have more to do after its job, and tokio never removes its handlers.
+impl Drop for Signals {
+    fn drop(&mut self) {
+        self.listeners.iter().for_each(|&(signal, _)| group::restore(signal));
+    }
+}
+
+/// A shell stops a script at Ctrl-C only if the command has died of it.
+pub fn end_if_interrupted() {
+    if HAS_HAD_CTRL_C.load(Relaxed) {
+        let _ = kill_process(getpid(), Signal::INT);
     }
 }

@@ -1,7 +1,6 @@
 //! `raben agent`: runs one host's ranks for a launcher elsewhere. They end when its input does.
 
 use super::frames::{self, CHUNK, Down, GREETING, Up, VERSION};
-use crate::run::STRAGGLERS;
 use crate::run::meeting::Meeting;
 use crate::run::output::{LAST_READS, Stream};
 use crate::run::ranks::{Failure, Program, Ranks};
@@ -9,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use std::ops::Range;
 use std::process::{ExitCode, Stdio};
+use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdin;
 use tokio::sync::{mpsc, watch};
@@ -63,6 +63,9 @@ async fn serve() -> Result<()> {
     Ok(())
 }
 
+/// How often the reader of a quiet pipe asks whether the job is over.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
 async fn run(
     program: &Program,
     numbers: Range<usize>,
@@ -86,11 +89,12 @@ async fn run(
         }
     }
 
-    let mut reports = JoinSet::new();
+    let (mut reports, mut went_well) = (JoinSet::new(), true);
     loop {
         tokio::select! {
             exit = ranks.next_exit() => {
                 let (Some((rank, failure)), up) = (exit, up.clone()) else { break };
+                went_well &= failure.is_none();
                 reports.spawn(async move { up.send(Up::Ended { rank, failure }).await.is_ok() });
             }
             frame = down.recv() => match frame {
@@ -106,11 +110,11 @@ async fn run(
             },
         }
     }
-    let _ = tokio::time::timeout(STRAGGLERS, async {
+    let last_words = async {
         meeting.emptied().await;
         while readers.join_next().await.is_some() {}
-    })
-    .await;
+    };
+    program.await_stragglers(last_words, went_well).await;
     drop(ranks);
     // This tells the readers that the job is over.
     drop(hung_up);
@@ -131,7 +135,7 @@ async fn forward(
         let (mut bytes, job_over) = (Vec::with_capacity(CHUNK), hung_up.has_changed().is_err());
         reads_left -= u32::from(job_over);
         if reads_left > 0 {
-            let patience = if job_over { last_wait } else { STRAGGLERS };
+            let patience = if job_over { last_wait } else { LOOK_EVERY };
             if tokio::time::timeout(patience, pipe.read_buf(&mut bytes)).await.is_err() && !job_over
             {
                 continue;
