@@ -133,7 +133,7 @@ impl Run {
             _ => self.run_pipeline(call, data, lane, workspace, passes),
         };
         flushed(outcome, lane)?;
-        if data.is_packed() && data.blocks.is_some() {
+        if (data.is_packed() || call.program.has_scratch) && data.blocks.is_some() {
             workspace.bays.iter_mut().for_each(Bay::trim);
         }
         Ok(())

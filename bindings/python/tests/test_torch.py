@@ -1,6 +1,7 @@
 """The backend beside Gloo. Each test runs on all ranks: `raben run -n 3 python -m pytest`."""
 
 import os
+import signal
 import threading
 import time
 from datetime import timedelta
@@ -162,6 +163,18 @@ def test_one_thread_sends_while_another_is_in_a_collective():
         time.sleep(0.2), dist.send(value, 1)
     summing.join()
     assert total.item() == SIZE
+
+
+def test_an_interrupt_aborts_the_group():
+    group = dist.new_group()
+    if ME == 0:
+        previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.5), dist.all_reduce(torch.ones(1), group=group)
+        signal.signal(signal.SIGALRM, previous)
+        with pytest.raises(raben.Aborted):
+            dist.barrier(group)
+    dist.barrier()
 
 
 def test_ddp_joins_uneven_inputs():

@@ -1,5 +1,6 @@
 """torch.distributed's calls, as raben's."""
 
+import contextlib
 from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
@@ -10,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import Operator, Request
+from .. import Error, Operator, Request
 from . import _meeting
 from ._tensors import apart, joined, lent, plain, refuse, room_for, sparse_sum
 from ._work import Completer, Work, write_into
@@ -80,7 +81,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         done = [self._start.allreduce(lent(one), self._operator(opts, one)) for one in tensors]
         work = self._end(done, tensors, opts)
         # DDP's `join` counts ranks with such a call, and keeps only the C++ half of its handle.
-        if work is not None and tensors[0].numel() == 1:
+        if work is not None and tensors[0].numel() == 1 and not tensors[0].requires_grad:
             self._kept.append(work)
         return work
 
@@ -107,7 +108,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
         self.communicator.set_timeout(timeout.total_seconds())
-        self.communicator.barrier()
+        self._wait([self._start.barrier()])
         self.set_timeout(self._timeout)
         self._completer.all_so_far()()
 
@@ -290,6 +291,18 @@ class ProcessGroup(Base):  # type: ignore[misc]
         operator: Any = "sum" if opts is None else BY_CODE.get(int(opts.reduceOp.op), "premul-sum")
         return ON_BOOL.get(operator, operator) if tensor.dtype is torch.bool else operator
 
+    def _wait(self, requests: list[Request]) -> None:
+        """As in a blocking call, an interrupt leaves nothing running that could write later."""
+        try:
+            for request in requests:
+                request.wait()
+        except BaseException:
+            if not all(request.test() for request in requests):
+                self.communicator.abort("it was interrupted")
+                with contextlib.suppress(Error):
+                    requests[-1].wait()
+            raise
+
     def _end(
         self,
         done: list[Request],
@@ -300,8 +313,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         """A handle on the calls or, if the caller waits for them here, none."""
         if getattr(opts, "asyncOp", True):
             return Work(done, outputs, finish, self._completer)
-        for request in done:
-            request.wait()
+        self._wait(done)
         if finish is not None:
             write_into(outputs, finish)
         return None

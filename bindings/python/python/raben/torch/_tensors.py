@@ -56,7 +56,7 @@ def sparse_sum(
     world: Communicator, tensor: Tensor, operator: Operator
 ) -> tuple[list[Request], Callable[[], object]]:
     """Waits for all ranks' counts of entries, and starts to gather those. Then it can add them."""
-    if operator != "sum":
+    if operator not in ("sum", "or"):
         refuse(world, f"`{operator}` is not an operator on sparse tensors")
     own, counted = (
         tensor.detach().coalesce(),
