@@ -40,6 +40,8 @@ pub(crate) struct Profile {
     spacing: f64,
     /// The calls in a row that are timed together.
     calls: f64,
+    /// The share of the busiest core's work that goes on while its link is busy, at most.
+    overlap: f64,
 }
 
 impl Profile {
@@ -98,12 +100,26 @@ impl Profile {
         let spacing = f64::from(is_paced_by_waits) / rounds.min(MAX_DEPTH) as f64;
         let calls =
             if placement.runs() > 1 && algorithm.collective.is_scan() { IN_A_ROW } else { 1.0 };
+        // The root of one hop works on each block while the next is on its link.
+        let is_star = rounds == 2 && algorithm.collective.is_rooted() && !counts_elements;
+        let far_ranks = placement.ranks() - samples[0].run.len();
+        let overlap = if is_star { 1.0 - 1.0 / far_ranks.max(1) as f64 } else { 0.0 };
 
         // Where hosts shape the schedules, the samples may miss a fork.
         let least_fan = if placement.runs() > 1 && algorithm.follows_hosts() { 2 } else { 1 };
         let schedules = Vec::from_iter(samples.iter().map(|sample| &sample.schedule));
         let load = Load::new(&schedules, least_fan, counts_elements);
-        Self { algorithm, load, critical_path, links_on_path, bottleneck, link, spacing, calls }
+        Self {
+            algorithm,
+            load,
+            critical_path,
+            links_on_path,
+            bottleneck,
+            link,
+            spacing,
+            calls,
+            overlap,
+        }
     }
 
     /// Nanoseconds for `bytes` in `segments` equal segments.
@@ -113,12 +129,10 @@ impl Profile {
     pub fn time(&self, bytes: f64, segments: usize) -> f64 {
         let segment = bytes / segments as f64;
         let time = |speed: f64| {
-            let path = self.critical_path.at(segment) + self.links_on_path / speed * segment;
-            let pace = self
-                .bottleneck
-                .at(segment)
-                .max(self.link / speed * segment)
-                .max(self.spacing * path);
+            let (core, link) = (self.bottleneck.at(segment), self.link / speed * segment);
+            let path = self.critical_path.at(segment) + self.links_on_path / speed * segment
+                - self.overlap * core.min(link);
+            let pace = core.max(link).max(self.spacing * path);
             (path - pace) / self.calls + segments as f64 * pace
         };
         (time(1.0) * time(FASTER_LINK)).sqrt()
