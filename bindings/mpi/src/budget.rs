@@ -1,6 +1,7 @@
 //! raben leaves the program three quarters of its limits on descriptors and on address space.
 
 use rustix::process::{Resource, getrlimit};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The descriptors of a twin, besides one for each of its ranks on the host.
@@ -43,8 +44,10 @@ pub fn is_ample() -> bool {
 
 /// Whether what raben holds, and would map for more neighbours, is within one of so many parts.
 fn is_within(parts: usize, more: impl FnOnce() -> usize) -> bool {
-    let part = |resource| getrlimit(resource).current.map(|limit| limit as usize / parts);
+    static LIMITS: LazyLock<[Option<u64>; 2]> =
+        LazyLock::new(|| [Resource::Nofile, Resource::As].map(|it| getrlimit(it).current));
+    let [descriptors, bytes] = LIMITS.map(|limit| limit.map(|limit| limit as usize / parts));
     let neighbours = NEIGHBOURS.load(Relaxed);
-    part(Resource::Nofile).is_none_or(|it| DESCRIPTORS * TWINS.load(Relaxed) + neighbours <= it)
-        && part(Resource::As).is_none_or(|it| MAPPED * (neighbours + more()) <= it)
+    descriptors.is_none_or(|it| DESCRIPTORS * TWINS.load(Relaxed) + neighbours <= it)
+        && bytes.is_none_or(|it| MAPPED * (neighbours + more()) <= it)
 }

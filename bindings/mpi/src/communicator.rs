@@ -16,11 +16,17 @@ use rustix::system::uname;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
 
 /// Counts the communicators that have been freed, since their handles come round again.
 static FREED: AtomicUsize = AtomicUsize::new(0);
+
+// Reading these for each communicator would take a third as long as duplicating it.
+static SETTINGS: LazyLock<Option<Settings>> =
+    LazyLock::new(|| Settings::from_env().inspect_err(|error| say(error)).ok());
+static HOST: LazyLock<u64> =
+    LazyLock::new(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(uname().nodename()));
 
 thread_local!(static FREEING: Cell<Handle> = const { Cell::new(0) });
 
@@ -95,16 +101,15 @@ impl Twin {
         }
         unsafe { ((library.mpi.rank)(comm, &mut rank), (library.mpi.size)(comm, &mut size)) };
         let (rank, size, gpu) = (rank as usize, size as usize, GpuWatch::new(loaded::loads()));
-        let settings = Settings::from_env().inspect_err(|error| say(error));
         let is_short = !budget::allows(size);
-        let objects = [gpu::has_runtime(), settings.is_err(), is_short];
+        let objects = [gpu::has_runtime(), SETTINGS.is_none(), is_short];
         let may_split = library.abi == Abi::Mpich || !HAS_STARTED_A_DUP.load(Relaxed);
         let mut offered = spares::take(rank, size);
         let own = Card {
             objections: objects.iter().rfold(0, |bits, &objects| bits << 1 | u64::from(objects)),
             name: RandomState::new().hash_one(()) | 1,
             spares: std::array::from_fn(|at| offered.get(at).map_or(0, |spare| spare.name)),
-            host: BuildHasherDefault::<DefaultHasher>::new().hash_one(uname().nodename()),
+            host: *HOST,
             has_room: (drains::have_room() && may_split).into(),
         };
         let mut cards = vec![own; size];
@@ -123,7 +128,7 @@ impl Twin {
         let twin = match spare {
             Some(spare) => Self { gpu, meanings: Meanings::default(), ..spare },
             None => {
-                let settings = settings.unwrap_or_default();
+                let settings = SETTINGS.clone().unwrap_or_default();
                 Self::form((library, comm), rank, &cards, settings, gpu)?
             }
         };
