@@ -127,17 +127,10 @@ impl Twin {
 
         let twin = match spare {
             Some(spare) => Self { gpu, meanings: Meanings::default(), ..spare },
-            None => {
-                let settings = SETTINGS.clone().unwrap_or_default();
-                Self::form((library, comm), rank, &cards, settings, gpu)?
-            }
+            None => Self::form((library, comm), rank, &cards, gpu)?,
         };
-        if twin.spans_hosts && cards.iter().any(|card| card.has_room == 0) {
-            return Err("it spans hosts, and raben cannot have a communicator of its own");
-        }
-        twin.wire.attach(comm, twin.spans_hosts).ok_or(UNMET)?;
-        if twin.spans_hosts {
-            drains::add(&twin.wire);
+        if !twin.spans_hosts {
+            twin.wire.probe_on(comm);
         }
         Ok(twin)
     }
@@ -146,12 +139,12 @@ impl Twin {
         (library, comm): (&'static Library, Handle),
         rank: usize,
         cards: &[Card],
-        settings: Settings,
         gpu: GpuWatch,
     ) -> Attribute {
         let size = cards.len();
         let wire = MpiWire::new(library, rank, size);
         let exchange = |own: &[u8], all: &mut [u8]| library.allgather(comm, own, all);
+        let settings = SETTINGS.clone().unwrap_or_default();
         let settings =
             settings.transport(TransportChoice::Auto).progress_thread(false).fabric(true);
         let world = settings.join_over(&mut equal_allgather(rank, size, exchange), wire.clone());
@@ -160,9 +153,17 @@ impl Twin {
                 .then(|| say(format_args!("{error}, so calls on a communicator pass through")));
             "raben could not form a communicator"
         })?;
+        let spans_hosts = world.planner().placement().runs() > 1;
+        if spans_hosts {
+            if cards.iter().any(|card| card.has_room == 0) {
+                return Err("it spans hosts, and raben cannot have a communicator of its own");
+            }
+            wire.connect(comm).ok_or(UNMET)?;
+            drains::add(&wire);
+        }
         let neighbours = cards.iter().filter(|card| card.host == cards[rank].host);
         Ok(Self {
-            spans_hosts: world.planner().placement().runs() > 1,
+            spans_hosts,
             world,
             skipped: 0,
             meanings: Meanings::default(),
@@ -177,16 +178,20 @@ impl Twin {
     }
 
     fn free(self) {
-        let (wire, is_kept) = (self.wire.clone(), budget::is_ample() && !self.has_failed);
         if !self.spans_hosts {
-            wire.detach();
-            return spares::keep(is_kept.then_some(self));
+            self.wire.detach();
         }
-        // One that is not kept says goodbye first.
-        let spare = is_kept.then_some(self);
-        wire.detach();
+        if budget::is_ample() && !self.has_failed { spares::keep([self]) } else { self.end() }
+    }
+
+    /// It says goodbye before its wire is given up, unless nobody is left to read that.
+    pub fn end(self) {
+        if !drains::are_provided_for() {
+            self.wire.detach();
+        }
+        drop(self.world);
+        self.wire.detach();
         drains::advance();
-        spares::keep(spare);
     }
 }
 

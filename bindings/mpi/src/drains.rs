@@ -35,14 +35,16 @@ pub fn provide_for_the_end(library: &Library) {
 }
 
 pub fn add(wire: &MpiWire) {
-    let mut wires = lock(&WIRES);
-    wires.retain(|other| !other.is(wire));
-    wires.push(wire.clone());
+    lock(&WIRES).push(wire.clone());
+}
+
+pub fn are_provided_for() -> bool {
+    IS_PROVIDED_FOR.load(Relaxed)
 }
 
 /// Whether another wire may come.
 pub fn have_room() -> bool {
-    IS_PROVIDED_FOR.load(Relaxed) && lock(&WIRES).len() < MOST
+    are_provided_for() && lock(&WIRES).len() < MOST
 }
 
 pub fn advance() {

@@ -56,7 +56,6 @@ functions! {
     count = "Get_count"(&Status, Handle, &mut c_int);
     start_receive = "Irecv"(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     cancel = "Cancel"(&mut Handle);
-    was_cancelled = "Test_cancelled"(&Status, &mut c_int);
     wait = "Wait"(&mut Handle, &mut Status);
     create_type_key = "Type_create_keyval"(Copier, Deleter, &mut c_int, usize);
     set_type_attribute = "Type_set_attr"(Handle, c_int, usize);

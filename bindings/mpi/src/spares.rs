@@ -2,7 +2,7 @@
 //!
 //! Forming one takes forty times as long as duplicating a communicator, and libraries do that for a
 //! single operation. So the next communicator of the same ranks takes one over, if all still have it.
-//! It gives back the MPI library's communicator as any other twin does.
+//! Between hosts it keeps its own communicator of the MPI library's meanwhile.
 
 use crate::communicator::Twin;
 use crate::lock;
@@ -24,5 +24,8 @@ pub fn keep(twins: impl IntoIterator<Item = Twin>) {
     let mut spares = lock(&SPARES);
     spares.extend(twins);
     let excess = spares.len().saturating_sub(MOST);
-    spares.drain(..excess);
+    let oldest = Vec::from_iter(spares.drain(..excess));
+    // The library may hold its own lock while it calls in here, so this one is not held meanwhile.
+    drop(spares);
+    oldest.into_iter().for_each(Twin::end);
 }

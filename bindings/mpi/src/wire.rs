@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 /// Every library has this tag, and few programs use it.
 const RARE_TAG: c_int = 32767;
 
-/// raben has one copy, and whoever frees the communicator another.
+/// raben has one copy, its twin another, and the drains a third.
 #[derive(Clone)]
 pub struct MpiWire {
     traffic: Arc<Mutex<Traffic>>,
@@ -33,8 +33,6 @@ struct Traffic {
     receiving: Option<Handle>,
     room: Vec<u8>,
     count: Option<Count>,
-    /// What came after the program had freed its communicator.
-    late: VecDeque<(usize, Vec<u8>)>,
 }
 
 enum Route {
@@ -47,7 +45,7 @@ enum Route {
     },
     /// A communicator that the program never sees.
     Private(Handle),
-    /// The same, once the program has freed its own.
+    /// The same, once raben has finished with it.
     Draining(Handle),
 }
 
@@ -60,7 +58,7 @@ struct Count {
 
 impl MpiWire {
     pub fn new(library: &'static Library, rank: usize, size: usize) -> Self {
-        let (sending, sent, late) = (vec![VecDeque::new(); size], vec![0; size], VecDeque::new());
+        let (sending, sent) = (vec![VecDeque::new(); size], vec![0; size]);
         let traffic = Traffic {
             library,
             rank,
@@ -71,45 +69,43 @@ impl MpiWire {
             receiving: None,
             room: Vec::new(),
             count: None,
-            late,
         };
         Self { traffic: Arc::new(traffic.into()), is_attached: Arc::default() }
     }
 
-    /// Serves `comm` from now on. All its ranks must come, and have detached it from any before.
-    pub fn attach(&self, comm: Handle, spans_hosts: bool) -> Option<()> {
-        while !self.drain() {}
+    /// Between hosts, for the wire's whole life. All ranks of `comm` must come.
+    pub fn connect(&self, comm: Handle) -> Option<()> {
         let Traffic { library, rank, .. } = *lock(&self.traffic);
         let mut private = 0;
-        let route = if spans_hosts {
-            // A duplicate would run the copy functions of the program's attributes.
-            (unsafe { (library.mpi.split)(comm, 0, rank as c_int, &mut private) } == 0)
-                .then_some(())?;
-            Route::Private(private)
-        } else {
-            Route::Probes { comm, tag: RARE_TAG }
-        };
-        lock(&self.traffic).route = route;
-        self.is_attached.store(true, Relaxed);
+        // A duplicate would run the copy functions of the program's attributes.
+        (unsafe { (library.mpi.split)(comm, 0, rank as c_int, &mut private) } == 0).then_some(())?;
+        self.attach(Route::Private(private));
         Some(())
     }
 
-    /// The program has freed its communicator.
+    /// Within a host, until the program frees `comm`.
+    pub fn probe_on(&self, comm: Handle) {
+        self.attach(Route::Probes { comm, tag: RARE_TAG });
+    }
+
+    fn attach(&self, route: Route) {
+        lock(&self.traffic).route = route;
+        self.is_attached.store(true, Relaxed);
+    }
+
     pub fn detach(&self) {
         let mut traffic = lock(&self.traffic);
         traffic.route = match traffic.route {
             Route::Private(comm) => Route::Draining(comm),
             _ => Route::None,
         };
-        // Whoever takes the wire over must find that all ranks have begun.
-        traffic.has_taken_all();
         self.is_attached.store(false, Relaxed);
     }
 
     /// Takes in all that was sent, which could otherwise reach the communicator's successor, and then
     /// frees it. Returns whether the wire holds none.
     pub fn drain(&self) -> bool {
-        // This thread may hold the library's lock, and one that has taken the wire over need it.
+        // This thread may hold the library's lock, and one that is using the wire need it.
         let detached = (!self.is_attached.load(Relaxed)).then(|| self.traffic.try_lock());
         let Some(Ok(mut traffic)) = detached else { return false };
         if let Route::Draining(mut comm) = traffic.route
@@ -126,17 +122,13 @@ impl MpiWire {
         lock(&self.traffic).has_taken_all()
     }
 
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.traffic, &other.traffic)
-    }
-
     fn attached(&self) -> Option<MutexGuard<'_, Traffic>> {
         self.is_attached.load(Relaxed).then(|| lock(&self.traffic))
     }
 }
 
 impl Traffic {
-    /// Each rank begins a count once for each communicator, and none waits for the others to.
+    /// Each rank begins the count once, and none waits for the others to.
     fn has_taken_all(&mut self) -> bool {
         let (Route::Private(comm) | Route::Draining(comm)) = self.route else { return true };
         let (Library { mpi, u64_sum: (word, sum), .. }, mut is_counted) = (self.library, 0);
@@ -149,17 +141,11 @@ impl Traffic {
         });
         unsafe { (mpi.test)(&mut count.request, &mut is_counted, &mut Status::default()) };
         let due = (is_counted != 0).then(|| count.due[self.rank]);
-        while let Some(packet) = self.receive(comm) {
-            self.late.push_back(packet);
-        }
+        while self.receive(comm).is_some() {}
         let has_all = due.is_some_and(|due| self.taken >= due);
         if let Some(mut request) = self.receiving.take_if(|_| has_all) {
-            let (mut status, mut was_cancelled) = (Status::default(), 0);
             unsafe { (mpi.cancel)(&mut request) };
-            let code = unsafe { (mpi.wait)(&mut request, &mut status) };
-            unsafe { (mpi.was_cancelled)(&status, &mut was_cancelled) };
-            let packet = (was_cancelled == 0).then(|| self.take_packet(code, &status));
-            self.late.extend(packet);
+            unsafe { (mpi.wait)(&mut request, &mut Status::default()) };
         }
         has_all && (0..self.sent.len()).all(|to| self.has_sent(to))
     }
@@ -229,7 +215,7 @@ impl Wire for MpiWire {
         let Some(traffic) = &mut self.attached() else { return Poll::Pending };
         let traffic = &mut **traffic;
         let packet = match traffic.route {
-            Route::Private(comm) => traffic.late.pop_front().or_else(|| traffic.receive(comm)),
+            Route::Private(comm) => traffic.receive(comm),
             Route::Probes { comm, ref mut tag } => {
                 let (probe, mut is_there) = (traffic.library.mpi.probe, 0);
                 unsafe {
