@@ -1,6 +1,7 @@
 """torch.distributed's calls, as raben's."""
 
 import contextlib
+import threading
 from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
@@ -11,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import Error, Operator, Request
+from .. import Collectives, Error, Operator, Request
 from . import _meeting
 from ._tensors import apart, joined, lent, plain, refuse, room_for, sparse_sum
 from ._work import Completer, Work, write_into
@@ -53,8 +54,10 @@ def in_any_form(method: Method) -> Method:
 
     @untraced
     def call(group: Any, *given: Any, **named: Any) -> Work | None:
-        every = [*given, *named.values()] or [None]
-        is_full = hasattr(every[-1], "asyncOp") and not isinstance(every[0], Tensor)
+        every = (*given, *named.values()) if named else given or (None,)
+        is_full = hasattr(every[-1], "asyncOp") and (
+            type(every[0]) is list or not isinstance(every[0], Tensor)
+        )
         return (method if is_full else convert)(group, *given, **named)
 
     return call
@@ -67,7 +70,6 @@ class ProcessGroup(Base):  # type: ignore[misc]
         super().__init__(rank, size)
         self.communicator = _meeting.join(store, rank, size)
         self._store, self._completer, self._name, self._description = store, Completer(), "", ""
-        # A blocking call would keep the group's other threads from sending and receiving.
         self._start = self.communicator.start
         self._kept: deque[Work] = deque(maxlen=16)
         self.set_timeout(timeout)
@@ -78,7 +80,9 @@ class ProcessGroup(Base):  # type: ignore[misc]
                 self.communicator, tensors[0], self._operator(opts, tensors[0])
             )
             return self._end(requests, tensors, opts, finish)
-        done = [self._start.allreduce(lent(one), self._operator(opts, one)) for one in tensors]
+        done = [
+            self._calls(opts).allreduce(lent(one), self._operator(opts, one)) for one in tensors
+        ]
         work = self._end(done, tensors, opts)
         # DDP's `join` counts ranks with such a call, and keeps only the C++ half of its handle.
         if work is not None and tensors[0].numel() == 1 and not tensors[0].requires_grad:
@@ -90,12 +94,12 @@ class ProcessGroup(Base):  # type: ignore[misc]
     @in_any_form
     def reduce(self, tensors: list[Tensor], opts: Any) -> Work | None:
         operator = self._operator(opts, tensors[0])
-        done = self._start.reduce(lent(tensors[0]), operator, root=opts.rootRank)
+        done = self._calls(opts).reduce(lent(tensors[0]), operator, root=opts.rootRank)
         return self._end([done], tensors, opts)
 
     @in_any_form
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work | None:
-        done = self._start.broadcast(lent(tensors[0]), root=opts.rootRank)
+        done = self._calls(opts).broadcast(lent(tensors[0]), root=opts.rootRank)
         return self._end([done], tensors, opts)
 
     @in_any_form
@@ -104,7 +108,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
             self.monitored_barrier(opts.timeout)
             return None
         finish = self._completer.all_so_far() if self._completer.unfinished else None
-        return self._end([self._start.barrier()], [], opts, finish)
+        return self._end([self._calls(opts).barrier()], [], opts, finish)
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
         self.communicator.set_timeout(timeout.total_seconds())
@@ -127,7 +131,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
                 input.data_ptr() == own and input.is_contiguous() and output.is_contiguous()
             )
             done.append(
-                self._start.allgather(
+                self._calls(opts).allgather(
                     None if is_in_place else apart(input, output), out=lent(output)
                 )
             )
@@ -138,7 +142,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any
     ) -> Work | None:
         flat, counts, spread = room_for(outputs[0], inputs[0])
-        done = self._start.allgather(lent(inputs[0]), out=lent(flat), counts=counts)
+        done = self._calls(opts).allgather(lent(inputs[0]), out=lent(flat), counts=counts)
         return self._end([done], outputs[0], opts, spread)
 
     @untraced
@@ -147,25 +151,25 @@ class ProcessGroup(Base):  # type: ignore[misc]
     ) -> Work | None:
         parts = [one for of_rank in outputs for one in of_rank]
         flat, _, spread = room_for(parts, inputs[0])
-        done = self._start.allgather(lent(joined(inputs)), out=lent(flat))
+        done = self._calls(opts).allgather(lent(joined(inputs)), out=lent(flat))
         return self._end([done], parts, opts, spread)
 
     @in_any_form
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work | None:
         parts = outputs[0] if outputs else []
         flat, _, spread = room_for(parts, inputs[0])
-        done = self._start.gather(lent(inputs[0]), root=opts.rootRank, out=lent(flat))
+        done = self._calls(opts).gather(lent(inputs[0]), root=opts.rootRank, out=lent(flat))
         return self._end([done], parts, opts, spread)
 
     @untraced
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
-        done = self._start.gather(apart(input, output), root=opts.rootRank, out=lent(output))
+        done = self._calls(opts).gather(apart(input, output), root=opts.rootRank, out=lent(output))
         return self._end([done], [output], opts)
 
     @in_any_form
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work | None:
         flat = lent(joined(inputs[0])) if inputs and inputs[0] else None
-        done = self._start.scatter(flat, root=opts.rootRank, out=lent(outputs[0]))
+        done = self._calls(opts).scatter(flat, root=opts.rootRank, out=lent(outputs[0]))
         return self._end([done], outputs, opts)
 
     @in_any_form
@@ -177,7 +181,9 @@ class ProcessGroup(Base):  # type: ignore[misc]
             [one.numel() for one in inputs[0]],
             self._operator(opts, outputs[0]),
         )
-        done = self._start.reduce_scatter(lent(flat), operator, out=lent(outputs[0]), counts=counts)
+        done = self._calls(opts).reduce_scatter(
+            lent(flat), operator, out=lent(outputs[0]), counts=counts
+        )
         return self._end([done], outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
@@ -188,7 +194,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work | None:
         done = [
-            self._start.reduce_scatter(
+            self._calls(opts).reduce_scatter(
                 apart(input, output), self._operator(opts, input), out=lent(output)
             )
             for output, input in zip(outputs, inputs, strict=True)
@@ -205,7 +211,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
                 refuse(self.communicator, f"splits of {rows} do not add up to {len(tensor)} rows")
             return [count * tensor.shape[1:].numel() for count in rows]
 
-        done = self._start.alltoall(
+        done = self._calls(opts).alltoall(
             apart(input, output),
             out=lent(output),
             counts=counts(input, sent),
@@ -217,7 +223,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> Work | None:
         flat, taken, spread = room_for(outputs, inputs[0])
         sent = [one.numel() for one in inputs]
-        done = self._start.alltoall(
+        done = self._calls(opts).alltoall(
             lent(joined(inputs)), out=lent(flat), counts=sent, out_counts=taken
         )
         return self._end([done], outputs, opts, spread)
@@ -286,6 +292,11 @@ class ProcessGroup(Base):  # type: ignore[misc]
             supports_tensor_alloc=lambda _: False,
         )
 
+    def _calls(self, opts: Any) -> Collectives[Any]:
+        """A blocking call is the quickest, but would hold up other threads' sends."""
+        may_block = not getattr(opts, "asyncOp", True) and threading.active_count() == 1
+        return self.communicator if may_block else self._start
+
     def _operator(self, opts: Any, tensor: Tensor) -> Operator:
         # One that raben does not have is refused by name, so that the other ranks hear of it.
         operator: Any = "sum" if opts is None else BY_CODE.get(int(opts.reduceOp.op), "premul-sum")
@@ -305,7 +316,7 @@ class ProcessGroup(Base):  # type: ignore[misc]
 
     def _end(
         self,
-        done: list[Request],
+        done: list[Any],
         outputs: list[Tensor],
         opts: Any,
         finish: Callable[[], object] | None = None,
@@ -313,7 +324,8 @@ class ProcessGroup(Base):  # type: ignore[misc]
         """A handle on the calls or, if the caller waits for them here, none."""
         if getattr(opts, "asyncOp", True):
             return Work(done, outputs, finish, self._completer)
-        self._wait(done)
+        if done and type(done[0]) is Request:
+            self._wait(done)
         if finish is not None:
             write_into(outputs, finish)
         return None
