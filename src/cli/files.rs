@@ -1,42 +1,43 @@
-//! The files that commands write. One that fails leaves the old file as it was.
+//! The files that commands write.
 
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-/// The same for all names of a file, whether or not it exists yet. A device or a pipe has none.
+/// The same for all names of a file that exists. A device or a pipe has none.
 pub fn identity(path: &Path) -> Option<PathBuf> {
     let named = path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     named.filter(|_| !path.exists() || path.is_file())
 }
 
 pub fn check_writable(path: &Path) -> Result<()> {
-    let check = || {
+    let outcome = match File::create_new(path) {
+        Ok(_) => fs::remove_file(path),
         // Opening a pipe would tell its reader that all has been written.
-        if path.is_file() || path.is_dir() {
-            File::options().append(true).open(path)?;
-        }
-        draft_of(path)
-            .map_or(Ok(()), |draft| File::create_new(&draft).and_then(|_| fs::remove_file(draft)))
+        Err(_) if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) => Ok(()),
+        Err(_) => File::options().create(true).append(true).open(path).map(drop),
     };
-    named(path, check())
+    named(path, outcome)
 }
 
+/// A full disk leaves the old file as it was, if that is one that can be replaced.
 pub fn write(path: &Path, text: &str) -> Result<()> {
-    let Some(draft) = draft_of(path) else { return named(path, fs::write(path, text)) };
-    let replace = || {
-        fs::write(&draft, text)?;
-        path.metadata().map_or(Ok(()), |old| fs::set_permissions(&draft, old.permissions()))?;
-        fs::rename(&draft, path)
-    };
-    named(path, replace().inspect_err(|_| drop(fs::remove_file(&draft))))
-}
-
-/// Where the text goes first. A link, a device or a pipe cannot be replaced, and has none.
-fn draft_of(path: &Path) -> Option<PathBuf> {
-    let is_plain = path.symlink_metadata().ok().is_none_or(|it| it.is_file());
-    is_plain.then(|| path.with_added_extension(format!("{}.part", std::process::id())))
+    check_writable(path)?;
+    let draft = path.with_added_extension(format!("{}.part", std::process::id()));
+    if let Some(old) = path.symlink_metadata().ok().filter(|it| it.is_file())
+        && File::create_new(&draft).is_ok()
+    {
+        let written =
+            fs::write(&draft, text).and_then(|()| fs::set_permissions(&draft, old.permissions()));
+        if written.is_ok() && fs::rename(&draft, path).is_ok() {
+            return Ok(());
+        }
+        let _ = fs::remove_file(&draft);
+        named(path, written)?;
+    }
+    named(path, fs::write(path, text))
 }
 
 fn named(path: &Path, outcome: io::Result<()>) -> Result<()> {

@@ -121,6 +121,12 @@ fn a_job_that_fails_at_ctrl_c_ends_the_launcher_by_that_signal() {
     await_ready(&mut job, 2);
     signal(&job, Signal::INT);
     assert_eq!(job.wait().unwrap().signal(), Some(libc::SIGINT));
+
+    let child = "while kill -0 $$ 2> /dev/null; do sleep 0.01; done; sleep 0.5; echo ready";
+    let mut job = shell("-n 1 --grace 600", &format!("({child}; sleep 600) &")).spawn().unwrap();
+    await_ready(&mut job, 1);
+    signal(&job, Signal::INT);
+    assert_eq!(Ended::of(job).status, None);
 }
 
 #[test]

@@ -56,6 +56,7 @@ functions! {
     count = "Get_count"(&Status, Handle, &mut c_int);
     start_receive = "Irecv"(*mut u8, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     cancel = "Cancel"(&mut Handle);
+    was_cancelled = "Test_cancelled"(&Status, &mut c_int);
     wait = "Wait"(&mut Handle, &mut Status);
     create_type_key = "Type_create_keyval"(Copier, Deleter, &mut c_int, usize);
     set_type_attribute = "Type_set_attr"(Handle, c_int, usize);
@@ -101,7 +102,7 @@ impl Library {
         flag != 0
     }
 
-    /// Whether it has processes from outside `MPI_COMM_WORLD`. All its ranks find the same.
+    /// Whether it has processes from outside `MPI_COMM_WORLD`.
     pub fn has_strangers(&self, comm: Handle) -> bool {
         let (Self { mpi, .. }, mut has_world, mut strangers) = (self, 0, 0);
         unsafe { (mpi.initialized)(&mut has_world) };

@@ -30,6 +30,13 @@ wrap! {
     MPI_Init_thread(count: Data, arguments: Data, wanted: c_int, given: Data) => |next| begin(next());
     MPI_Intercomm_merge(inter: Handle, is_high: c_int, merged: Data) => |next| note(&HAS_MERGED, next);
     MPI_Comm_idup(comm: Handle, copy: Data, request: Data) => |next| note(&HAS_STARTED_A_DUP, next);
+    // A program may call it only because it is exported here. Hints can be ignored.
+    MPI_Comm_idup_with_info(comm: Handle, hints: Handle, copy: Data, request: Data) => |next| {
+        match loaded::symbol("PMPI_Comm_idup_with_info") {
+            Some(_) => note(&HAS_STARTED_A_DUP, next),
+            None => unsafe { MPI_Comm_idup(comm, copy, request) },
+        }
+    };
     MPI_Comm_free(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
     MPI_Comm_disconnect(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
 }

@@ -33,6 +33,8 @@ struct Traffic {
     receiving: Option<Handle>,
     room: Vec<u8>,
     count: Option<Count>,
+    /// What came during the count, for a collective in a callback that runs after raben's.
+    late: VecDeque<(usize, Vec<u8>)>,
 }
 
 enum Route {
@@ -69,6 +71,7 @@ impl MpiWire {
             receiving: None,
             room: Vec::new(),
             count: None,
+            late: VecDeque::new(),
         };
         Self { traffic: Arc::new(traffic.into()), is_attached: Arc::default() }
     }
@@ -141,11 +144,17 @@ impl Traffic {
         });
         unsafe { (mpi.test)(&mut count.request, &mut is_counted, &mut Status::default()) };
         let due = (is_counted != 0).then(|| count.due[self.rank]);
-        while self.receive(comm).is_some() {}
+        while let Some(packet) = self.receive(comm) {
+            self.late.push_back(packet);
+        }
         let has_all = due.is_some_and(|due| self.taken >= due);
         if let Some(mut request) = self.receiving.take_if(|_| has_all) {
+            let (mut status, mut was_cancelled) = (Status::default(), 0);
             unsafe { (mpi.cancel)(&mut request) };
-            unsafe { (mpi.wait)(&mut request, &mut Status::default()) };
+            let code = unsafe { (mpi.wait)(&mut request, &mut status) };
+            unsafe { (mpi.was_cancelled)(&status, &mut was_cancelled) };
+            let packet = (was_cancelled == 0).then(|| self.take_packet(code, &status));
+            self.late.extend(packet);
         }
         has_all && (0..self.sent.len()).all(|to| self.has_sent(to))
     }
@@ -215,7 +224,7 @@ impl Wire for MpiWire {
         let Some(traffic) = &mut self.attached() else { return Poll::Pending };
         let traffic = &mut **traffic;
         let packet = match traffic.route {
-            Route::Private(comm) => traffic.receive(comm),
+            Route::Private(comm) => traffic.late.pop_front().or_else(|| traffic.receive(comm)),
             Route::Probes { comm, ref mut tag } => {
                 let (probe, mut is_there) = (traffic.library.mpi.probe, 0);
                 unsafe {

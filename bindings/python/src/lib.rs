@@ -10,7 +10,9 @@ mod export;
 mod process;
 mod request;
 
-use cli::{IS_WITHIN_A_LINE, bench, failure, files, model, own_path, print, report, results, run, size};
+use cli::{
+    IS_WITHIN_A_LINE, bench, failure, files, model, own_path, print, report, results, run, size,
+};
 use pyo3::prelude::*;
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -161,14 +161,18 @@ pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCod
     let rest = async {
         let lost = remote.finish().await;
         let last_words = async { tokio::join!(meeting.emptied(), output.ended()) };
-        program.await_stragglers(last_words, went_well).await;
+        let is_late = program.await_stragglers(last_words, went_well).await;
+        (is_late && !output.is_backed_up()).then(|| program.report_straggler());
         drop(local);
         (lost, output.finish().await)
     };
     let (lost, written) = tokio::select! {
         rest = rest => rest,
-        // Nobody is reading, so not even a report could be written.
-        () = signals.give_up(grace) => std::process::exit(failures.first().map_or(1, |(_, first)| first.status.into())),
+        // It may be that nobody is reading, so not even a report could be written.
+        () = signals.give_up(grace) => {
+            end_if_interrupted();
+            std::process::exit(failures.first().map_or(1, |(_, first)| first.status.into()))
+        }
     };
 
     // A rank that failed because another did can still be the first to exit.

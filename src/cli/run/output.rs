@@ -101,6 +101,11 @@ impl Output {
         });
     }
 
+    /// Whether pipes may be unread only because the launcher's own reader is slow.
+    pub fn is_backed_up(&self) -> bool {
+        self.pieces.capacity() == 0
+    }
+
     /// Returns once every pipe has been read to its end.
     pub async fn ended(&mut self) {
         while self.readers.join_next().await.is_some() {}

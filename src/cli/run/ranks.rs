@@ -28,13 +28,18 @@ pub struct Program {
 
 impl Program {
     /// Lets the ranks' own children, such as filters, finish their output once all ranks have ended.
-    pub async fn await_stragglers(&self, ended: impl Future, went_well: bool) {
+    /// Returns whether they have used up the grace.
+    pub async fn await_stragglers(&self, ended: impl Future, went_well: bool) -> bool {
         let patience = if went_well { self.grace.max(MOMENT) } else { MOMENT };
-        if tokio::time::timeout(patience, ended).await.is_err() && went_well {
-            crate::report(format_args!(
-                "a process that a rank started was still running after {patience:?}, and the job ends without it: --grace gives it longer"
-            ));
-        }
+        tokio::time::timeout(patience, ended).await.is_err() && went_well
+    }
+
+    pub fn report_straggler(&self) {
+        crate::report(format_args!(
+            "a process that a rank started was still running after {:?}, and the job ends without \
+             it: --grace gives it longer",
+            self.grace
+        ));
     }
 }
 

@@ -116,12 +116,13 @@ impl Signals {
             .map(|listeners| Self { listeners, interrupted: false })
     }
 
-    /// Returns when a job whose ranks have ended should stop waiting to write their output.
+    /// Returns when a job whose ranks have ended should stop waiting for their output.
     pub async fn give_up(&mut self, grace: Duration) {
+        let patience = if self.interrupted { grace } else { grace.min(AFTER_FAILURE) };
         while !self.interrupted {
             self.interrupted = ENDING.contains(&self.next().await);
         }
-        sleep(grace).await;
+        sleep(patience).await;
     }
 
     async fn next(&mut self) -> Signal {

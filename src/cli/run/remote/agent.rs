@@ -99,7 +99,10 @@ async fn run(
             }
             frame = down.recv() => match frame {
                 Some(Down::Reply(reply)) => meeting.deliver(reply),
-                Some(Down::Signal(signal)) => Signal::from_named_raw(signal).into_iter().for_each(|signal| ranks.signal(signal)),
+                Some(Down::Signal(signal)) => {
+                    went_well &= ![libc::SIGINT, libc::SIGTERM, libc::SIGHUP].contains(&signal);
+                    Signal::from_named_raw(signal).into_iter().for_each(|signal| ranks.signal(signal));
+                }
                 Some(Down::Input(bytes)) => drop(input.send(bytes)),
                 Some(Down::HangUp(stream)) => hung_up.send_modify(|streams| streams[stream as usize] = true),
                 Some(Down::Survey) => {
@@ -114,7 +117,12 @@ async fn run(
         meeting.emptied().await;
         while readers.join_next().await.is_some() {}
     };
-    program.await_stragglers(last_words, went_well).await;
+    let is_cut_off = async { while down.recv().await.is_some() {} };
+    let is_late = tokio::select! {
+        is_late = program.await_stragglers(last_words, went_well) => is_late,
+        () = is_cut_off => false,
+    };
+    (is_late && up.capacity() > 0).then(|| program.report_straggler());
     drop(ranks);
     // This tells the readers that the job is over.
     drop(hung_up);

@@ -324,8 +324,8 @@ class ProcessGroup(Base):  # type: ignore[misc]
         """A handle on the calls or, if the caller waits for them here, none."""
         if getattr(opts, "asyncOp", True):
             return Work(done, outputs, finish, self._completer)
-        if done and type(done[0]) is Request:
-            self._wait(done)
+        if Request in map(type, done):
+            self._wait([one for one in done if type(one) is Request])
         if finish is not None:
             write_into(outputs, finish)
         return None
