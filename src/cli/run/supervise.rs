@@ -147,6 +147,7 @@ impl Drop for Signals {
 /// A shell stops a script at Ctrl-C only if the command has died of it.
 pub fn end_if_interrupted() {
     if HAS_HAD_CTRL_C.load(Relaxed) {
+        group::restore(Signal::INT);
         let _ = kill_process(getpid(), Signal::INT);
     }
 }
