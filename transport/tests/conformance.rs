@@ -46,7 +46,7 @@ fn ranks_that_cannot_work_together_all_fail_to_join() {
     let cases: [(Setup, _); 3] = [
         (
             |rank| on([TransportChoice::Shm, TransportChoice::Tcp][rank / 2], 0),
-            "its transport is Tcp, and rank 0's is Shm",
+            "its transport is tcp, and rank 0's is shm",
         ),
         (
             |rank| on(TransportChoice::Shm, rank / 2),
