@@ -18,7 +18,8 @@ pub(crate) struct Prepared {
     shortest: usize,
     pub description: Description,
     pub program: Program,
-    /// Whether it may end well, and without a wait, although other ranks disagree.
+    /// Whether it takes no message, or only its own block of a scatter. It may then end well and
+    /// without a wait although ranks disagree, and a look for that is worth a few nanoseconds.
     pub may_miss_news: bool,
     /// The bytes of scratch that a segment of a vector may need.
     pub scratch: usize,
@@ -210,7 +211,8 @@ impl Plans {
             shortest,
             meeting: meeting.filter(|meeting| meeting.signature.len <= meeting.program.longest),
             description: Description::of(&signature),
-            may_miss_news: only_sends || collective.is_rooted() && self.rank != signature.root,
+            may_miss_news: only_sends
+                || matches!(collective, Collective::Scatter | Collective::Scatterv),
             scratch: scratch * signature.element_size(),
             may_be_unstaged: !is_staged,
             program,

@@ -207,7 +207,7 @@ impl Run {
             self.course = Course::Passes;
             self.run_passes(call, data, lane, workspace, passes)?;
         }
-        let Some(tail) = call.tail.as_deref().filter(|tail| self.cut.len > tail.start) else {
+        let Some(tail) = self.tail_of(call) else {
             return Ok(());
         };
         if self.course != Course::Tail {
@@ -347,6 +347,12 @@ impl Run {
         self.pass.checked_sub(lag).filter(|&segment| segment < self.cut.segments)
     }
 
+    /// The plan's tail, if some block of this rank's reaches it.
+    #[inline]
+    fn tail_of<'a>(&self, call: &'a Prepared) -> Option<&'a Prepared> {
+        call.tail.as_deref().filter(|tail| self.cut.len > tail.start)
+    }
+
     /// Takes in what only the counts can say.
     #[inline]
     fn measure(&mut self, call: &Prepared, data: &Data) {
@@ -358,7 +364,7 @@ impl Run {
             // Peers know other counts than these.
             _ => self.cut.segment_len = longest,
         }
-        if let Some(tail) = call.tail.as_deref().filter(|tail| self.cut.len > tail.start) {
+        if let Some(tail) = self.tail_of(call) {
             self.cut.segments = tail.start / longest;
         }
     }

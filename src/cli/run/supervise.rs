@@ -18,7 +18,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Asks what the ranks are doing. A terminal sends it for Ctrl-\.
 const ASKING: Signal = Signal::QUIT;
-const ENDING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
+pub const ENDING: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::HUP];
 const PASSING: [Signal; 4] = [Signal::USR1, Signal::USR2, Signal::TSTP, Signal::CONT];
 
 static HAS_HAD_CTRL_C: AtomicBool = AtomicBool::new(false);

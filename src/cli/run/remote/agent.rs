@@ -4,6 +4,7 @@ use super::frames::{self, CHUNK, Down, GREETING, Up, VERSION};
 use crate::run::meeting::Meeting;
 use crate::run::output::{LAST_READS, Stream};
 use crate::run::ranks::{Failure, Program, Ranks};
+use crate::run::supervise::ENDING;
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use std::ops::Range;
@@ -100,8 +101,9 @@ async fn run(
             frame = down.recv() => match frame {
                 Some(Down::Reply(reply)) => meeting.deliver(reply),
                 Some(Down::Signal(signal)) => {
-                    went_well &= ![libc::SIGINT, libc::SIGTERM, libc::SIGHUP].contains(&signal);
-                    Signal::from_named_raw(signal).into_iter().for_each(|signal| ranks.signal(signal));
+                    let Some(signal) = Signal::from_named_raw(signal) else { continue };
+                    went_well &= !ENDING.contains(&signal);
+                    ranks.signal(signal);
                 }
                 Some(Down::Input(bytes)) => drop(input.send(bytes)),
                 Some(Down::HangUp(stream)) => hung_up.send_modify(|streams| streams[stream as usize] = true),
