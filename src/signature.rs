@@ -48,6 +48,8 @@ pub(crate) enum Purpose {
     Refused,
     /// So does one that is left out.
     Skipped,
+    /// And the end of a run of calls.
+    Adjourned,
 }
 
 /// An algorithm's name, as its place in the registry, which is quicker to compare.
@@ -111,6 +113,7 @@ impl Signature {
         match self.purpose {
             Purpose::Refused => return write!(f, "a call with bad arguments"),
             Purpose::Skipped => return write!(f, "a call with no elements"),
+            Purpose::Adjourned => return write!(f, "no more calls"),
             Purpose::Itself if collective == Collective::Barrier => write!(f, "barrier(")?,
             Purpose::Itself | Purpose::Counts => {
                 if self.purpose == Purpose::Counts {

@@ -15,7 +15,6 @@ use crate::engine::{Channel, Place};
 use crate::signature::{AlgorithmId, Purpose};
 use crate::{Engine, Error, Plan, Request, Scope, Settings, request, settings};
 use std::fmt;
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -116,11 +115,17 @@ impl Communicator {
         self.channel.refuse(Error::argument(problem))
     }
 
-    /// Counts so many collectives that have no elements, in place of making them, and sends nothing.
-    /// A rank that does make one of them gets an error, at the latest when this one makes its next.
+    /// Counts a collective that has no elements, in place of making it, and sends nothing. A rank
+    /// that does make it gets an error.
     #[inline]
-    pub fn skip(&mut self, calls: u32) {
-        NonZero::new(calls).into_iter().for_each(|calls| self.channel.skip(calls));
+    pub fn skip(&mut self) {
+        self.channel.skip();
+    }
+
+    /// Marks the end of a run of collectives, and sends nothing. All ranks must do so at the same
+    /// point, and one that makes another call first gets an error. More calls may follow.
+    pub fn adjourn(&mut self) {
+        self.channel.adjourn();
     }
 
     /// Prepares a call that will be made many times. It does not involve the other ranks.

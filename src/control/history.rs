@@ -36,13 +36,17 @@ impl History {
     }
 
     /// `None` for a call that is yet to come, or forgotten.
-    pub fn describe(&self, sequence: u64) -> Option<String> {
+    pub fn call(&self, sequence: u64) -> Option<Signature> {
         let (newer, older) = self.runs.split_at(self.runs_begun % RUNS);
         let last_begun = |runs: &[(u64, Signature)]| {
             let run = runs.partition_point(|&(first, _)| first <= sequence).checked_sub(1)?;
-            Some(runs[run].1.to_string())
+            Some(runs[run].1)
         };
         last_begun(newer).or_else(|| last_begun(older)).filter(|_| sequence <= self.calls)
+    }
+
+    pub fn describe(&self, sequence: u64) -> Option<String> {
+        self.call(sequence).map(|call| call.to_string())
     }
 }
 

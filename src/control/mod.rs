@@ -195,6 +195,13 @@ impl Controller {
         }
     }
 
+    /// Counts a call that sends nothing.
+    #[inline(always)]
+    pub fn count(&mut self, call: &Signature, description: &Description) {
+        self.begin(call, description);
+        self.finish();
+    }
+
     pub fn refuse(&mut self) {
         let refused = Signature::refused();
         if self.begin(&refused, &Description::of(&refused)).is_some() {
@@ -225,18 +232,11 @@ impl Controller {
         self.page.as_ref().filter(|_| !stall.awaited.is_empty())?;
         if now >= stall.reads_logbooks_at {
             stall.reads_logbooks_at = now + READ_LOGBOOKS_EVERY;
-            let sequence = self.state.sequence();
-            let own = self.record_of(self.state.rank)?;
-            let differs = |rank| {
-                let record = self.record_of(rank).filter(|record| record.finished >= sequence);
-                record.is_some_and(|it| {
-                    it.describe(sequence).is_some_and(|call| Some(call) != own.describe(sequence))
-                })
-            };
+            let differs = |rank| self.state.differs_from(&self.record_of(rank)?);
             // One reading may be torn, if the peer is writing over that very call.
-            if stall.awaited.iter().any(|&rank| differs(rank) && differs(rank)) {
-                self.state.dispute(sequence);
-            }
+            let calls =
+                stall.awaited.iter().filter_map(|&rank| differs(rank).and_then(|_| differs(rank)));
+            calls.min().into_iter().for_each(|sequence| self.state.dispute(sequence));
         }
         Some(stall.reads_logbooks_at)
     }

@@ -11,7 +11,7 @@ use super::history::History;
 use super::message::{Claim, Message, Outbox};
 use super::post::MAX_UNREAD;
 use super::stall::Stall;
-use crate::signature::Signature;
+use crate::signature::{Description, Signature};
 use crate::{Departure, Error};
 use raben_transport::logbook::{Record, Standing};
 use std::collections::{BTreeMap, BTreeSet};
@@ -116,6 +116,7 @@ impl State {
     }
 
     /// Counts the latest call so many more times.
+    #[cfg(test)]
     pub fn repeat(&mut self, times: u64) {
         self.history.calls += times;
     }
@@ -146,6 +147,19 @@ impl State {
     pub fn owes_a_hearing(&mut self) -> bool {
         self.compare_notes();
         !self.has_failed() && self.dispute.as_ref().is_some_and(|it| it.sequence <= self.sequence())
+    }
+
+    /// Whether a peer has spoken of a call that this rank has yet to reach.
+    pub fn is_behind(&mut self) -> bool {
+        self.compare_notes();
+        self.next_noted != u64::MAX
+    }
+
+    /// The last call that a peer has finished, up to the current one, if this rank's was another.
+    pub(super) fn differs_from(&self, record: &Record) -> Option<u64> {
+        let sequence = self.sequence().min(record.finished);
+        let (own, theirs) = self.history.call(sequence).zip(record.describe(sequence))?;
+        (Description::of(&own).label.text(own.len as u64) != theirs).then_some(sequence)
     }
 
     /// A peer's message from the call with this number is not what the current call expects.

@@ -7,14 +7,13 @@ use super::world::LINGER;
 use super::{Data, Job, Place, Prepared, Submission, Worker, World};
 use crate::control::Stall;
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
-use crate::signature::{Purpose, Signature};
+use crate::signature::{Description, Purpose, Signature};
 use crate::{Departure, Error};
 use raben_algorithms::Neighbours;
 use raben_transport::LaneId;
-use std::num::NonZero;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 /// A start waits while its communicator has more unfinished calls than this.
@@ -95,16 +94,22 @@ impl Channel {
         seat.work().driver.failure()
     }
 
-    pub fn skip(&self, calls: NonZero<u32>) {
+    #[inline]
+    pub fn skip(&self) {
+        static SKIPPED: LazyLock<Description> =
+            LazyLock::new(|| Description::of(&Signature::bare(Purpose::Skipped)));
         let mut seat = self.take_turn();
-        let driver = &mut seat.work().driver;
-        if driver.begin(&Signature::bare(Purpose::Skipped), None) {
-            driver.control.state.repeat(u64::from(calls.get()) - 1);
-            driver.control.finish();
-        }
+        seat.work().driver.control.count(&Signature::bare(Purpose::Skipped), &SKIPPED);
+        seat.leave();
+    }
+
+    pub fn adjourn(&self) {
+        let end = Signature::bare(Purpose::Adjourned);
+        self.take_turn().work().driver.control.count(&end, &Description::of(&end));
     }
 
     /// Waits for the calls that were started before.
+    #[inline]
     fn take_turn(&self) -> Seat<'_, Worker> {
         let mut seat = self.hub.occupy(&self.desk);
         wait_while(&mut seat, Worker::has_calls);

@@ -157,6 +157,15 @@ impl Driver {
         )
     }
 
+    /// Between calls: whether one that has ended here is in dispute, and has had no verdict.
+    pub fn owes_a_hearing(&mut self) -> bool {
+        // A peer that only sent in the call that they differ about has gone on to wait in another.
+        if self.control.state.is_behind() {
+            self.look_for_strays();
+        }
+        self.control.state.owes_a_hearing()
+    }
+
     pub fn look_for_strays(&mut self) {
         let mut senders = Vec::new();
         let _ = self.lane.get().senders(&mut senders);

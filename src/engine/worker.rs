@@ -313,7 +313,7 @@ impl Work for Worker {
             (status, look) = (Status::MOVED, Look::Glance);
         }
         // A peer may be stuck in a call that has ended well here.
-        if is_thorough && !self.is_busy() && self.driver.control.state.owes_a_hearing() {
+        if is_thorough && !self.is_busy() && self.driver.owes_a_hearing() {
             status = status.and(self.mail.take_news(&mut self.driver.control));
         }
         if !self.is_busy() && self.load().jobs > 0 {

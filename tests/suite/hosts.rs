@@ -205,3 +205,31 @@ fn news_of_a_failure_has_left_when_the_call_returns() {
     let error = first.broadcast(&mut [0], 1).unwrap_err();
     assert_eq!(second.receive(&mut [0], 0, 0).err(), Some(error));
 }
+
+#[test]
+fn a_rank_that_has_stopped_short_is_found_from_calls_later() {
+    for hosts in ["aa", "ab"] {
+        let outside = std::sync::Barrier::new(2);
+        let mut outcomes = on_hosts(hosts, &Settings::default(), |mut world| {
+            let (mut other, mut outcome) = (world.duplicate().unwrap(), Ok(()));
+            if world.rank() == 0 {
+                let sent = (1..12).try_for_each(|len| world.broadcast(&mut vec![0_u8; len], 0));
+                outcome = sent.and_then(|()| world.barrier());
+            } else {
+                world.adjourn();
+            }
+            // A neighbour can be outside raben. A rank on another host has to wait for something.
+            if hosts == "aa" {
+                drop(outside.wait())
+            } else {
+                other.barrier().unwrap()
+            }
+            outcome
+        });
+        let error = outcomes.remove(0).unwrap_err().to_string();
+        assert!(
+            error.contains("(u8 x 1, root 0)") && error.contains("1: no more calls"),
+            "{error}"
+        );
+    }
+}

@@ -133,9 +133,9 @@ fn blocks_that_may_differ_but_have_no_counts_must_be_equal() {
 #[test]
 fn a_call_that_one_rank_skips_is_not_matched_with_its_next() {
     let calls = |world: &mut Communicator| {
-        world.skip(3);
+        (0..3).for_each(|_| world.skip());
         world.barrier()?;
-        world.skip(u32::from(world.rank() == 0));
+        (world.rank() == 0).then(|| world.skip());
         world.allreduce(&mut [1_u8], Sum)
     };
     for error in errors(2, calls) {

@@ -2,11 +2,11 @@
 
 use crate::Data;
 use crate::abi::{Fault, Handle};
-use crate::communicator::Twin;
 use crate::datatype::Datatype;
 use crate::library::Library;
 use crate::making::{Making, Side, Stop};
-use crate::report;
+use crate::twin::Twin;
+use crate::{attribute, report};
 use raben::algorithms::Collective::{self, *};
 use raben::algorithms::Unit;
 use raben::{Counts, Error};
@@ -78,7 +78,7 @@ impl Call {
         let Some(library) = Library::get() else {
             return pass(collective, "the MPI library is not known");
         };
-        let twin = match unsafe { Twin::of(library, library.abi.clean(comm)) } {
+        let twin = match unsafe { attribute::twin_of(library, library.abi.clean(comm)) } {
             Ok(twin) => twin,
             Err(reason) => return pass(collective, reason),
         };
@@ -90,7 +90,6 @@ impl Call {
             Err(Stop::Pass(reason)) => pass(collective, reason),
             Err(Stop::Refuse(fault, problem)) => unsafe {
                 twin.has_failed = true;
-                twin.world.skip(std::mem::take(&mut twin.skipped));
                 raise(library, comm, collective, fault, twin.world.refuse(problem))
             },
             Err(Stop::Fail(error)) => unsafe {
@@ -103,11 +102,10 @@ impl Call {
     #[inline(always)]
     unsafe fn make(self, library: &'static Library, twin: &mut Twin) -> Result<(), Stop> {
         let Self { collective, buffers: [input, output], op, root, lengths, comm } = self;
-        let Twin { world, skipped, meanings, counts, room, gpu, .. } = twin;
+        let Twin { world, meanings, counts, room, gpu, .. } = twin;
         let comm = library.abi.clean(comm);
         let (rank, ranks, root) = (world.rank(), world.size(), root as usize);
         if collective == Barrier {
-            world.skip(std::mem::take(skipped));
             return Ok(world.barrier()?);
         }
         let is_in_place = collective == Broadcast || input.start.addr() == library.abi.in_place();
@@ -139,7 +137,7 @@ impl Call {
         };
         match (from.bytes | to.bytes).cast_signed() {
             0 => {
-                *skipped = skipped.wrapping_add(1);
+                world.skip();
                 return Ok(());
             }
             ..0 => return Err(OVERFLOW),
@@ -150,7 +148,6 @@ impl Call {
             0x8000_0000.. if op.is_none() => return Err(Stop::Pass("it moves 2 GiB or more")),
             _ => {}
         }
-        world.skip(std::mem::take(skipped));
 
         // In place, MPI puts a rank's share at the start, and programs rely on the rest being kept.
         let is_in_place = is_in_place && !matches!(collective, ReduceScatter | ReduceScatterBlock);

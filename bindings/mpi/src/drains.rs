@@ -6,7 +6,7 @@
 use crate::abi::{self, Handle};
 use crate::library::Library;
 use crate::wire::MpiWire;
-use crate::{communicator, lock};
+use crate::{attribute, lock, spares};
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -56,13 +56,23 @@ pub fn advance() {
 
 /// A peer may have freed what this rank has not, and UCX warns of any packet that is left unread.
 unsafe extern "C" fn finalize(_: Handle, _: c_int, _: *mut c_void, _: usize) -> c_int {
+    let mut spokesmen = spares::spokesmen();
+    unsafe {
+        attribute::for_each_twin(|twin| {
+            twin.adjourn();
+            spokesmen.extend(twin.spokesman());
+        });
+    }
     let mut left = lock(&WIRES).clone();
     while !left.is_empty() {
+        // A peer may be stuck in a call that this rank has left out.
+        spokesmen.iter().for_each(|engine| _ = engine.poll());
         left.retain(|wire| !wire.has_taken_all());
     }
+    drop(spokesmen);
     IS_PROVIDED_FOR.store(false, Relaxed);
     advance();
     // What a session does from now on passes through, and must on all ranks.
-    communicator::forget_handles();
+    attribute::forget_handles();
     0
 }

@@ -8,9 +8,9 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each rests on that contract")]
 
 mod abi;
+mod attribute;
 mod budget;
 mod call;
-mod communicator;
 mod datatype;
 mod drains;
 mod gpu;
@@ -25,6 +25,7 @@ mod packed;
 mod packets;
 mod report;
 mod spares;
+mod twin;
 mod wire;
 
 use abi::Handle;

@@ -2,7 +2,7 @@
 
 use crate::abi::{Abi, Handle};
 use crate::library::Library;
-use crate::{Data, communicator, drains, loaded};
+use crate::{Data, attribute, drains, loaded};
 use std::ffi::c_int;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,6 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub static HAS_MERGED: AtomicBool = AtomicBool::new(false);
 /// Open MPI makes one communicator at a time, so raben's own could wait for ever behind that one.
 pub static HAS_STARTED_A_DUP: AtomicBool = AtomicBool::new(false);
+
+/// Otherwise some of the program's callbacks in `MPI_Finalize` may come after raben's.
+pub static SAW_INIT: AtomicBool = AtomicBool::new(false);
 
 /// Exports functions whose bodies get the one that they stand in for as `next`.
 macro_rules! wrap {
@@ -37,8 +40,8 @@ wrap! {
             None => unsafe { MPI_Comm_idup(comm, copy, request) },
         }
     };
-    MPI_Comm_free(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
-    MPI_Comm_disconnect(comm: Data) => |next| communicator::while_freeing(unsafe { handle(comm) }, next);
+    MPI_Comm_free(comm: Data) => |next| attribute::while_freeing(unsafe { handle(comm) }, next);
+    MPI_Comm_disconnect(comm: Data) => |next| attribute::while_freeing(unsafe { handle(comm) }, next);
 }
 
 fn note(flag: &AtomicBool, next: impl FnOnce() -> c_int) -> c_int {
@@ -48,6 +51,7 @@ fn note(flag: &AtomicBool, next: impl FnOnce() -> c_int) -> c_int {
 
 /// The program's own callbacks at its end may make collectives, so they must come before raben's.
 fn begin(code: c_int) -> c_int {
+    SAW_INIT.store(true, Relaxed);
     Library::get().filter(|_| code == 0).into_iter().for_each(drains::provide_for_the_end);
     code
 }

@@ -4,8 +4,9 @@
 //! single operation. So the next communicator of the same ranks takes one over, if all still have it.
 //! Between hosts it keeps its own communicator of the MPI library's meanwhile.
 
-use crate::communicator::Twin;
 use crate::lock;
+use crate::twin::Twin;
+use raben::Engine;
 use std::sync::Mutex;
 
 pub const MOST: usize = 4;
@@ -18,6 +19,10 @@ pub fn take(rank: usize, size: usize) -> Vec<Twin> {
     lock(&SPARES)
         .extract_if(.., |twin| (twin.world.rank(), twin.world.size()) == (rank, size))
         .collect()
+}
+
+pub fn spokesmen() -> Vec<Engine> {
+    lock(&SPARES).iter().filter_map(Twin::spokesman).collect()
 }
 
 pub fn keep(twins: impl IntoIterator<Item = Twin>) {

@@ -103,7 +103,8 @@ impl Label {
         label
     }
 
-    fn text(&self, count: u64) -> String {
+    /// The text, as a [`Record`] has it.
+    pub fn text(&self, count: u64) -> String {
         let text = String::from_utf8_lossy(bytemuck::bytes_of(self));
         text.replace(Self::COUNT, &count.to_string()).replace(char::is_control, "")
     }

@@ -1,9 +1,9 @@
-//! What is kept for each of the program's communicators, in an attribute of it.
+//! raben's counterpart of one of the program's communicators.
 
 use crate::abi::{Abi, Handle};
 use crate::gpu::{self, GpuWatch};
 use crate::library::Library;
-use crate::lifetimes::{HAS_MERGED, HAS_STARTED_A_DUP};
+use crate::lifetimes::{HAS_MERGED, HAS_STARTED_A_DUP, SAW_INIT};
 use crate::loaded;
 use crate::meanings::Meanings;
 use crate::report::{Reason, say};
@@ -11,16 +11,11 @@ use crate::wire::MpiWire;
 use crate::{budget, drains, spares};
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use raben::transport::rendezvous::equal_allgather;
-use raben::{Communicator, Counts, Settings, TransportChoice};
+use raben::{Communicator, Counts, Engine, Settings, TransportChoice};
 use rustix::system::uname;
-use std::cell::Cell;
-use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, OnceLock};
-
-/// Counts the communicators that have been freed, since their handles come round again.
-static FREED: AtomicUsize = AtomicUsize::new(0);
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 // Reading these for each communicator would take a third as long as duplicating it.
 static SETTINGS: LazyLock<Option<Settings>> =
@@ -28,15 +23,8 @@ static SETTINGS: LazyLock<Option<Settings>> =
 static HOST: LazyLock<u64> =
     LazyLock::new(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(uname().nodename()));
 
-thread_local!(static FREEING: Cell<Handle> = const { Cell::new(0) });
-
-type Attribute = Result<Twin, Reason>;
-
-/// raben's communicator of the same ranks.
 pub struct Twin {
     pub world: Communicator,
-    /// The latest calls, which were empty, and which `world` has yet to count.
-    pub skipped: u32,
     pub meanings: Meanings,
     /// Those of the latest call that had a count for each rank.
     pub counts: Option<Counts>,
@@ -48,6 +36,8 @@ pub struct Twin {
     name: u64,
     wire: MpiWire,
     spans_hosts: bool,
+    /// Whether all its ranks come to raben's part of `MPI_Finalize` after the same calls.
+    ends_in_step: bool,
     _share: budget::Share,
 }
 
@@ -64,6 +54,7 @@ struct Card {
     host: u64,
     /// Zero if it can take on no wire between hosts.
     has_room: u64,
+    saw_init: u64,
 }
 
 const OBJECTIONS: [Reason; 3] = [
@@ -74,21 +65,8 @@ const OBJECTIONS: [Reason; 3] = [
 const UNMET: Reason = "the ranks could not meet";
 
 impl Twin {
-    /// The first call on a communicator forms its twin. MPI lets one thread at a time call on it.
-    #[inline]
-    pub unsafe fn of<'a>(library: &'static Library, comm: Handle) -> Result<&'a mut Self, Reason> {
-        thread_local! {
-            static LATEST: Cell<(Handle, usize, *mut Attribute)> = const { Cell::new((0, usize::MAX, std::ptr::null_mut())) };
-        }
-        let ((known, freed, mut attribute), now) = (LATEST.get(), FREED.load(Relaxed));
-        if (known, freed) != (comm, now) {
-            attribute = look_up(library, comm)?;
-            LATEST.set((comm, now, attribute));
-        }
-        unsafe { &mut *attribute }.as_mut().map_err(|reason| *reason)
-    }
-
-    fn find(library: &'static Library, comm: Handle) -> Attribute {
+    /// Takes over a spare, or forms a new one. All ranks of `comm` must come.
+    pub fn find(library: &'static Library, comm: Handle) -> Result<Self, Reason> {
         // For a program whose `MPI_Init` went past this library.
         drains::provide_for_the_end(library);
         let (mut rank, mut size, mut is_inter) = (0, 0, 0);
@@ -111,6 +89,7 @@ impl Twin {
             spares: std::array::from_fn(|at| offered.get(at).map_or(0, |spare| spare.name)),
             host: *HOST,
             has_room: (drains::have_room() && may_split).into(),
+            saw_init: SAW_INIT.load(Relaxed).into(),
         };
         let mut cards = vec![own; size];
         let met = library.allgather(comm, bytes_of(&own), cast_slice_mut(&mut cards));
@@ -140,7 +119,7 @@ impl Twin {
         rank: usize,
         cards: &[Card],
         gpu: GpuWatch,
-    ) -> Attribute {
+    ) -> Result<Self, Reason> {
         let size = cards.len();
         let wire = MpiWire::new(library, rank, size);
         let exchange = |own: &[u8], all: &mut [u8]| library.allgather(comm, own, all);
@@ -164,8 +143,8 @@ impl Twin {
         let neighbours = cards.iter().filter(|card| card.host == cards[rank].host);
         Ok(Self {
             spans_hosts,
+            ends_in_step: cards.iter().all(|card| card.saw_init != 0),
             world,
-            skipped: 0,
             meanings: Meanings::default(),
             counts: None,
             room: Vec::new(),
@@ -177,7 +156,20 @@ impl Twin {
         })
     }
 
-    fn free(self) {
+    /// For `MPI_Finalize`, so that a rank which makes another call does not wait for ever.
+    pub fn adjourn(&mut self) {
+        if self.ends_in_step {
+            self.world.adjourn();
+        }
+    }
+
+    /// What answers the ranks that cannot read this one's logbook, if there are any.
+    pub fn spokesman(&self) -> Option<Engine> {
+        self.spans_hosts.then(|| self.world.engine())
+    }
+
+    pub fn free(mut self) {
+        self.world.adjourn();
         if !self.spans_hosts {
             self.wire.detach();
         }
@@ -193,50 +185,4 @@ impl Twin {
         self.wire.detach();
         drains::advance();
     }
-}
-
-pub fn forget_handles() {
-    FREED.fetch_add(1, Relaxed);
-}
-
-/// The program's own callbacks may call on the communicator while `free` takes its attributes apart.
-pub fn while_freeing(comm: Handle, free: impl FnOnce() -> c_int) -> c_int {
-    forget_handles();
-    let outer = FREEING.replace(comm);
-    let code = free();
-    FREEING.set(outer);
-    code
-}
-
-#[cold]
-fn look_up(library: &'static Library, comm: Handle) -> Result<*mut Attribute, Reason> {
-    static KEY: OnceLock<c_int> = OnceLock::new();
-    const INVALID: Reason = "the communicator is not valid";
-    if comm == library.null_comm || comm == 0 || library.is_finalized() {
-        return Err(INVALID);
-    }
-    if comm == FREEING.get() {
-        return Err("its communicator is being freed");
-    }
-    let key = *KEY.get_or_init(|| Library::key(library.mpi.create_key, delete));
-    let (mut attribute, mut is_set) = (std::ptr::null_mut(), 0);
-    if unsafe { (library.mpi.attribute)(comm, key, &mut attribute, &mut is_set) } != 0 {
-        return Err(INVALID);
-    }
-    if is_set == 0 {
-        attribute = Box::into_raw(Box::new(Twin::find(library, comm))).cast();
-        unsafe { (library.mpi.set_attribute)(comm, key, attribute) };
-    }
-    Ok(attribute.cast())
-}
-
-unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {
-    forget_handles();
-    // Once the library has finished, nothing may be sent, and the process is about to end.
-    if Library::get().is_some_and(|library| !library.is_finalized())
-        && let Ok(twin) = *unsafe { Box::from_raw(attribute.cast::<Attribute>()) }
-    {
-        twin.free();
-    }
-    0
 }
