@@ -35,7 +35,7 @@ fn by_hand(size: usize, transport: &str, scene: &str) -> Vec<Child> {
         command
             .env("RABEN_FILE", std::env::temp_dir().join(&name))
             .env("RABEN_TRANSPORT", transport)
-            .envs((scene == "two hosts").then(|| ("RABEN_HOST", rank.to_string())));
+            .envs(scene.ends_with("hosts").then(|| ("RABEN_HOST", rank.to_string())));
         command.spawn().unwrap()
     };
     (0..size).map(start).collect()
@@ -115,7 +115,7 @@ fn with_no_launcher_every_survivor_names_the_killed_rank() {
         world.allreduce(&mut values, Max)?;
         if world.rank() == 2 {
             // SAFETY: the child only reads and exits, which is safe after a fork.
-            if scene() == "forks" && unsafe { libc::fork() } == 0 {
+            if scene().starts_with("forks") && unsafe { libc::fork() } == 0 {
                 let _ = rustix::io::read(std::io::stdin(), &mut [0]);
                 // SAFETY: as above.
                 unsafe { libc::_exit(0) }
@@ -130,7 +130,8 @@ fn with_no_launcher_every_survivor_names_the_killed_rank() {
         }
     });
     let scenes = |transport| ["", "forks", "no pidfd"].map(|scene| (transport, scene));
-    for (transport, scene) in TRANSPORTS.into_iter().flat_map(scenes) {
+    let apart = ("auto", "forks on four hosts");
+    for (transport, scene) in TRANSPORTS.into_iter().flat_map(scenes).chain([apart]) {
         let mut ranks = by_hand(4, transport, scene);
         let victim = ranks.remove(2);
         for survivor in ranks.into_iter().map(Ended::of) {

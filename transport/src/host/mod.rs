@@ -88,8 +88,10 @@ impl Host {
         (self.file.as_raw_fd(), logbook_at(self.size, self.rank))
     }
 
-    /// Makes data or room on `socket` end a sleep, for as long as it is open.
+    /// Makes data or room on `socket` end a sleep, for as long as it is open. A forked child
+    /// does not keep it open.
     pub fn watch(&self, socket: impl AsFd) -> std::io::Result<()> {
+        crate::system::keep_from_children(&socket);
         let source = &mut SourceFd(&socket.as_fd().as_raw_fd());
         self.registry.register(source, ACTIVITY, Interest::READABLE | Interest::WRITABLE)
     }

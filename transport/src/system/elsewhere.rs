@@ -51,6 +51,8 @@ pub(crate) fn user_of_peer(_: &Socket) -> Result<Uid> {
 
 pub(crate) fn limit_unacknowledged_time(_: &Socket, _: Duration) {}
 
+pub(crate) fn keep_from_children(_: impl AsFd) {}
+
 pub(crate) fn stop_pacing(_: &Socket) {}
 
 pub(crate) fn allowed_cores() -> impl Iterator<Item = usize> {
