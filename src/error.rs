@@ -127,6 +127,8 @@ pub enum Departure {
         /// The collectives that it had made.
         calls: u64,
     },
+    /// It is in `close`, and will send nothing more.
+    Closing,
     /// It panicked, in its operator or elsewhere.
     Panicked,
     /// A call failed there, for a reason of its own.
@@ -168,6 +170,7 @@ impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Vanished => write!(f, "is gone: it exited, was killed or was cut off"),
+            Self::Closing => write!(f, "is closing the communicator, and has sent no such message"),
             Self::Left { calls: 1 } => write!(f, "left after 1 collective"),
             Self::Left { calls } => write!(f, "left after {calls} collectives"),
             Self::Panicked => write!(f, "panicked"),

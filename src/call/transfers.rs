@@ -128,8 +128,8 @@ impl<B: BufferMut> Receive<B> {
         )
     }
 
-    /// A message with this tag from whichever rank goes to `values`. It fails if any rank is lost
-    /// while it waits, or once all others have left.
+    /// A message with this tag from whichever rank goes to `values`. Such receives fail once for
+    /// each rank that is lost, and for good when no other is left.
     pub fn from_any(values: B, tag: u32) -> Self {
         Self(Received { buffers: values, len: 0, from: 0 }, Addresses::new(None, Some(None), tag))
     }

@@ -10,10 +10,12 @@ mod vectors;
 
 pub use recovery::AbortHandle;
 
-use crate::call::{Barrier, Call};
-use crate::engine::{Channel, Place};
+use crate::call::{Allreduce, Barrier, Call};
+use crate::engine::{Balance, Channel, Place};
+use crate::op::Sum;
 use crate::signature::{AlgorithmId, Purpose};
 use crate::{Engine, Error, Plan, Request, Scope, Settings, request, settings};
+use recovery::Shrinking;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +36,8 @@ pub struct Communicator {
     children: u64,
     pub(crate) graphs: usize,
     timeout: Option<Duration>,
+    /// A shrink whose future has been dropped.
+    shrinking: Option<Box<Shrinking>>,
     closed: bool,
 }
 
@@ -138,12 +142,19 @@ impl Communicator {
         Engine::new(&self.channel)
     }
 
-    /// Ends the communicator on all ranks together, and reports any disagreement that no call has.
+    /// Ends the communicator on all ranks together, and reports any disagreement that no call has. By
+    /// then every send has ended, and so has every receive that one was for.
     ///
-    /// Dropping a communicator is fine too, and does not wait for the other ranks.
+    /// Dropping a communicator is fine too. It does not wait for the other ranks, and gives its
+    /// transport at most 100 ms to send a goodbye.
     pub fn close(mut self) -> Result<(), Error> {
-        self.run_for(Purpose::Close, Barrier::new())?;
-        // All earlier messages have been sent by now. The second round shares what this finds.
+        loop {
+            let Balance(own) = self.channel.wind_up();
+            if Balance(self.run_for(Purpose::Close, Allreduce::in_place(own, Sum))?).is_settled() {
+                break;
+            }
+        }
+        // Earlier calls have sent everything by now. The last round shares what this finds.
         self.channel.look_for_strays();
         self.run_for(Purpose::Close, Barrier::new())?;
         self.closed = true;
@@ -169,7 +180,15 @@ impl Communicator {
     ) -> Self {
         channel.set_timeout(timeout);
         let place = Place { algorithm, ..channel.place };
-        Self { channel: Arc::new(channel), place, children: 0, graphs: 0, timeout, closed: false }
+        Self {
+            channel: Arc::new(channel),
+            place,
+            children: 0,
+            graphs: 0,
+            timeout,
+            shrinking: None,
+            closed: false,
+        }
     }
 
     /// Makes a call that errors show as part of another.

@@ -7,7 +7,6 @@ use crate::engine::Channel;
 use crate::{Departure, Error, Request};
 use raben_transport::LaneId;
 use std::fmt;
-use std::future::ready;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -16,9 +15,20 @@ use std::time::Duration;
 #[derive(Clone)]
 pub struct AbortHandle(Arc<Channel>);
 
+/// A shrink in progress. Each vote names a group, and the next says if all of it have opened that.
+pub(super) struct Shrinking {
+    voting: Voting,
+    opened: Option<(Outcome, Result<Communicator, Error>)>,
+}
+
+struct Voting {
+    own: Ballot,
+    request: Request<Vote>,
+}
+
 /// Failures, and the way on from them. [`agree`](Self::agree) and [`shrink`](Self::shrink) work on
 /// a communicator that has failed, whichever ranks are lost before or during them. They wait for
-/// every rank that is alive and has not dropped it.
+/// every rank that is alive and has not dropped it. If that passes a timeout, they fail for good.
 impl Communicator {
     /// Makes a call fail if it gets nowhere for so long. By default there is no limit. New
     /// communicators take that of the one that they are made from.
@@ -39,12 +49,12 @@ impl Communicator {
 
     /// Whether `flag` is set on all the ranks that are left. They all get the same answer.
     pub fn agree(&mut self, flag: bool) -> Result<bool, Error> {
-        at_once(self.agree_by(flag, |request| ready(request.wait())))
+        at_once(self.agree_by(flag, true))
     }
 
-    /// Like [`agree`](Self::agree), as a future. Once polled, it must be driven to its end.
+    /// Like [`agree`](Self::agree), as a future. Once polled it runs on, as a request does.
     pub async fn agree_async(&mut self, flag: bool) -> Result<bool, Error> {
-        self.agree_by(flag, |request| request).await
+        self.agree_by(flag, false).await
     }
 
     /// A working communicator of the ranks that are left, in their order. They all get the same.
@@ -62,63 +72,73 @@ impl Communicator {
     /// # Ok::<(), raben::Error>(())
     /// ```
     pub fn shrink(&mut self) -> Result<Self, Error> {
-        at_once(self.shrink_by(|request| ready(request.wait())))
+        at_once(self.shrink_by(true))
     }
 
-    /// Like [`shrink`](Self::shrink), as a future. Once polled, it must be driven to its end.
+    /// Like [`shrink`](Self::shrink), as a future. If that is dropped, the next goes on with it.
     pub async fn shrink_async(&mut self) -> Result<Self, Error> {
-        self.shrink_by(|request| request).await
+        self.shrink_by(false).await
     }
 
-    async fn agree_by<F: Decided>(
-        &mut self,
-        flag: bool,
-        wait: fn(Request<Vote>) -> F,
-    ) -> Result<bool, Error> {
-        let outcome = self.vote(Ballot::Agree(flag), wait).await?;
+    async fn agree_by(&mut self, flag: bool, blocks: bool) -> Result<bool, Error> {
+        let outcome = self.vote(Ballot::Agree(flag)).outcome(&self.channel, blocks).await?;
         Ok(!outcome.ballots.contains(&Ballot::Agree(false)))
     }
 
-    /// Each vote names a group, and the next says whether all of it has opened the communicator.
-    async fn shrink_by<F: Decided>(&mut self, wait: fn(Request<Vote>) -> F) -> Result<Self, Error> {
-        let mut group = self.vote(Ballot::Shrink(true), wait).await?;
+    async fn shrink_by(&mut self, blocks: bool) -> Result<Self, Error> {
+        let begin =
+            |world: &mut Self| Shrinking { voting: world.vote(Ballot::Shrink(true)), opened: None };
+        let mut next = self.shrinking.take().unwrap_or_else(|| Box::new(begin(self)));
         loop {
+            let voting = &mut self.shrinking.insert(next).voting;
+            let outcome = voting.outcome(&self.channel, blocks).await;
+            let (opened, group) = (self.shrinking.take().and_then(|it| it.opened), outcome?);
+            if let Some((before, child)) = opened {
+                match group.ballots.iter().position(|&ballot| ballot == Ballot::Shrink(false)) {
+                    Some(rank) => return child.and(Err(super::derive::could_not_open(rank))),
+                    None if group.ballots == before.ballots => return child,
+                    None => {}
+                }
+            }
             let present =
                 self.members().iter().zip(&group.ballots).filter(|one| *one.1 != Ballot::Absent);
             let members = present.map(|(&member, _)| member).collect();
             let child = self.open(LaneId(group.lane), (*self.channel.name).into(), members);
-            let next = self.vote(Ballot::Shrink(child.is_ok()), wait).await?;
-            match next.ballots.iter().position(|&ballot| ballot == Ballot::Shrink(false)) {
-                Some(rank) => return child.and(Err(super::derive::could_not_open(rank))),
-                None if next.ballots == group.ballots => return child,
-                None => group = next,
-            }
+            let voting = self.vote(Ballot::Shrink(child.is_ok()));
+            next = Box::new(Shrinking { voting, opened: Some((group, child)) });
         }
     }
 
-    async fn vote<F: Decided>(
-        &mut self,
-        ballot: Ballot,
-        wait: fn(Request<Vote>) -> F,
-    ) -> Result<Outcome, Error> {
+    fn vote(&mut self, own: Ballot) -> Voting {
         let mut ballots = vec![Ballot::Absent; self.size()];
-        ballots[self.rank()] = ballot;
-        let lane =
-            if ballot == Ballot::Shrink(true) { self.channel.world.name_a_lane().0 } else { 0 };
-        let outcome = wait(self.start(Vote(Outcome { ballots, lane }))).await?;
+        ballots[self.rank()] = own;
+        let lane = if own == Ballot::Shrink(true) { self.channel.world.name_a_lane().0 } else { 0 };
+        Voting { own, request: self.start(Vote(Outcome { ballots, lane })) }
+    }
+}
 
+impl Voting {
+    async fn outcome(&mut self, channel: &Channel, blocks: bool) -> Result<Outcome, Error> {
+        if blocks {
+            self.request.wait_timeout(Duration::MAX);
+        }
+        let (outcome, rank) = ((&mut self.request).await?, channel.place.rank);
         let name = |ballot: &Ballot| match ballot {
             Ballot::Absent => None,
             Ballot::Agree(_) => Some("agree()"),
             Ballot::Shrink(_) => Some("shrink()"),
         };
-        if outcome.ballots[self.rank()] == Ballot::Absent {
+        if outcome.ballots[rank] == Ballot::Absent {
             let how = Departure::Failed { cause: "the other ranks took it for lost".into() };
-            Err(Error::RankLost { rank: self.rank(), how })
-        } else if outcome.ballots.iter().filter_map(name).any(|other| Some(other) != name(&ballot))
+            Err(Error::RankLost { rank, how })
+        } else if outcome
+            .ballots
+            .iter()
+            .filter_map(name)
+            .any(|other| Some(other) != name(&self.own))
         {
             let calls = outcome.ballots.iter().map(|one| name(one).map(String::from)).collect();
-            let (communicator, sequence) = (self.channel.name.to_string(), self.channel.calls());
+            let (communicator, sequence) = (channel.name.to_string(), channel.calls());
             Err(Error::Disagreement { communicator, sequence, calls })
         } else {
             Ok(outcome)
@@ -138,10 +158,6 @@ impl fmt::Debug for AbortHandle {
         f.debug_tuple("AbortHandle").field(&self.0.name).finish()
     }
 }
-
-trait Decided: Future<Output = Result<Outcome, Error>> {}
-
-impl<F: Future<Output = Result<Outcome, Error>>> Decided for F {}
 
 /// Runs a future that does its waiting by blocking.
 fn at_once<T>(future: impl Future<Output = T>) -> T {

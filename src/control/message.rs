@@ -18,8 +18,10 @@ pub(super) enum Message {
         sequence: u64,
         error: Error,
     },
-    /// Only makes a connection, whose end would show that the receiver is gone.
+    /// The sender awaits a message. The end of the connection would show that the receiver is gone.
     Hello,
+    /// The sender is in `close`, and all of its messages are on their way.
+    Closing,
     /// Whom is the receiver waiting for?
     Question,
     Answer(usize),
@@ -27,6 +29,8 @@ pub(super) enum Message {
     Motion(u64, Motion),
     /// The sender takes part in no more agreements.
     Withdrawal,
+    /// An agreement has timed out, so no rank can reach any more.
+    Expiry(Error),
 }
 
 /// What a rank says that one of its calls was.

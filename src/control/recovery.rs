@@ -27,11 +27,17 @@ impl Controller {
             return Break(Err(error.clone()));
         }
         let (news, now) = (self.listen(stall), self.world.transport.now());
+        let is_open = Some(self.state.agreement.number) == self.voting_in;
+        if let Some(timeout) = self.state.expiry.clone().filter(|_| is_open) {
+            self.withdraw(&timeout);
+            self.write();
+            return Break(Err(timeout));
+        }
         let state = &mut self.state;
         stall.awaited.clear();
         let is_absent =
             |rank| stall.gone.binary_search(&rank).is_ok() || state.withdrawn.contains(&rank);
-        if Some(state.agreement.number) == self.voting_in {
+        if is_open {
             stall.awaited.extend(state.agreement.advance(own, is_absent, &mut state.outbox));
         }
         if self.voting_in.take_if(|number| *number < state.agreement.number).is_some() {
@@ -50,15 +56,23 @@ impl Controller {
 
         let hearing = self.state.examine(stall, now).ok().flatten();
         let reminder = self.interruption().map_or_else(|| self.state.remind(stall, now), Err);
-        if let Err(timeout) = &reminder {
-            self.withdrawn_for = Some(timeout.clone());
-            self.state.abort(timeout.clone());
-            self.state.outbox.post(0..self.members.len(), &Message::Withdrawal);
-        }
+        let reminder = reminder.inspect_err(|error| self.withdraw(error));
         let wait = Wait::Peer(self.members[stall.awaited.first().copied().unwrap_or(0)]);
         match self.conclude(reminder, wait, stall, now) {
             Ok(due) => Continue(Status::due_at(due.into_iter().chain(hearing).min(), now)),
-            Err(timeout) => Break(Err(timeout)),
+            Err(error) => Break(Err(error)),
         }
+    }
+
+    /// The others go on without a rank that was interrupted. After a timeout that would leave the
+    /// late rank to decide by itself, so they fail too.
+    fn withdraw(&mut self, error: &Error) {
+        let message = match error {
+            Error::TimedOut { .. } => Message::Expiry(error.clone()),
+            _ => Message::Withdrawal,
+        };
+        self.withdrawn_for = Some(error.clone());
+        self.state.abort(error.clone());
+        self.state.outbox.post(0..self.members.len(), &message);
     }
 }

@@ -41,11 +41,16 @@ pub(crate) struct State {
     pub(super) withdrawn: BTreeSet<usize>,
     /// What the peers that are gone had written down, where that can be read.
     pub last_records: BTreeMap<usize, Option<Record>>,
+    /// The peers that it has greeted, and those that have greeted it and may still be waiting.
     greeted: BTreeSet<usize>,
+    watchers: BTreeSet<usize>,
+    closing: BTreeSet<usize>,
     /// The peers that want to know whom this rank is waiting for, and the latest such answer.
     askers: BTreeSet<usize>,
     answer: Option<(usize, usize)>,
     pub(super) agreement: Agreement,
+    /// The timeout that has ended an agreement, here or elsewhere.
+    pub(super) expiry: Option<Error>,
     /// The peers that have reported a failure, after which they send nothing.
     failed: BTreeSet<usize>,
     /// What this rank adds when it states its current call.
@@ -90,6 +95,9 @@ impl State {
             withdrawn: BTreeSet::new(),
             last_records: BTreeMap::new(),
             greeted: BTreeSet::new(),
+            watchers: BTreeSet::new(),
+            closing: BTreeSet::new(),
+            expiry: None,
             askers: BTreeSet::new(),
             answer: None,
             agreement: Agreement::new(rank, size),
@@ -183,6 +191,15 @@ impl State {
         self.outbox.post(self.greeted.insert(rank).then_some(rank), &Message::Hello);
     }
 
+    pub fn tell_watchers_of_closing(&mut self) {
+        self.outbox.post(std::mem::take(&mut self.watchers), &Message::Closing);
+    }
+
+    /// The error for a receive from a peer that is closing. That peer still takes messages.
+    pub fn closing_of(&self, rank: usize) -> Option<Error> {
+        self.closing.contains(&rank).then_some(Error::RankLost { rank, how: Departure::Closing })
+    }
+
     pub(super) fn receive(&mut self, from: usize, message: Message) {
         match message {
             Message::Note(claim) => {
@@ -202,7 +219,9 @@ impl State {
                 self.withdrawn.insert(from);
             }
             Message::Withdrawal => drop(self.withdrawn.insert(from)),
-            Message::Hello => {}
+            Message::Expiry(timeout) => drop(self.expiry.get_or_insert(timeout)),
+            Message::Hello => drop(self.watchers.insert(from)),
+            Message::Closing => drop(self.closing.insert(from)),
             Message::Question => drop(self.askers.insert(from)),
             Message::Answer(rank) => self.answer = (rank < self.size).then_some((from, rank)),
             Message::Motion(number, motion) => {

@@ -1,10 +1,10 @@
 //! A communicator's way into the engine, which its requests share.
 
 use super::driver::{Driver, Ended};
-use super::mail::Mail;
+use super::mail::{Balance, Mail};
 use super::worker::{Order, Parting};
 use super::world::LINGER;
-use super::{Data, Job, Place, Prepared, Submission, Worker, World};
+use super::{Data, Form, Job, Place, Prepared, Submission, Worker, World};
 use crate::control::Stall;
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
@@ -154,7 +154,7 @@ impl Channel {
         let mut seat = self.hub.occupy(&self.desk);
         if has_failed {
             // The send that a receive was to answer may be what the scope never got to.
-            seat.work().cancel_receives(|call| call.scoped);
+            seat.work().cancel_receives(|call| call.form == Form::Scoped);
         }
         wait_while(&mut seat, Worker::has_scoped_calls);
         std::mem::take(&mut seat.work().scope.failed)
@@ -194,6 +194,11 @@ impl Channel {
         let control = &mut seat.work().driver.control;
         control.state.fail_after(control.state.sequence(), error);
         control.write();
+    }
+
+    /// One step towards the end of the transfers. None can be started after it.
+    pub fn wind_up(&self) -> Balance {
+        self.take_turn().work().close()
     }
 
     /// Makes the next call fail if a message from an earlier one lies unread.

@@ -69,8 +69,16 @@ pub(crate) struct Submission {
     pub bytes: usize,
     /// A persistent call brings its plan, which the cache may have let go.
     pub prepared: Option<Arc<Prepared>>,
-    /// Whether it borrows from a scope.
-    pub scoped: bool,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    Started,
+    /// It borrows from a scope.
+    Scoped,
+    /// Its caller holds the communicator until it has ended.
+    Blocking,
 }
 
 impl Submission {
@@ -81,6 +89,6 @@ impl Submission {
         bytes: usize,
     ) -> Self {
         let signature = signature.map(|signature| signature.map_err(Box::new));
-        Self { job, signature, bytes, prepared: None, scoped: false }
+        Self { job, signature, bytes, prepared: None, form: Form::Started }
     }
 }

@@ -1,8 +1,8 @@
 //! A communicator's started calls. Collectives run one at a time, in the order that they came.
 
 use super::driver::{Driver, Ended};
-use super::mail::Mail;
-use super::{Data, Job, Submission};
+use super::mail::{Balance, Mail};
+use super::{Data, Form, Job, Submission};
 use crate::control::Controller;
 use crate::progress::{Load, Look, Status, Work};
 use crate::{Departure, Error};
@@ -187,6 +187,13 @@ impl Worker {
         self.mail.restart_clocks();
     }
 
+    /// Takes no more started calls, and takes in all messages that have come.
+    pub(super) fn close(&mut self) -> Balance {
+        self.mail.close();
+        self.advance_transfers(Look::Thorough);
+        self.mail.balance()
+    }
+
     /// Ends the chosen receives that no message has come for.
     #[cold]
     pub(super) fn cancel_receives(&mut self, chosen: fn(&Submission) -> bool) {
@@ -259,8 +266,8 @@ impl Worker {
 impl Scoped {
     #[inline]
     fn finish(&mut self, call: Submission, failure: Option<Box<Error>>) {
-        self.unfinished -= usize::from(call.scoped);
-        if call.scoped && failure.is_some() {
+        self.unfinished -= usize::from(call.form == Form::Scoped);
+        if call.form == Form::Scoped && failure.is_some() {
             self.failed.push(Arc::clone(&call.job));
         }
         // The waker, and the call's destructor if nobody wants it, are a user's code.
@@ -276,8 +283,8 @@ impl Work for Worker {
     fn accept(&mut self, order: Order) {
         match order {
             Order::Call(call) => {
-                self.scope.unfinished += usize::from(call.scoped);
-                if self.life != Life::Open {
+                self.scope.unfinished += usize::from(call.form == Form::Scoped);
+                if self.life != Life::Open || self.mail.is_closing() {
                     return self.scope.finish(call, Some(Box::new(Error::Closed)));
                 } else if call.signature.is_none() {
                     return self.post(call);

@@ -6,7 +6,7 @@ use super::Request;
 use super::scope::{lend, without_unwinding};
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Place};
+use crate::engine::{Channel, Form, Place};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
@@ -51,7 +51,8 @@ fn run_transfer<C: Call>(
 ) -> Result<C::Buffers, Error> {
     without_unwinding(|| {
         // SAFETY: this ends only once the job has finished, and the call has been taken from it.
-        Request::start_as(channel, place, call, false, |task| unsafe { lend(task) }).finish()
+        Request::start_as(channel, place, call, Form::Blocking, |task| unsafe { lend(task) })
+            .finish()
     })
     .map_err(Error::from)
 }

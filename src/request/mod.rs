@@ -13,7 +13,7 @@ pub use scope::Scope;
 
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Job, Place, Submission};
+use crate::engine::{Channel, Form, Job, Place, Submission};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -74,7 +74,7 @@ impl<C: Call> Request<C> {
     where
         C: 'static,
     {
-        Self::start_as(channel, place, call, false, |task| task)
+        Self::start_as(channel, place, call, Form::Started, |task| task)
     }
 
     #[inline]
@@ -82,13 +82,13 @@ impl<C: Call> Request<C> {
         channel: &Arc<Channel>,
         place: Place,
         call: C,
-        scoped: bool,
+        form: Form,
         erase: impl FnOnce(Arc<Task<C>>) -> Arc<dyn Job>,
     ) -> Self {
         let (signature, bytes) = (call.signature(place), call.bytes());
         let task = Arc::new(Task::new(Some(call)));
         channel.submit(Submission {
-            scoped,
+            form,
             ..Submission::new(erase(Arc::clone(&task)), signature, bytes)
         });
         Self { task, watch: Watch::new(channel) }

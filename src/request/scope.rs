@@ -5,7 +5,7 @@
 use super::{Request, run};
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Job, Place};
+use crate::engine::{Channel, Form, Job, Place};
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -65,7 +65,9 @@ impl<'env> Scope<'_, 'env> {
     pub fn start<C: Call + 'env>(&self, call: C) -> Request<C> {
         // SAFETY: `enter` does not end, by any path, until the engine has dropped every job that
         // is marked as scoped, and `'env` outlives `enter`.
-        Request::start_as(self.channel, self.place, call, true, |task| unsafe { lend(task) })
+        Request::start_as(self.channel, self.place, call, Form::Scoped, |task| unsafe {
+            lend(task)
+        })
     }
 
     /// Like [`Communicator::run`](crate::Communicator::run).

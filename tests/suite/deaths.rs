@@ -170,6 +170,29 @@ fn a_long_scatter_outlives_a_ban_on_reading_peers_and_names_a_dead_one() {
 }
 
 #[test]
+fn a_receive_from_any_rank_reports_a_death_once_and_goes_on() {
+    as_rank(|world| {
+        world.barrier()?;
+        match world.rank() {
+            0 => {
+                assert_eq!(world.receive_any(&mut [0], 0).unwrap_err().culprit(), Some(1));
+                world.send(&[0], 2, 0)?;
+                assert_eq!(world.receive_any(&mut [0], 0)?, (1, 2));
+                Ok(())
+            }
+            1 => die(),
+            _ => {
+                world.receive(&mut [0], 0, 0)?;
+                sleep(Duration::from_millis(20));
+                world.send(&[0], 0, 0)
+            }
+        }
+    });
+    let ranks: Vec<_> = by_hand(3, "shm", "").into_iter().map(Ended::of).collect();
+    assert_eq!([ranks[0].status, ranks[2].status], [Some(0); 2], "{ranks:?}");
+}
+
+#[test]
 fn a_death_reaches_a_rank_that_is_waiting_for_somebody_else() {
     as_rank(|world| {
         world.barrier()?;

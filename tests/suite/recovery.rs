@@ -167,6 +167,37 @@ fn a_timeout_ends_a_receive_and_an_agreement() {
 }
 
 #[test]
+fn a_rank_that_comes_after_the_timeout_does_not_decide_by_itself() {
+    let (late, after) = (std::sync::Barrier::new(3), Duration::from_millis(20));
+    let rank = |mut world: Communicator| {
+        let is_late = world.rank() == 2;
+        is_late.then(|| late.wait());
+        world.set_timeout((!is_late).then_some(after));
+        let decided = world.agree(is_late);
+        (!is_late).then(|| late.wait());
+        Ok(decided)
+    };
+    for decided in on(TransportChoice::Shm, 3, rank).unwrap() {
+        std::assert_matches!(decided, Err(Error::TimedOut { .. }));
+    }
+}
+
+#[test]
+fn a_shrink_whose_future_is_dropped_is_taken_up_by_the_next() {
+    let sums = Simulation::new(3, 1).run(async |world| {
+        let mut world = match world.rank() {
+            1 => {
+                std::future::poll_fn(|context| std::pin::pin!(world.shrink_async()).poll(context))
+                    .await
+            }
+            _ => world.shrink_async().await,
+        }?;
+        world.start(Allreduce::in_place([1], Sum)).await
+    });
+    assert_eq!(sums, vec![Some(Ok([3])); 3]);
+}
+
+#[test]
 fn an_abort_ends_every_call_and_all_can_go_on() {
     everywhere(4, |mut world| {
         let aborted = Error::Aborted { rank: 3, reason: "bad input".into() };

@@ -229,21 +229,51 @@ fn a_rank_that_waits_on_another_communicator_takes_a_long_message() {
 }
 
 #[test]
-fn close_keeps_what_has_come_and_strands_no_send() {
-    everywhere(2, |mut world| {
-        let mut copy = world.duplicate()?;
+fn close_delivers_what_is_wanted_and_discards_the_rest() {
+    everywhere(3, |mut world| {
         if world.rank() == 0 {
-            copy.send(&[7], 1, 0)?;
-            let unwanted = copy.start(Send::new(vec![0_u8; 10 * LONG], 1, 1));
-            copy.close()?;
-            assert_matches!(unwanted.wait(), Ok(_) | Err(Error::RankLost { rank: 1, .. }));
-        } else {
-            let wanted = copy.start(Receive::new([0], 0, 0));
-            copy.close()?;
-            assert_eq!(wanted.wait()?.buffers, [7]);
+            let send = |(len, tag)| world.start(Send::new(vec![7_u8; len], 1, tag));
+            let sends = [(3 * LONG, 1), (0, 1), (5 * LONG, 0)].map(send);
+            world.close()?;
+            assert!(sends.iter().all(|send| format!("{send:?}").contains("done: true")));
+            return wait_all(sends).map(drop);
         }
-        world.barrier()
+        let wanted =
+            (world.rank() == 1).then(|| world.start(Receive::new(vec![0_u8; 5 * LONG], 0, 0)));
+        world.close()?;
+        assert!(wanted.is_none_or(|wanted| wanted.wait().unwrap().buffers == vec![7; 5 * LONG]));
+        Ok(())
     });
+}
+
+#[test]
+fn a_receive_from_ranks_that_are_closing_gets_what_they_sent_and_then_an_error() {
+    everywhere(3, |mut world| {
+        if world.rank() == 0 {
+            let closing = Error::RankLost { rank: 2, how: Departure::Closing };
+            assert_eq!(world.receive(&mut [0], 2, 0), Err(closing));
+            assert_eq!(world.receive_any(&mut vec![0_u8; LONG], 1)?, (LONG, 2));
+            let none = world.receive_any(&mut [0], 1);
+            assert_matches!(none, Err(Error::RankLost { how: Departure::Closing, .. }));
+        } else if world.rank() == 2 {
+            drop(world.start(Send::new(vec![0_u8; LONG], 0, 1)));
+        }
+        world.close()
+    });
+}
+
+#[test]
+fn a_receive_from_any_rank_serves_senders_in_turn() {
+    let sent = std::sync::Barrier::new(4);
+    let rank = |mut world: raben::Communicator| {
+        let rank = world.rank();
+        (0..4).filter(|_| rank > 0).try_for_each(|_| world.send(&[0], 0, 0))?;
+        sent.wait();
+        let receive = |_| world.receive_any(&mut [0], 0).map(|(_, from)| from);
+        (0..12).filter(|_| rank == 0).map(receive).collect::<Result<Vec<_>, _>>()
+    };
+    let without_thread = raben::Settings::default().progress_thread(false);
+    assert_eq!(without_thread.threads(4, rank).unwrap()[0], [1, 2, 3].repeat(4));
 }
 
 #[test]
@@ -315,8 +345,13 @@ fn a_lone_rank_receives_only_what_it_has_sent() {
         let behind = world.start(Send::new([8], 0, 2));
         assert_eq!(world.receive_any(&mut [0], 2)?, (1, 0));
         long.wait().and(behind.wait())?;
-        let error = world.receive_any(&mut [0], 0).unwrap_err();
-        assert_eq!(error.to_string(), "there is no other rank to receive from");
+        let mut ahead = world.start(Receive::from_any([0], 3));
+        for error in [world.receive_any(&mut [0], 0).err(), world.receive(&mut [0], 0, 0).err()] {
+            assert!(error.unwrap().to_string().starts_with("only this rank could send"));
+        }
+        assert!(!ahead.test());
+        world.send(&[9], 0, 3)?;
+        assert_eq!(ahead.wait()?.buffers, [9]);
         Ok(())
     });
 }

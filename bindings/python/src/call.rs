@@ -6,10 +6,10 @@ use crate::export::{Loan, borrow};
 use crate::process::{INTERRUPTED, exception};
 use crate::request::{Answer, Keeper, Request};
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
+use pyo3::{IntoPyObjectExt, intern};
 use raben::algorithms::Collective::{self, *};
 use raben::algorithms::Unit;
 use raben::call::{self, Call, Dynamic, Receive, Send};
@@ -145,7 +145,14 @@ impl Caller {
             Some(from) => (Receive::new(array, natural(from, "peer")?, tag), Answer::Length),
             None => (Receive::from_any(array, tag), Answer::LengthAndRank),
         };
-        let started = self.channel.get().with(py, |world| Ok(world.start(call.of(&element))))?;
+        let (call, channel) = (call.of(&element), self.channel.get());
+        // A lone rank would wait for ever, which only a blocking call finds out.
+        if !self.starts && from.is_none() && channel.members.len() == 1 {
+            return channel
+                .with(py, |world| world.run(call).map(|it| (it.len, 0)))?
+                .into_py_any(py);
+        }
+        let started = channel.with(py, |world| Ok(world.start(call)))?;
         self.give(py, Request::new(started, |taken| (taken.len, taken.from), answer))
     }
 

@@ -255,3 +255,14 @@ def test_a_forked_child_is_refused_and_does_no_harm():
         os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
     assert request.wait()[8] == world.allreduce(1) == SIZE
+
+
+def test_a_lone_rank_may_receive_ahead_but_not_wait_for_nothing(world):
+    alone, room = world.split(ME), bytearray(1)
+    with pytest.raises(ValueError, match="only this rank could send"):
+        alone.receive_any(room)
+    ahead = alone.start.receive_any(room)
+    alone.send(b"x", 0)
+    assert ahead.wait() == (1, 0)
+    alone.send(b"y", 0)
+    assert (alone.receive_any(room), room) == ((1, 0), b"y")

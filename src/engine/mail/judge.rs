@@ -50,7 +50,9 @@ impl Mail {
 
     /// Gives up on a peer that will send no more, once nothing of its can be on the way.
     fn check_peer(&mut self, rank: usize, control: &Controller, now: Instant) -> Option<Instant> {
-        let error = self.end_of(rank, control).filter(|_| self.queues.peers[rank].is_awaited())?;
+        let peer = &self.queues.peers[rank];
+        let closing = || control.state.closing_of(rank).filter(|_| peer.is_listened_to());
+        let error = self.end_of(rank, control).filter(|_| peer.is_awaited()).or_else(closing)?;
         let (peer, record) = (&mut self.queues.peers[rank], control.state.last_records.get(&rank));
         let record = record.and_then(Option::as_ref);
         let all_have_come = record.is_some_and(|it| it.sent_to(self.place.rank) == peer.taken);
@@ -58,30 +60,38 @@ impl Mail {
         let due = peer.waiting.give_up_at(control, now).filter(|_| may_come);
         if due.is_none() {
             control.blame(&error);
-            self.queues.fail_sends(rank, &error);
+            if self.end_of(rank, control).is_some() {
+                self.queues.fail_sends(rank, &error);
+            }
             self.queues.fail_receives(Some(rank), &error);
         }
         due
     }
 
-    /// A receive from any rank outlasts those that leave in good order, but for the last.
+    /// Receives from any rank fail once for each that is lost, and for good when none is left.
     fn check_anyone(&mut self, control: &Controller, now: Instant) -> Option<Instant> {
         let mut ends = Vec::new();
         for rank in self.place.others() {
-            let Some(error) = self.end_of(rank, control) else { continue };
-            ends.push((self.queues.peer(rank).waiting.give_up_at(control, now), error));
+            let end = self.end_of(rank, control).or_else(|| control.state.closing_of(rank));
+            let Some(error) = end else { continue };
+            ends.push((self.queues.peer(rank).waiting.give_up_at(control, now), rank, error));
         }
-        let is_fatal = |(_, error): &&(_, Error)| {
-            !matches!(error, Error::RankLost { how: Departure::Left { .. }, .. })
+        let is_news = |&&(_, rank, ref error): &&(_, usize, Error)| {
+            let has_left = matches!(
+                error,
+                Error::RankLost { how: Departure::Left { .. } | Departure::Closing, .. }
+            );
+            !has_left && !self.queues.peers[rank].is_mourned
         };
         let last =
             ends.iter().max_by_key(|end| end.0).filter(|_| ends.len() + 1 == self.place.size);
-        let (due, error) = ends.iter().find(is_fatal).or(last)?.clone();
+        let (due, rank, error) = ends.iter().find(is_news).or(last)?;
         if due.is_none() {
-            control.blame(&error);
-            self.queues.fail_receives(None, &error);
+            control.blame(error);
+            self.queues.fail_receives(None, error);
+            self.queues.peers[*rank].is_mourned = true;
         }
-        due
+        *due
     }
 
     /// Why a peer will send no more, if that is so.

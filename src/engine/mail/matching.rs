@@ -51,11 +51,15 @@ impl Queues {
                 .map(|()| true)
                 .ok_or_else(|| malformed(from));
         }
-        if self.peers[from].taker.is_none() {
+        if self.peers[from].unwanted > 0 {
+            return self.discard(from, self.peers[from].unwanted, piece);
+        } else if self.peers[from].taker.is_none() {
             self.find_taker(from, header);
         }
         if let Some(taker) = self.peers[from].taker {
             return self.give(taker, from, piece).map(|()| true);
+        } else if self.is_closing {
+            return self.discard(from, header[1] as usize, piece);
         }
 
         let is_in_the_way = self.peers[from].is_listened_to() || self.has_open_receives();
@@ -70,6 +74,12 @@ impl Queues {
         self.early_bytes += cost;
         let early = Early { number: self.tick(), header, bytes: piece.into() };
         self.peers[from].early.push_back(early);
+        Ok(true)
+    }
+
+    /// `left` counts the piece and the rest of its message.
+    fn discard(&mut self, from: usize, left: usize, piece: &[u8]) -> Result<bool, Error> {
+        self.peers[from].unwanted = left.checked_sub(piece.len()).ok_or_else(|| malformed(from))?;
         Ok(true)
     }
 

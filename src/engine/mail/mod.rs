@@ -10,7 +10,7 @@ mod transfer;
 
 pub use transfer::Route;
 
-use super::{Place, Submission};
+use super::{Form, Place, Submission};
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::{Departure, Error};
@@ -32,15 +32,48 @@ pub(super) struct Mail {
     latest: [Option<usize>; 2],
     /// The transfers whose buffers may hold up the thread.
     slow: usize,
+    /// The peer that a piece was last taken from. The others come first next time.
+    last_served: usize,
+    /// The pieces that it has given the lane, and whether that may have lost any.
+    sent: u64,
+    is_leaky: bool,
+    /// Whether its caller has been blocked in a receive that only this rank could serve.
+    awaits_itself: bool,
     stall: Stall,
     ranks: Vec<usize>,
     own_piece: Vec<u8>,
 }
 
+/// Counts of the ranks that have more to send, the pieces sent but not taken, and the lanes that
+/// have failed. Those of ranks that are closing can be added up.
+pub(crate) struct Balance(pub [u64; 3]);
+
+impl Balance {
+    /// Whether all has arrived that ever will.
+    pub fn is_settled(&self) -> bool {
+        let [senders, pieces, leaks] = self.0;
+        senders == 0 && pieces == 0 || leaks > 0
+    }
+}
+
 impl Mail {
     pub fn new(lane: Box<dyn Lane>, place: Place, piece: usize, stall: Stall) -> Self {
         let (queues, ranks, own_piece) = Default::default();
-        Self { lane, place, piece, queues, latest: [None; 2], slow: 0, stall, ranks, own_piece }
+        Self {
+            lane,
+            place,
+            piece,
+            queues,
+            latest: [None; 2],
+            slow: 0,
+            last_served: 0,
+            sent: 0,
+            is_leaky: false,
+            awaits_itself: false,
+            stall,
+            ranks,
+            own_piece,
+        }
     }
 
     #[inline]
@@ -52,6 +85,10 @@ impl Mail {
         let transfer = Transfer::new(call, route, self.place);
         let (to, from) = (route.to.map(|(to, _)| to), route.from.and_then(|(from, _)| from));
         self.latest = [to, from.filter(|&from| Some(from) != to)];
+        let lone = (self.place.size == 1).then_some(0);
+        if transfer.call.form == Form::Blocking {
+            self.awaits_itself = route.from.is_some() && from.or(lone) == Some(self.place.rank);
+        }
         self.slow += usize::from(transfer.may_wait);
         let id = self.queues.transfers.insert(transfer);
         if to.is_some() {
@@ -83,7 +120,25 @@ impl Mail {
     }
 
     pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool) {
-        self.queues.cancel_unmatched(chosen);
+        self.queues.cancel_unmatched(chosen, &Error::Closed);
+    }
+
+    /// From now on, it discards what no receive is for.
+    pub fn close(&mut self) {
+        self.queues.is_closing = true;
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.queues.is_closing
+    }
+
+    pub fn balance(&self) -> Balance {
+        let taken: u64 = self.queues.peers.iter().map(|peer| peer.taken).sum();
+        Balance([
+            self.queues.has_sends().into(),
+            self.sent.wrapping_sub(taken),
+            self.is_leaky.into(),
+        ])
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Submission> {
@@ -124,18 +179,18 @@ impl Mail {
         for &to in &ranks {
             moved |= self.send(to, control);
         }
-        if self.place.size == 1
-            && self.queues.has_open_receives()
-            && self.queues.peer(0).sends.is_empty()
-        {
-            let futile = Error::argument("there is no other rank to receive from");
-            self.queues.fail_receives(None, &futile);
+        if self.awaits_itself && self.queues.peer(self.place.rank).sends.is_empty() {
+            let futile = Error::argument("only this rank could send the message, and it has not");
+            self.queues.cancel_unmatched(|call| call.form == Form::Blocking, &futile);
+            self.awaits_itself = false;
         }
         // A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
         if thorough || look == Look::Quick && self.queues.has_open_receives() {
             let _ = self.lane.senders(&mut ranks);
             ranks.sort_unstable();
             ranks.dedup();
+            let served = ranks.partition_point(|&rank| rank <= self.last_served);
+            ranks.rotate_left(served);
         }
         for &from in &ranks {
             moved |= from != self.place.rank && self.receive(from, thorough);
@@ -143,6 +198,10 @@ impl Mail {
         moved |= self.flush(&mut ranks);
         self.ranks = ranks;
 
+        if thorough && self.queues.is_closing && !self.queues.has_sends() {
+            control.state.tell_watchers_of_closing();
+            control.write();
+        }
         if let Some(fault) = self.queues.fault.take() {
             control.give_up(Departure::Failed { cause: fault.to_string() });
             return self.take_news(control);
@@ -165,6 +224,7 @@ impl Mail {
             Ok(true) => {}
             Ok(false) => self.lane.laggards(ranks),
             Err(error) => {
+                self.is_leaky = true;
                 match error {
                     Error::RankLost { rank, .. } => self.queues.fail_sends(rank, &error),
                     _ => self.fail(&error),
@@ -225,7 +285,10 @@ impl Mail {
             let sent = transfer.send_piece(self.piece, |header, piece| {
                 Ok(self.lane.send(&[to], header, piece)?)
             });
-            page.filter(|_| !matches!(sent, Ok(Some(_)))).inspect(|page| page.count_sent(to, -1));
+            match sent {
+                Ok(Some(_)) => self.sent += 1,
+                _ => page.into_iter().for_each(|page| page.count_sent(to, -1)),
+            }
             return sent;
         }
         let mut header = [0; 2];
@@ -244,6 +307,7 @@ impl Mail {
                 Ok(true) => {}
                 Ok(false) => return taken > 0,
                 Err(error) => {
+                    self.is_leaky |= self.queues.is_closing;
                     self.queues.fail_receives(Some(from), &error);
                     // A peer whose connection has ended may have left in good order.
                     if !matches!(error, Error::RankLost { .. }) {
@@ -268,6 +332,7 @@ impl Mail {
             let peer = queues.peer(from);
             (peer.taken, peer.waiting) = (peer.taken + 1, Waiting::default());
             queues.anyone.waiting = Waiting::default();
+            self.last_served = from;
         }
         Ok(taken)
     }

@@ -27,6 +27,8 @@ pub(super) struct Queues {
     pub early_bytes: usize,
     /// Numbers receives and early messages, whose order counts across peers.
     pub clock: u64,
+    /// Whether no more transfers will be started.
+    pub is_closing: bool,
 }
 
 /// Each queue has its oldest first.
@@ -41,7 +43,11 @@ pub(super) struct Peer {
     pub early: VecDeque<Early>,
     /// The pieces that have been taken from it.
     pub taken: u64,
+    /// The bytes yet to come of a message that no receive will ever be for.
+    pub unwanted: usize,
     pub is_written_to: bool,
+    /// Whether receives from any rank have failed for its loss.
+    pub is_mourned: bool,
     pub waiting: Waiting,
     is_listed: bool,
 }
@@ -120,6 +126,11 @@ impl Queues {
         !self.anyone.receives.is_empty()
     }
 
+    pub fn has_sends(&self) -> bool {
+        let mut peers = self.busy.iter().map(|&rank| &self.peers[rank]);
+        peers.any(|peer| !peer.sends.is_empty() || !peer.handed_over.is_empty())
+    }
+
     #[inline]
     pub fn end_half(&mut self, id: Id, failure: Option<&Error>) {
         let transfer = &mut self.transfers[id];
@@ -173,11 +184,11 @@ impl Queues {
     }
 
     /// Ends the chosen receives that no message has come for.
-    pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool) {
+    pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool, error: &Error) {
         for from in (0..self.peers.len()).map(Some).chain([None]) {
             for posted in take(&mut self.peer(from).receives) {
                 match chosen(&self.transfers[posted.id].call) {
-                    true => self.end_half(posted.id, Some(&Error::Closed)),
+                    true => self.end_half(posted.id, Some(error)),
                     false => self.peer(from).receives.push_back(posted),
                 }
             }
