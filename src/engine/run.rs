@@ -13,7 +13,7 @@ use super::step::Combiner;
 use super::{Data, Place, World};
 use crate::signature::Signature;
 use raben_algorithms::{Cut, MAX_DEPTH, Unit};
-use raben_transport::{Lane, ShmLane};
+use raben_transport::Lane;
 
 /// Working memory that one call after another uses.
 pub(super) struct Workspace {
@@ -94,16 +94,26 @@ impl Run {
             self.measure(call, data);
         }
         if let AnyLane::Shared(lane) = lane
-            && self.cut.segments == 1
-            && let Some(segment) = Unstaged::of(call, self.cut.len, data, &mut workspace.bays[0])
+            && let Some(outcome) = self.try_unstaged(call, data, &mut **lane, workspace)
         {
-            let combiner = &mut workspace.combiner;
-            return match segment {
-                Unstaged::Vector(mut it) => self.run_unstaged(call, &mut it, combiner, lane),
-                Unstaged::Blocks(mut it) => self.run_unstaged(call, &mut it, combiner, lane),
-            };
+            return outcome;
         }
         self.run_staged(call, data, lane.get(), workspace, passes)
+    }
+
+    #[inline(always)]
+    fn try_unstaged(
+        &mut self,
+        call: &Prepared,
+        data: &mut Data,
+        lane: &mut (impl Lane + ?Sized),
+        Workspace { combiner, bays: [bay, ..], .. }: &mut Workspace,
+    ) -> Option<Result<(), Stop>> {
+        (self.cut.segments == 1).then_some(())?;
+        Some(match Unstaged::of(call, self.cut.len, data, bay)? {
+            Unstaged::Vector(mut it) => self.run_unstaged(call, &mut it, combiner, lane),
+            Unstaged::Blocks(mut it) => self.run_unstaged(call, &mut it, combiner, lane),
+        })
     }
 
     /// The same steps as `run_single`, compiled for the calls that are over in nanoseconds.
@@ -113,7 +123,7 @@ impl Run {
         call: &Prepared,
         segment: &mut Segment<impl Map>,
         combiner: &mut Combiner,
-        lane: &mut ShmLane,
+        lane: &mut (impl Lane + ?Sized),
     ) -> Result<(), Stop> {
         self.pass_begun = true;
         flushed(self.cursor.run(&call.program.whole, segment, combiner, lane), lane)
@@ -128,6 +138,9 @@ impl Run {
         workspace: &mut Workspace,
         passes: usize,
     ) -> Result<(), Stop> {
+        if let Some(outcome) = self.try_unstaged(call, data, lane, workspace) {
+            return outcome;
+        }
         let outcome = match self.cut.segments {
             1 => self.run_single(call, data, lane, workspace),
             _ => self.run_pipeline(call, data, lane, workspace, passes),
