@@ -152,10 +152,11 @@ impl Settings {
     ) -> Result<Communicator, Error> {
         let capacity =
             Capacity { message: MAX_MESSAGE, per_peer: PER_PEER, window: WINDOW, at_once: AT_ONCE };
-        let Joined { transport, hosts, cache, crowding } = joined;
+        let Joined { transport, hosts, cache, crowding, link_speed } = joined;
+        let ethernet = link_speed.map_or(Network::ETHERNET, |speed| Network::ethernet(speed.get()));
         let machine = Machine {
             network,
-            link: if self.has_fabric { Network::FABRIC } else { Network::ETHERNET },
+            link: if self.has_fabric { Network::FABRIC } else { ethernet },
             core: Core::USUAL,
             capacity,
             cache,

@@ -70,6 +70,12 @@ impl Network {
         per_byte_taken: 0.04,
         shares_memory: false,
     };
+
+    /// TCP on a link of so many Mbit/s. Above [`ETHERNET`](Self::ETHERNET), selection allows for any.
+    pub fn ethernet(speed: u32) -> Self {
+        let per_byte = Self::ETHERNET.per_byte_sent * (10_000.0 / f64::from(speed.max(1))).max(1.0);
+        Self { per_byte_sent: per_byte, per_byte_taken: per_byte, ..Self::ETHERNET }
+    }
 }
 
 /// What a rank's own work costs, in nanoseconds.

@@ -1,6 +1,7 @@
 //! A group of ranks, and the ways to make a call on it.
 
 mod blocks;
+mod closing;
 mod counting;
 mod derive;
 mod recovery;
@@ -10,9 +11,8 @@ mod vectors;
 
 pub use recovery::AbortHandle;
 
-use crate::call::{Allreduce, Barrier, Call};
-use crate::engine::{Balance, Channel, Place};
-use crate::op::Sum;
+use crate::call::Call;
+use crate::engine::{Channel, Form, Place};
 use crate::signature::{AlgorithmId, Purpose};
 use crate::{Engine, Error, Plan, Request, Scope, Settings, request, settings};
 use recovery::Shrinking;
@@ -72,7 +72,7 @@ impl Communicator {
     /// Makes a call, and gives back its buffers once it is done.
     #[inline(always)]
     pub fn run<C: Call>(&mut self, call: C) -> Result<C::Buffers, Error> {
-        request::run(&self.channel, self.place, call)
+        request::run(&self.channel, self.place, call, Form::Blocking)
     }
 
     /// Starts a call that owns its buffers. It goes on while the caller does other things.
@@ -142,25 +142,6 @@ impl Communicator {
         Engine::new(&self.channel)
     }
 
-    /// Ends the communicator on all ranks together, and reports any disagreement that no call has. By
-    /// then every send has ended, and so has every receive that one was for.
-    ///
-    /// Dropping a communicator is fine too. It does not wait for the other ranks, and gives its
-    /// transport at most 100 ms to send a goodbye.
-    pub fn close(mut self) -> Result<(), Error> {
-        loop {
-            let Balance(own) = self.channel.wind_up();
-            if Balance(self.run_for(Purpose::Close, Allreduce::in_place(own, Sum))?).is_settled() {
-                break;
-            }
-        }
-        // Earlier calls have sent everything by now. The last round shares what this finds.
-        self.channel.look_for_strays();
-        self.run_for(Purpose::Close, Barrier::new())?;
-        self.closed = true;
-        Ok(())
-    }
-
     /// What selects this communicator's algorithms, to ask what it would do.
     pub fn planner(&self) -> raben_algorithms::Planner {
         self.channel.world.planner(self.members())
@@ -197,7 +178,7 @@ impl Communicator {
         purpose: Purpose,
         call: C,
     ) -> Result<C::Buffers, Error> {
-        request::run(&self.channel, Place { purpose, ..self.place }, call)
+        request::run(&self.channel, Place { purpose, ..self.place }, call, Form::Blocking)
     }
 }
 

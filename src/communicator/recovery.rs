@@ -81,6 +81,10 @@ impl Communicator {
     }
 
     async fn agree_by(&mut self, flag: bool, blocks: bool) -> Result<bool, Error> {
+        // Ranks may have left it at different votes.
+        if self.shrinking.is_some() {
+            self.shrink_by(blocks).await?;
+        }
         let outcome = self.vote(Ballot::Agree(flag)).outcome(&self.channel, blocks).await?;
         Ok(!outcome.ballots.contains(&Ballot::Agree(false)))
     }

@@ -20,8 +20,8 @@ pub(super) enum Message {
     },
     /// The sender awaits a message. The end of the connection would show that the receiver is gone.
     Hello,
-    /// The sender is in `close`, and all of its messages are on their way.
-    Closing,
+    /// The sender is in `close`, and has sent the receiver so many pieces of messages in all.
+    Closing(u64),
     /// Whom is the receiver waiting for?
     Question,
     Answer(usize),

@@ -44,7 +44,8 @@ pub(crate) struct State {
     /// The peers that it has greeted, and those that have greeted it and may still be waiting.
     greeted: BTreeSet<usize>,
     watchers: BTreeSet<usize>,
-    closing: BTreeSet<usize>,
+    /// The peers that are closing, with the pieces that each has sent this rank.
+    closing: BTreeMap<usize, u64>,
     /// The peers that want to know whom this rank is waiting for, and the latest such answer.
     askers: BTreeSet<usize>,
     answer: Option<(usize, usize)>,
@@ -96,7 +97,7 @@ impl State {
             last_records: BTreeMap::new(),
             greeted: BTreeSet::new(),
             watchers: BTreeSet::new(),
-            closing: BTreeSet::new(),
+            closing: BTreeMap::new(),
             expiry: None,
             askers: BTreeSet::new(),
             answer: None,
@@ -191,13 +192,16 @@ impl State {
         self.outbox.post(self.greeted.insert(rank).then_some(rank), &Message::Hello);
     }
 
-    pub fn tell_watchers_of_closing(&mut self) {
-        self.outbox.post(std::mem::take(&mut self.watchers), &Message::Closing);
+    pub fn tell_watchers_of_closing(&mut self, mut sent_to: impl FnMut(usize) -> u64) {
+        for rank in std::mem::take(&mut self.watchers) {
+            self.outbox.post([rank], &Message::Closing(sent_to(rank)));
+        }
     }
 
-    /// The error for a receive from a peer that is closing. That peer still takes messages.
-    pub fn closing_of(&self, rank: usize) -> Option<Error> {
-        self.closing.contains(&rank).then_some(Error::RankLost { rank, how: Departure::Closing })
+    /// The error for a receive from a peer that is closing, once all that it sent has been `taken`.
+    pub fn closing_of(&self, rank: usize, taken: u64) -> Option<Error> {
+        let has_all = self.closing.get(&rank).is_some_and(|&sent| taken >= sent);
+        has_all.then_some(Error::RankLost { rank, how: Departure::Closing })
     }
 
     pub(super) fn receive(&mut self, from: usize, message: Message) {
@@ -221,7 +225,7 @@ impl State {
             Message::Withdrawal => drop(self.withdrawn.insert(from)),
             Message::Expiry(timeout) => drop(self.expiry.get_or_insert(timeout)),
             Message::Hello => drop(self.watchers.insert(from)),
-            Message::Closing => drop(self.closing.insert(from)),
+            Message::Closing(pieces) => drop(self.closing.insert(from, pieces)),
             Message::Question => drop(self.askers.insert(from)),
             Message::Answer(rank) => self.answer = (rank < self.size).then_some((from, rank)),
             Message::Motion(number, motion) => {

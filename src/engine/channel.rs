@@ -1,7 +1,7 @@
 //! A communicator's way into the engine, which its requests share.
 
 use super::driver::{Driver, Ended};
-use super::mail::{Balance, Mail};
+use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
 use super::{Data, Form, Job, Place, Prepared, Submission, Worker, World};
@@ -196,8 +196,9 @@ impl Channel {
         control.write();
     }
 
-    /// One step towards the end of the transfers. None can be started after it.
-    pub fn wind_up(&self) -> Balance {
+    /// One step towards the end of the transfers. None can be started after it. Returns their
+    /// [tally](Mail::tally).
+    pub fn wind_up(&self) -> [u64; 3] {
         self.take_turn().work().close()
     }
 

@@ -30,7 +30,6 @@ pub(crate) use data::Blocks;
 pub use data::Data;
 pub(crate) use job::{Form, Job, Submission};
 pub use job::{Operation, Place};
-pub(crate) use mail::Balance;
 pub use mail::Route;
 pub(crate) use plans::Prepared;
 pub(crate) use worker::Worker;

@@ -1,7 +1,7 @@
 //! A communicator's started calls. Collectives run one at a time, in the order that they came.
 
 use super::driver::{Driver, Ended};
-use super::mail::{Balance, Mail};
+use super::mail::Mail;
 use super::{Data, Form, Job, Submission};
 use crate::control::Controller;
 use crate::progress::{Load, Look, Status, Work};
@@ -188,10 +188,10 @@ impl Worker {
     }
 
     /// Takes no more started calls, and takes in all messages that have come.
-    pub(super) fn close(&mut self) -> Balance {
+    pub(super) fn close(&mut self) -> [u64; 3] {
         self.mail.close();
         self.advance_transfers(Look::Thorough);
-        self.mail.balance()
+        self.mail.tally()
     }
 
     /// Ends the chosen receives that no message has come for.

@@ -16,6 +16,7 @@ pub(crate) fn run<C: Call>(
     channel: &Arc<Channel>,
     place: Place,
     call: C,
+    form: Form,
 ) -> Result<C::Buffers, Error> {
     let mut held = Held(ManuallyDrop::new(Some(call)));
     let call = held.0.as_mut().expect("the call is held");
@@ -25,7 +26,7 @@ pub(crate) fn run<C: Call>(
         None => true,
     };
     let call = held.0.take().expect("the call is still held");
-    if is_transfer { run_transfer(channel, place, call) } else { Ok(call.into_buffers()) }
+    if is_transfer { run_transfer(channel, place, call, form) } else { Ok(call.into_buffers()) }
 }
 
 /// Drops a call by value. Dropping it where it lies takes its address, if only while unwinding, and
@@ -48,11 +49,11 @@ fn run_transfer<C: Call>(
     channel: &Arc<Channel>,
     place: Place,
     call: C,
+    form: Form,
 ) -> Result<C::Buffers, Error> {
     without_unwinding(|| {
         // SAFETY: this ends only once the job has finished, and the call has been taken from it.
-        Request::start_as(channel, place, call, Form::Blocking, |task| unsafe { lend(task) })
-            .finish()
+        Request::start_as(channel, place, call, form, |task| unsafe { lend(task) }).finish()
     })
     .map_err(Error::from)
 }

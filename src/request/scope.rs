@@ -72,7 +72,8 @@ impl<'env> Scope<'_, 'env> {
 
     /// Like [`Communicator::run`](crate::Communicator::run).
     pub fn run<C: Call>(&self, call: C) -> Result<C::Buffers, Error> {
-        run(self.channel, self.place, call)
+        // Other threads may have the scope too.
+        run(self.channel, self.place, call, Form::Started)
     }
 
     #[inline]

@@ -66,6 +66,12 @@ done
 # Runs a command on a host, in this directory.
 on() { nsenter --target "${sshd[$1]}" --net --uts --mount --wd=. -- "${@:2}"; }
 
+# Has a host's interface say that it is a real one of so many Mbit/s.
+claim_speed() {
+  local device=/sys/class/net/eth0/device/net/eth0
+  on "$1" sh -c "mount -t tmpfs tmpfs /sys/class/net; mkdir -p $device; echo $2 > $device/speed"
+}
+
 # Repeats a command until it succeeds, for up to a minute.
 await() {
   for _ in $(seq 600); do "$@" >/dev/null 2>&1 && return; sleep 0.1; done

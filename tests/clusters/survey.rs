@@ -18,6 +18,10 @@ fn main() {
                 world.run(raben::call::Allreduce::in_place(vec![1_u8; 128 << 20], Sum))?.pop(),
                 Some(world.size() as u8)
             ),
+            Some("assumed") => {
+                let link = world.planner().machine().link;
+                println!("{:.1} Gbit/s", 8.0 / (link.per_byte_sent + link.per_byte_taken));
+            }
             Some("forever") => loop {
                 world.allreduce(&mut vec![0_u8; 1 << 20], Max)?;
             },

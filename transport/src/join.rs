@@ -15,6 +15,7 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZero;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -34,12 +35,14 @@ pub struct Joined {
     pub cache: usize,
     /// How many ranks take turns on one core, where that is worst.
     pub crowding: usize,
+    /// The Mbit/s of the slowest link between hosts, of those whose interfaces say.
+    pub link_speed: Option<NonZero<u32>>,
 }
 
 impl Joined {
     /// For ranks that have not compared their hardware, and so assume the same.
     pub fn unmeasured(transport: Box<dyn Transport>, size: usize) -> Self {
-        Self { transport, hosts: vec![0; size], cache: USUAL_CACHE, crowding: 1 }
+        Self { transport, hosts: vec![0; size], cache: USUAL_CACHE, crowding: 1, link_speed: None }
     }
 }
 
@@ -60,6 +63,7 @@ struct Listing {
     addresses: Vec<IpAddr>,
     /// Whether the user gave the address, which several hosts may then rightly share.
     advertised: bool,
+    speed: Option<NonZero<u32>>,
     key: Key,
 }
 
@@ -116,6 +120,7 @@ fn connect(
             port,
             addresses,
             advertised: options.advertise.is_some(),
+            speed: (is_apart && rank == hosts[rank]).then(|| reach::best_speed(options)).flatten(),
             key: keys.public(),
         };
         Ok((Some((listener, keys)), Some(listing)))
@@ -173,7 +178,8 @@ fn connect(
     let on_cores = kernels.values().map(|ranks| Hardware::crowding(ranks));
     let crowding = on_cores.chain(on_quotas).fold(1, usize::max);
     let cache = cards.iter().fold(usize::MAX, |least, card| least.min(card.hardware.cache));
-    Ok(Joined { transport, hosts, cache, crowding })
+    let link_speed = listings.iter().flatten().filter_map(|listing| listing.speed).min();
+    Ok(Joined { transport, hosts, cache, crowding, link_speed })
 }
 
 /// Passes on every rank, or fails on every rank, what each has made of its transport. It also gives

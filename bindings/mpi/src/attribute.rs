@@ -15,7 +15,7 @@ type Attribute = Result<Twin, Reason>;
 
 /// Counts the communicators that have been freed, since their handles come round again.
 static FREED: AtomicUsize = AtomicUsize::new(0);
-/// The address of each attribute that is set.
+/// The address of each attribute that is set, and is to be freed.
 static LIVE: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 thread_local!(static FREEING: Cell<Handle> = const { Cell::new(0) });
@@ -34,10 +34,11 @@ pub unsafe fn twin_of<'a>(library: &'static Library, comm: Handle) -> Result<&'a
     unsafe { &mut *attribute }.as_mut().map_err(|reason| *reason)
 }
 
-/// No other thread may be in MPI, as none is during `MPI_Finalize`.
-pub unsafe fn for_each_twin(action: impl FnMut(&mut Twin)) {
-    let live =
-        lock(&LIVE).clone().into_iter().map(std::ptr::with_exposed_provenance_mut::<Attribute>);
+/// For `MPI_Finalize`, with no other thread in a collective. The twins are never freed after this:
+/// the library may delete an attribute while that very twin is polling it.
+pub unsafe fn keep_for_good(action: impl FnMut(&mut Twin)) {
+    let live = std::mem::take(&mut *lock(&LIVE));
+    let live = live.into_iter().map(std::ptr::with_exposed_provenance_mut::<Attribute>);
     live.flat_map(|attribute| unsafe { &mut *attribute }).for_each(action);
 }
 
@@ -79,9 +80,10 @@ fn look_up(library: &'static Library, comm: Handle) -> Result<*mut Attribute, Re
 
 unsafe extern "C" fn delete(_: Handle, _: c_int, attribute: *mut c_void, _: usize) -> c_int {
     forget_handles();
-    lock(&LIVE).remove(&attribute.addr());
+    let is_live = lock(&LIVE).remove(&attribute.addr());
     // Once the library has finished, nothing may be sent, and the process is about to end.
-    if Library::get().is_some_and(|library| !library.is_finalized())
+    if is_live
+        && Library::get().is_some_and(|library| !library.is_finalized())
         && let Ok(twin) = *unsafe { Box::from_raw(attribute.cast::<Attribute>()) }
     {
         twin.free();

@@ -58,7 +58,7 @@ pub fn advance() {
 unsafe extern "C" fn finalize(_: Handle, _: c_int, _: *mut c_void, _: usize) -> c_int {
     let mut spokesmen = spares::spokesmen();
     unsafe {
-        attribute::for_each_twin(|twin| {
+        attribute::keep_for_good(|twin| {
             twin.adjourn();
             spokesmen.extend(twin.spokesman());
         });

@@ -50,9 +50,11 @@ impl Mail {
 
     /// Gives up on a peer that will send no more, once nothing of its can be on the way.
     fn check_peer(&mut self, rank: usize, control: &Controller, now: Instant) -> Option<Instant> {
-        let peer = &self.queues.peers[rank];
-        let closing = || control.state.closing_of(rank).filter(|_| peer.is_listened_to());
-        let error = self.end_of(rank, control).filter(|_| peer.is_awaited()).or_else(closing)?;
+        // A peer that is closing still takes messages.
+        if let Some(closing) = control.state.closing_of(rank, self.queues.peers[rank].taken) {
+            self.queues.fail_receives(Some(rank), &closing);
+        }
+        let error = self.end_of(rank, control).filter(|_| self.queues.peers[rank].is_awaited())?;
         let (peer, record) = (&mut self.queues.peers[rank], control.state.last_records.get(&rank));
         let record = record.and_then(Option::as_ref);
         let all_have_come = record.is_some_and(|it| it.sent_to(self.place.rank) == peer.taken);
@@ -60,9 +62,7 @@ impl Mail {
         let due = peer.waiting.give_up_at(control, now).filter(|_| may_come);
         if due.is_none() {
             control.blame(&error);
-            if self.end_of(rank, control).is_some() {
-                self.queues.fail_sends(rank, &error);
-            }
+            self.queues.fail_sends(rank, &error);
             self.queues.fail_receives(Some(rank), &error);
         }
         due
@@ -72,9 +72,12 @@ impl Mail {
     fn check_anyone(&mut self, control: &Controller, now: Instant) -> Option<Instant> {
         let mut ends = Vec::new();
         for rank in self.place.others() {
-            let end = self.end_of(rank, control).or_else(|| control.state.closing_of(rank));
-            let Some(error) = end else { continue };
-            ends.push((self.queues.peer(rank).waiting.give_up_at(control, now), rank, error));
+            let (end, peer) = (self.end_of(rank, control), self.queues.peer(rank));
+            let closing =
+                control.state.closing_of(rank, peer.taken).map(|error| (None, rank, error));
+            ends.extend(
+                end.map(|error| (peer.waiting.give_up_at(control, now), rank, error)).or(closing),
+            );
         }
         let is_news = |&&(_, rank, ref error): &&(_, usize, Error)| {
             let has_left = matches!(

@@ -14,7 +14,7 @@ use super::{Form, Place, Submission};
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::{Departure, Error};
-use queues::{Queues, Waiting};
+use queues::{Peer, Queues, Waiting};
 use raben_transport::Lane;
 use raben_transport::logbook::Page;
 use transfer::{Piece, Transfer};
@@ -34,26 +34,11 @@ pub(super) struct Mail {
     slow: usize,
     /// The peer that a piece was last taken from. The others come first next time.
     last_served: usize,
-    /// The pieces that it has given the lane, and whether that may have lost any.
-    sent: u64,
-    is_leaky: bool,
     /// Whether its caller has been blocked in a receive that only this rank could serve.
     awaits_itself: bool,
     stall: Stall,
     ranks: Vec<usize>,
     own_piece: Vec<u8>,
-}
-
-/// Counts of the ranks that have more to send, the pieces sent but not taken, and the lanes that
-/// have failed. Those of ranks that are closing can be added up.
-pub(crate) struct Balance(pub [u64; 3]);
-
-impl Balance {
-    /// Whether all has arrived that ever will.
-    pub fn is_settled(&self) -> bool {
-        let [senders, pieces, leaks] = self.0;
-        senders == 0 && pieces == 0 || leaks > 0
-    }
 }
 
 impl Mail {
@@ -67,8 +52,6 @@ impl Mail {
             latest: [None; 2],
             slow: 0,
             last_served: 0,
-            sent: 0,
-            is_leaky: false,
             awaits_itself: false,
             stall,
             ranks,
@@ -132,13 +115,10 @@ impl Mail {
         self.queues.is_closing
     }
 
-    pub fn balance(&self) -> Balance {
-        let taken: u64 = self.queues.peers.iter().map(|peer| peer.taken).sum();
-        Balance([
-            self.queues.has_sends().into(),
-            self.sent.wrapping_sub(taken),
-            self.is_leaky.into(),
-        ])
+    /// Whether it has more to send, and the pieces that it has sent and taken.
+    pub fn tally(&self) -> [u64; 3] {
+        let sum = |count: fn(&Peer) -> u64| self.queues.peers.iter().map(count).sum();
+        [self.queues.has_sends().into(), sum(|peer| peer.sent), sum(|peer| peer.taken)]
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Submission> {
@@ -199,7 +179,7 @@ impl Mail {
         self.ranks = ranks;
 
         if thorough && self.queues.is_closing && !self.queues.has_sends() {
-            control.state.tell_watchers_of_closing();
+            control.state.tell_watchers_of_closing(|rank| self.queues.peer(rank).sent);
             control.write();
         }
         if let Some(fault) = self.queues.fault.take() {
@@ -224,7 +204,6 @@ impl Mail {
             Ok(true) => {}
             Ok(false) => self.lane.laggards(ranks),
             Err(error) => {
-                self.is_leaky = true;
                 match error {
                     Error::RankLost { rank, .. } => self.queues.fail_sends(rank, &error),
                     _ => self.fail(&error),
@@ -286,7 +265,7 @@ impl Mail {
                 Ok(self.lane.send(&[to], header, piece)?)
             });
             match sent {
-                Ok(Some(_)) => self.sent += 1,
+                Ok(Some(_)) => self.queues.peer(to).sent += 1,
                 _ => page.into_iter().for_each(|page| page.count_sent(to, -1)),
             }
             return sent;
@@ -307,7 +286,6 @@ impl Mail {
                 Ok(true) => {}
                 Ok(false) => return taken > 0,
                 Err(error) => {
-                    self.is_leaky |= self.queues.is_closing;
                     self.queues.fail_receives(Some(from), &error);
                     // A peer whose connection has ended may have left in good order.
                     if !matches!(error, Error::RankLost { .. }) {

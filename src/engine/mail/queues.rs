@@ -41,7 +41,8 @@ pub(super) struct Peer {
     /// The receive whose message is coming in.
     pub taker: Option<Id>,
     pub early: VecDeque<Early>,
-    /// The pieces that have been taken from it.
+    /// The pieces that have been sent to it, and taken from it.
+    pub sent: u64,
     pub taken: u64,
     /// The bytes yet to come of a message that no receive will ever be for.
     pub unwanted: usize,

@@ -5,8 +5,10 @@ use crate::error::{Error, cannot};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
+use std::cmp::Reverse;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 /// How long a host's addresses get to answer.
@@ -85,17 +87,19 @@ pub fn interfaces(interface: Option<&str>) -> Result<Vec<(String, IpAddr)>, Erro
         let is_wanted = interface.map_or(!one.is_loopback(), |name| one.name == name);
         is_wanted && one.is_oper_up() && !(one.is_link_local() && one.ip().is_ipv6())
     });
-    // Virtual interfaces claim any speed, so only real ones are asked.
-    let speed = |name: &str| {
-        let file = format!("/sys/class/net/{name}/device/net/{name}/speed");
-        std::fs::read_to_string(file)
-            .ok()
-            .and_then(|speed| speed.trim().parse().ok())
-            .unwrap_or(0_i64)
-            .max(0)
-    };
-    all.sort_by_cached_key(|one| (-speed(&one.name), one.ip().is_ipv6()));
+    all.sort_by_cached_key(|one| (Reverse(speed(&one.name)), one.ip().is_ipv6()));
     Ok(all.iter().take(MAX_ADDRESSES).map(|one| (one.name.clone(), one.ip())).collect())
+}
+
+/// The Mbit/s of the fastest interface that other hosts are offered, if it says.
+pub(crate) fn best_speed(options: &Options) -> Option<NonZero<u32>> {
+    speed(&interfaces(options.interface.as_deref()).ok()?.first()?.0)
+}
+
+/// Virtual interfaces claim any speed, so only real ones are asked.
+fn speed(name: &str) -> Option<NonZero<u32>> {
+    let file = format!("/sys/class/net/{name}/device/net/{name}/speed");
+    std::fs::read_to_string(file).ok()?.trim().parse().ok()
 }
 
 /// Tries all of the addresses at once, and returns the first in order that answers soon.
