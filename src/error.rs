@@ -71,6 +71,9 @@ pub enum Error {
     /// The communicator was dropped, or the call's scope failed, before the call could run.
     #[error("the communicator has been dropped")]
     Closed,
+    /// A receive was [cancelled](crate::Request::cancel), and has taken no message.
+    #[error("the receive was cancelled")]
+    Cancelled,
     /// Ranks made different calls.
     #[error("ranks disagree about collective {sequence} on `{communicator}`:{}", table(calls))]
     Disagreement {

@@ -1,10 +1,11 @@
-//! Ending a communicator on all ranks together.
+//! The ways to end a communicator, other than by dropping it.
 
 use super::Communicator;
-use crate::Error;
 use crate::call::{Allreduce, Barrier};
+use crate::engine::Ending;
 use crate::op::Sum;
 use crate::signature::Purpose;
+use crate::{Departure, Error};
 use std::time::{Duration, Instant};
 
 /// Messages that get nowhere for so long, while all ranks look for them, are lost.
@@ -19,12 +20,23 @@ impl Communicator {
     /// Dropping a communicator is fine too. It does not wait for the other ranks, and gives its
     /// transport at most 100 ms to send a goodbye.
     pub fn close(mut self) -> Result<(), Error> {
+        // A forked child may run its parent's exit handlers.
+        if self.channel.world.is_forked() {
+            return Ok(());
+        }
         self.finish_transfers()?;
         // Earlier calls have sent everything by now. The last round shares what this finds.
         self.channel.look_for_strays();
         self.run_for(Purpose::Close, Barrier::new())?;
-        self.closed = true;
+        self.ending = Ending::Closed;
         Ok(())
+    }
+
+    /// Leaves as a rank that panics does, with this cause: the other ranks' later calls fail. To a
+    /// receive from any rank, a mere drop looks like that of a worker which has finished.
+    pub fn abandon(mut self, cause: &str) {
+        let cause = cause[..cause.floor_char_boundary(1024)].into();
+        self.ending = Ending::Abandoned(Box::new(Departure::Failed { cause }));
     }
 
     /// Goes on in rounds until the ranks have taken as much as they have sent.

@@ -12,7 +12,7 @@ mod vectors;
 pub use recovery::AbortHandle;
 
 use crate::call::Call;
-use crate::engine::{Channel, Form, Place};
+use crate::engine::{Channel, Ending, Form, Place};
 use crate::signature::{AlgorithmId, Purpose};
 use crate::{Engine, Error, Plan, Request, Scope, Settings, request, settings};
 use recovery::Shrinking;
@@ -38,7 +38,7 @@ pub struct Communicator {
     timeout: Option<Duration>,
     /// A shrink whose future has been dropped.
     shrinking: Option<Box<Shrinking>>,
-    closed: bool,
+    ending: Ending,
 }
 
 impl Communicator {
@@ -168,7 +168,7 @@ impl Communicator {
             graphs: 0,
             timeout,
             shrinking: None,
-            closed: false,
+            ending: Ending::Dropped,
         }
     }
 
@@ -187,7 +187,7 @@ impl Drop for Communicator {
         if self.channel.world.is_forked() {
             return std::mem::forget(Arc::clone(&self.channel));
         }
-        self.channel.leave(self.closed);
+        self.channel.leave(std::mem::take(&mut self.ending));
     }
 }
 

@@ -34,6 +34,15 @@ pub(crate) struct Channel {
     heavy_bytes: usize,
 }
 
+/// How a rank has done with a communicator.
+#[derive(Default)]
+pub(crate) enum Ending {
+    #[default]
+    Dropped,
+    Closed,
+    Abandoned(Box<Departure>),
+}
+
 impl Channel {
     pub fn open(
         hub: &Arc<Hub<Worker>>,
@@ -129,6 +138,11 @@ impl Channel {
         }
     }
 
+    /// Ends a job if it is a receive that has no message yet.
+    pub fn cancel(&self, job: usize) {
+        self.hub.submit(&self.desk, Order::Cancel(job));
+    }
+
     /// Advances this communicator's calls, and any others, until `done`.
     #[inline]
     pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
@@ -154,7 +168,7 @@ impl Channel {
         let mut seat = self.hub.occupy(&self.desk);
         if has_failed {
             // The send that a receive was to answer may be what the scope never got to.
-            seat.work().cancel_receives(|call| call.form == Form::Scoped);
+            seat.work().cancel_receives(|call| call.form == Form::Scoped, &Error::Closed);
         }
         wait_while(&mut seat, Worker::has_scoped_calls);
         std::mem::take(&mut seat.work().scope.failed)
@@ -213,14 +227,15 @@ impl Channel {
     }
 
     /// Takes no more calls. Those under way run on, if anything will run them.
-    pub fn leave(&self, together: bool) {
-        let parting = match std::thread::panicking() {
-            true => Parting::Panic,
-            false if together => Parting::Agreed,
-            false if self.hub.has_background_thread() => Parting::WhenDone,
-            false => Parting::Now,
+    pub fn leave(&self, ending: Ending) {
+        let order = match ending {
+            _ if std::thread::panicking() => Order::Abandon(Box::new(Departure::Panicked)),
+            Ending::Abandoned(how) => Order::Abandon(how),
+            Ending::Closed => Order::Leave(Parting::Agreed),
+            Ending::Dropped if self.hub.has_background_thread() => Order::Leave(Parting::WhenDone),
+            Ending::Dropped => Order::Leave(Parting::Now),
         };
-        self.hub.submit(&self.desk, Order::Leave(parting));
+        self.hub.submit(&self.desk, order);
         // The process may be about to end, and its goodbye must not be left in the tray.
         let since = Instant::now();
         while self.hub.try_look(&self.desk, Look::Glance).is_none() && since.elapsed() < PARTING {

@@ -25,7 +25,7 @@ mod step;
 mod worker;
 mod world;
 
-pub(crate) use channel::Channel;
+pub(crate) use channel::{Channel, Ending};
 pub(crate) use data::Blocks;
 pub use data::Data;
 pub(crate) use job::{Form, Job, Submission};

@@ -37,7 +37,11 @@ pub(super) struct Scoped {
 pub(crate) enum Order {
     Call(Submission),
     Abort(Box<Error>),
+    /// The receive whose job has this address.
+    Cancel(usize),
     Leave(Parting),
+    /// Leaves at once, and fails the communicator.
+    Abandon(Box<Departure>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +50,6 @@ pub(crate) enum Parting {
     Agreed,
     WhenDone,
     Now,
-    Panic,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -196,25 +199,21 @@ impl Worker {
 
     /// Ends the chosen receives that no message has come for.
     #[cold]
-    pub(super) fn cancel_receives(&mut self, chosen: fn(&Submission) -> bool) {
+    pub(super) fn cancel_receives(&mut self, chosen: impl Fn(&Submission) -> bool, error: &Error) {
         while self.advance_transfers(Look::Quick).moved {}
-        self.mail.cancel_unmatched(chosen);
+        self.mail.cancel_unmatched(chosen, error);
         self.advance_transfers(Look::Quick);
     }
 
     #[cold]
-    fn part(&mut self, parting: Parting) {
+    fn part(&mut self, parting: Parting, failure: Option<Departure>) {
         self.life = Life::Leaving(parting);
         // Its goodbye must not wait for a message that may never come.
-        self.cancel_receives(|_| true);
-        if parting == Parting::Panic || parting == Parting::Now && self.is_busy() {
+        self.cancel_receives(|_| true, &Error::Closed);
+        if failure.is_some() || parting == Parting::Now && self.is_busy() {
             let calls =
                 self.driver.control.state.sequence().saturating_sub(self.first_has_begun.into());
-            let how = if parting == Parting::Panic {
-                Departure::Panicked
-            } else {
-                Departure::Left { calls }
-            };
+            let how = failure.unwrap_or(Departure::Left { calls });
             self.driver
                 .control
                 .state
@@ -298,7 +297,11 @@ impl Work for Worker {
                 self.driver.control.write();
             }
             Order::Abort(_) => {}
-            Order::Leave(parting) => self.part(parting),
+            Order::Cancel(job) => {
+                self.cancel_receives(|call| Arc::as_ptr(&call.job).addr() == job, &Error::Cancelled)
+            }
+            Order::Leave(parting) => self.part(parting, None),
+            Order::Abandon(how) => self.part(Parting::Now, Some(*how)),
         }
     }
 

@@ -11,6 +11,7 @@ use super::sync::{
     AtomicBool, Builder, Condvar, JoinHandle, Mutex, fence, lock, wait_if, yield_now,
 };
 use super::work::{Look, Status, Work};
+use raben_transport::without_signals;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -89,11 +90,8 @@ impl<W: Work> Hub<W> {
         state.urgent |= urgent;
         if state.thread.is_none() && !state.dismissed {
             let hub = Arc::clone(self);
-            state.thread = Builder::new()
-                .name("raben progress".into())
-                .stack_size(STACK)
-                .spawn(move || hub.run())
-                .ok();
+            let builder = Builder::new().name("raben progress".into()).stack_size(STACK);
+            state.thread = without_signals(|| builder.spawn(move || hub.run())).ok();
             // With no thread to be had, waits and futures do the work.
             background.enabled.store(state.thread.is_some(), Relaxed);
         }

@@ -25,7 +25,8 @@ use watch::{Watch, wait_on};
 /// A call that has been started. It is also a future, on any executor.
 ///
 /// Dropping or forgetting it lets the call run on. So under `select!` or a timeout, await
-/// `&mut request`, and the request is still there afterwards.
+/// `&mut request`, and the request is still there afterwards. [Cancel](Self::cancel) a receive that
+/// you give up on, or it will take the next one's message.
 #[must_use = "the call runs anyway, but its result would be lost"]
 pub struct Request<C> {
     task: Arc<Task<C>>,
@@ -51,6 +52,12 @@ impl<C: Call> Request<C> {
     /// Waits for at most `timeout`, and returns whether the call has ended. If not, it goes on.
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
         wait_on([&self.watch.channel].into_iter(), Some(timeout), || self.is_done())
+    }
+
+    /// Ends a receive that has no message yet, with [`Error::Cancelled`]. Any other call goes on, so
+    /// wait for the request to find out which it was.
+    pub fn cancel(&self) {
+        self.watch.channel.cancel(Arc::as_ptr(&self.task).addr());
     }
 
     /// Waits for the call, and gives back its buffers.

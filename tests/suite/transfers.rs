@@ -277,6 +277,33 @@ fn a_receive_from_any_rank_serves_senders_in_turn() {
 }
 
 #[test]
+fn a_cancelled_receive_leaves_its_message_to_the_next() {
+    everywhere(2, |mut world| {
+        let peer = 1 - world.rank();
+        let [first, second] = [(); 2].map(|()| world.start(Receive::new([0], peer, 0)));
+        first.cancel();
+        world.barrier()?;
+        world.send(&[7], peer, 0)?;
+        assert_eq!((first.wait(), second.wait()?.buffers), (Err(Error::Cancelled), [7]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_receive_from_any_rank_hears_why_one_has_abandoned_the_communicator() {
+    everywhere(3, |mut world| {
+        let mut copy = world.duplicate()?;
+        if world.rank() == 0 {
+            let how = Departure::Failed { cause: "bad task".into() };
+            assert_eq!(copy.receive_any(&mut [0], 0), Err(Error::RankLost { rank: 2, how }));
+        } else if world.rank() == 2 {
+            copy.abandon("bad task");
+        }
+        world.barrier()
+    });
+}
+
+#[test]
 fn a_scope_that_fails_does_not_wait_for_an_answer_it_never_asked_for() {
     everywhere(2, |mut world| {
         let (peer, mut answer) = (1 - world.rank(), [0]);

@@ -86,6 +86,7 @@ fn connect(
     options: &Options,
     wire: Option<Box<dyn Wire>>,
 ) -> Result<Joined, Error> {
+    crate::process::stand_in_for_closed_streams();
     let (rank, size) = (rendezvous.rank(), rendezvous.size());
     if rank >= size || size > MAX_RANKS {
         let cause =

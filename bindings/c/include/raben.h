@@ -369,6 +369,7 @@ void raben_graph_free(raben_graph *graph);
 raben_type raben_type_of_size(size_t bytes);
 
 // An operator of your own. It should be associative, and need not commute.
+// Like any callback, it must return: an exception or a longjmp may not leave it.
 raben_status raben_op_create(raben_combine_fn combine, void *context, raben_op *op);
 
 // Calls that have been started go on using the function and its context.
@@ -380,7 +381,7 @@ raben_status raben_test(raben_request *request, bool *done);
 // Waits for the call, and frees the request, even on failure. A null request is done already.
 raben_status raben_wait(raben_request *request);
 
-// What this thread's latest error was. The text lasts until its next.
+// What this thread's latest error was, in up to 4,095 bytes. The text lasts until its next.
 const char *raben_error_message(void);
 
 // The rank that this thread's latest error names as lost, late or aborting, or else -1.
@@ -395,7 +396,7 @@ raben_status raben_send(raben_comm *comm,
                         raben_request **request);
 
 // Takes the earliest message from a rank that has this tag, of up to `room` bytes. Once the call
-// has ended, `len` has its length, unless that is null.
+// has returned, or else raben_wait has, `len` has its length, unless that is null.
 raben_status raben_receive(raben_comm *comm,
                            void *output,
                            int64_t room,

@@ -62,6 +62,7 @@ pub extern "C" fn raben_type_of_size(bytes: usize) -> TypeCode {
 }
 
 /// An operator of your own. It should be associative, and need not commute.
+/// Like any callback, it must return: an exception or a longjmp may not leave it.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_op_create(
     combine: CombineFn,

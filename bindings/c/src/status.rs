@@ -1,8 +1,8 @@
 //! Errors as codes, with the latest one's message.
 
 use raben::Error;
-use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_int};
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// RABEN_OK, or one of the codes after it.
@@ -40,20 +40,24 @@ impl From<Problem> for Error {
     }
 }
 
+const LONGEST_MESSAGE: usize = 4095;
+
+// They have no destructors, so that exit handlers can still use them.
 thread_local! {
-    static LATEST: RefCell<(CString, Option<usize>)> = RefCell::default();
+    static MESSAGE: RefCell<[u8; LONGEST_MESSAGE + 1]> = const { RefCell::new([0; _]) };
+    static CULPRIT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// What this thread's latest error was. The text lasts until its next.
+/// What this thread's latest error was, in up to 4,095 bytes. The text lasts until its next.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_error_message() -> *const c_char {
-    LATEST.try_with(|latest| latest.borrow().0.as_ptr()).unwrap_or(c"".as_ptr())
+    MESSAGE.with(RefCell::as_ptr).cast()
 }
 
 /// The rank that this thread's latest error names as lost, late or aborting, or else -1.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_error_rank() -> c_int {
-    LATEST.try_with(|latest| latest.borrow().1).ok().flatten().map_or(-1, |rank| rank as c_int)
+    CULPRIT.get().map_or(-1, |rank| rank as c_int)
 }
 
 /// Keeps errors and panics from crossing into C.
@@ -96,8 +100,13 @@ pub fn faulty(name: &str, fault: &str) -> Problem {
 
 #[cold]
 fn record(error: Error) -> Status {
-    let message = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
-    let _ = LATEST.try_with(|latest| latest.replace((message, error.culprit())));
+    let text = error.to_string().replace('\0', " ");
+    let len = text.floor_char_boundary(LONGEST_MESSAGE);
+    MESSAGE.with_borrow_mut(|message| {
+        message[..len].copy_from_slice(&text.as_bytes()[..len]);
+        message[len] = 0;
+    });
+    CULPRIT.set(error.culprit());
     match error {
         Error::InvalidRoot { .. }
         | Error::LengthMismatch { .. }

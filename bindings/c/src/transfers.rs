@@ -27,7 +27,7 @@ pub unsafe extern "C" fn raben_send(
 }
 
 /// Takes the earliest message from a rank that has this tag, of up to `room` bytes. Once the call
-/// has ended, `len` has its length, unless that is null.
+/// has returned, or else raben_wait has, `len` has its length, unless that is null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn raben_receive(
     comm: Option<&mut Comm>,

@@ -1,12 +1,14 @@
 //! A communicator: making it, ending it, and reaching it without the GIL.
 
-use crate::process::{INTERRUPTED, Unforked, blocking, exception, is_interrupted, lock};
+use crate::process::{
+    INTERRUPTED, Unforked, blocking, exception, is_in_handler, is_interrupted, lock,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use raben::transport::rendezvous;
 use raben::{AbortHandle, Communicator, Error, Graph, Settings};
-use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
 #[pyclass(frozen, module = "raben._native")]
@@ -131,15 +133,22 @@ impl Channel {
         })
     }
 
-    /// On all ranks `together`, or without waiting for them.
-    fn close(&self, py: Python, together: bool) -> PyResult<()> {
-        let (world, handle) = self.inner.get()?;
+    /// On all ranks `together`, or without waiting for them, and then perhaps for a `failure`.
+    #[pyo3(signature = (together, failure = None))]
+    fn close(&self, py: Python, together: bool, failure: Option<&str>) -> PyResult<()> {
+        let Ok((world, handle)) = self.inner.get() else { return Ok(()) };
         blocking(py, || {
-            let Ok(world) = lock(world).map(|mut world| world.take()) else {
-                handle.abort(INTERRUPTED);
-                return Ok(());
-            };
-            world.filter(|_| together).map_or(Ok(()), Communicator::close)
+            // The call that holds it may be waiting for other ranks.
+            let is_held = matches!(world.try_lock(), Err(TryLockError::WouldBlock));
+            if is_held && (!together || is_in_handler()) {
+                handle.abort(failure.unwrap_or(INTERRUPTED));
+            }
+            match (lock(world).ok().and_then(|mut world| world.take()), failure) {
+                (Some(world), _) if together => return world.close(),
+                (Some(world), Some(failure)) => world.abandon(failure),
+                _ => {}
+            }
+            Ok(())
         })
     }
 }

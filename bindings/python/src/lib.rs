@@ -1,6 +1,7 @@
 //! `raben._native`: one way to make any call. The package's Python files give it its names.
 
 mod array;
+mod bell;
 mod call;
 #[path = "../../../src/cli/main.rs"]
 #[allow(dead_code, reason = "Python has its own `main`")]
@@ -28,10 +29,11 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        bell::Bell,
         call::{Caller, Kind},
         command,
         communicator::{Channel, Edges},
-        process::{forked, is_in_handler},
+        process::{crashed, forked, is_in_handler},
         request::Request,
     };
 }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use raben::Error;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 mod exceptions {
@@ -19,6 +19,7 @@ mod exceptions {
 pub const INTERRUPTED: &str = "it was interrupted";
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
+static HAS_CRASHED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static IS_BLOCKED: Cell<bool> = const { Cell::new(false) };
@@ -36,6 +37,12 @@ pub fn forked() {
     FORKS.fetch_add(1, Relaxed);
 }
 
+/// Called as the process ends by an exception. A drop would then tell peers that all is well.
+#[pyfunction]
+pub fn crashed() {
+    HAS_CRASHED.store(true, Relaxed);
+}
+
 impl<T> Unforked<T> {
     pub fn new(value: T) -> Self {
         Self(ManuallyDrop::new(value), FORKS.load(Relaxed))
@@ -51,7 +58,7 @@ impl<T> Unforked<T> {
 
 impl<T> Drop for Unforked<T> {
     fn drop(&mut self) {
-        if self.1 == FORKS.load(Relaxed) {
+        if self.1 == FORKS.load(Relaxed) && !HAS_CRASHED.load(Relaxed) {
             // SAFETY: it is not used again.
             unsafe { ManuallyDrop::drop(&mut self.0) }
         }

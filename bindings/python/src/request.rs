@@ -1,5 +1,6 @@
 //! A call that has been started, which any number of threads may wait for.
 
+use crate::bell::{Awaiters, Bell};
 use crate::export::Loan;
 use crate::process::{Unforked, exception};
 use pyo3::exceptions::PyTimeoutError;
@@ -7,12 +8,9 @@ use pyo3::prelude::*;
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use raben::Error;
 use raben::call::Call;
-use std::io::Write;
-use std::os::fd::{BorrowedFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 /// How often a wait looks for signals.
@@ -32,7 +30,7 @@ pub struct Request {
     answer: Answer,
     /// What the answer goes through before it is given.
     conversion: OnceLock<Py<PyAny>>,
-    bells: OnceLock<Arc<Bells>>,
+    awaiters: OnceLock<Arc<Awaiters>>,
 }
 
 /// What a call gives once it has ended.
@@ -53,6 +51,8 @@ enum State {
 trait Running: Send {
     fn wait(&mut self, timeout: Duration) -> bool;
 
+    fn cancel(&self);
+
     fn poll(&mut self, waker: &Waker) -> Poll<Result<Taken, Error>>;
 }
 
@@ -61,29 +61,12 @@ impl<C: Call> Running for (raben::Request<C>, fn(C::Buffers) -> Taken) {
         if timeout.is_zero() { self.0.test() } else { self.0.wait_timeout(timeout) }
     }
 
+    fn cancel(&self) {
+        self.0.cancel();
+    }
+
     fn poll(&mut self, waker: &Waker) -> Poll<Result<Taken, Error>> {
         Pin::new(&mut self.0).poll(&mut Context::from_waker(waker)).map_ok(self.1)
-    }
-}
-
-/// A socket for each task that awaits the call, which itself keeps only one waker.
-#[derive(Default)]
-struct Bells(Mutex<Vec<UnixStream>>);
-
-impl Bells {
-    fn add(&self, bell: UnixStream) {
-        let mut bells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // A task that was cancelled has closed its end.
-        bells.retain_mut(|bell| bell.write(&[]).is_ok());
-        bells.push(bell);
-    }
-}
-
-impl Wake for Bells {
-    fn wake(self: Arc<Self>) {
-        for mut bell in self.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
-            let _ = bell.write(&[0]);
-        }
     }
 }
 
@@ -94,7 +77,7 @@ impl Request {
         answer: Answer,
     ) -> Self {
         let state = Unforked::new(Mutex::new(State::Running(Box::new((request, taken)))));
-        Self { state, answer, conversion: OnceLock::new(), bells: OnceLock::new() }
+        Self { state, answer, conversion: OnceLock::new(), awaiters: OnceLock::new() }
     }
 
     /// Without a waker it polls only a call that has ended, and so leaves any other's in place.
@@ -165,6 +148,18 @@ impl Request {
         !matches!(self.advance(py, Duration::ZERO, None), Ok(None))
     }
 
+    /// Ends a receive that has no message yet, whose `wait` then raises. Any other call goes on.
+    pub fn cancel(&self, py: Python) -> PyResult<()> {
+        let state = self.state.get()?;
+        py.detach(|| {
+            if let State::Running(request) = &*state.lock().unwrap_or_else(PoisonError::into_inner)
+            {
+                request.cancel();
+            }
+        });
+        Ok(())
+    }
+
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         this.py()
             .import("raben._awaiting")?
@@ -183,18 +178,15 @@ impl Request {
         self.conversion.get_or_init(|| conversion);
     }
 
-    /// Never waits. If the call has not ended, a byte comes on the socket when it is worth asking again.
-    fn _poll(&self, py: Python, socket: RawFd) -> PyResult<bool> {
-        // SAFETY: it is not -1, and is borrowed only to be duplicated.
-        let socket = unsafe { BorrowedFd::borrow_raw(socket.max(0)) }.try_clone_to_owned()?;
-        let bells = Arc::clone(self.bells.get_or_init(Arc::default));
-        bells.add(socket.into());
-        let waker = Waker::from(bells);
+    /// Never waits. If the call has not ended, the bell rings for the task when it is worth asking again.
+    fn _poll(&self, py: Python, bell: &Bell, task: u64) -> bool {
+        let awaiters = Arc::clone(self.awaiters.get_or_init(Arc::default));
+        awaiters.add(bell, task);
+        let waker = Waker::from(awaiters);
         let has_ended = !matches!(self.advance(py, Duration::ZERO, Some(&waker)), Ok(None));
         if has_ended {
-            // Which closes the sockets.
             waker.wake();
         }
-        Ok(has_ended)
+        has_ended
     }
 }

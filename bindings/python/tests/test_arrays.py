@@ -1,9 +1,11 @@
 """The NumPy interface. Each test runs on all ranks: `raben run -n 3 python -m pytest`."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -266,3 +268,65 @@ def test_a_lone_rank_may_receive_ahead_but_not_wait_for_nothing(world):
     assert ahead.wait() == (1, 0)
     alone.send(b"y", 0)
     assert (alone.receive_any(room), room) == ((1, 0), b"y")
+
+
+def test_a_cancelled_await_leaves_its_message_to_the_next_receive(world):
+    async def impatient(room):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(world.start.receive(bytearray(1), (ME - 1) % SIZE), 0.01)
+        world.barrier()
+        world.send(b"x", (ME + 1) % SIZE)
+        await world.start.receive(room, (ME - 1) % SIZE)
+        return room
+
+    assert asyncio.run(impatient(bytearray(1))) == b"x"
+
+
+def test_awaits_share_their_descriptors(world):
+    async def many():
+        before = len(os.listdir("/proc/self/fd"))
+        requests = [world.start.receive(bytearray(1), ME) for _ in range(400)]
+        lengths = asyncio.gather(*requests)
+        await asyncio.sleep(0.05)
+        assert len(os.listdir("/proc/self/fd")) < before + 10
+        for _ in requests:
+            world.send(b"x", ME)
+        return await lengths
+
+    assert asyncio.run(many()) == [1] * 400
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_an_exception_in_a_with_block_reaches_a_receive_from_any_rank(world, is_busy):
+    def blocked():
+        with contextlib.suppress(raben.Error):
+            world.barrier()
+
+    if ME == 1:
+        with pytest.raises(KeyError), world:
+            if is_busy:
+                threading.Thread(target=blocked).start()
+                time.sleep(0.1)
+            raise KeyError("bad task")
+    else:
+        with pytest.raises(raben.Error, match="bad task"):
+            world.receive_any(bytearray(1))
+    WORLD.barrier()
+
+
+def test_a_rank_that_ends_by_an_exception_is_lost():
+    program = """if True:
+        import raben
+        world = raben.Communicator.from_env()
+        world.barrier()
+        assert world.rank != 1
+        try:
+            world.receive_any(bytearray(1))
+        except raben.RankLost as lost:
+            print("lost", lost.rank)
+    """
+    if ME == 0:
+        launcher = [os.path.join(os.path.dirname(sys.executable), "raben"), "run", "--keep-going"]
+        command = [*launcher, "-n", "3", sys.executable, "-c", program]
+        job = subprocess.run(command, capture_output=True, text=True, timeout=60, env={})
+        assert job.stdout == "lost 1\n" * 2

@@ -102,8 +102,8 @@ impl Mail {
         self.queues.fail_all(error);
     }
 
-    pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool) {
-        self.queues.cancel_unmatched(chosen, &Error::Closed);
+    pub fn cancel_unmatched(&mut self, chosen: impl Fn(&Submission) -> bool, error: &Error) {
+        self.queues.cancel_unmatched(chosen, error);
     }
 
     /// From now on, it discards what no receive is for.

@@ -185,7 +185,7 @@ impl Queues {
     }
 
     /// Ends the chosen receives that no message has come for.
-    pub fn cancel_unmatched(&mut self, chosen: fn(&Submission) -> bool, error: &Error) {
+    pub fn cancel_unmatched(&mut self, chosen: impl Fn(&Submission) -> bool, error: &Error) {
         for from in (0..self.peers.len()).map(Some).chain([None]) {
             for posted in take(&mut self.peer(from).receives) {
                 match chosen(&self.transfers[posted.id].call) {

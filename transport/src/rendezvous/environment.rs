@@ -44,6 +44,7 @@ pub enum Found {
 /// Finds this process's job. Ranks wait up to `timeout` for each other, except under `raben run`,
 /// which knows whether they are still alive.
 pub fn find(options: &Options, timeout: Duration) -> Result<Found, Error> {
+    crate::process::stand_in_for_closed_streams();
     let Some((launcher, rank, size)) = started_by() else {
         if let Some(name) = [ADDRESS, FILE, "PMI_PORT", "PMIX_RANK", "WORLD_SIZE"]
             .into_iter()

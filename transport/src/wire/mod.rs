@@ -51,6 +51,7 @@ pub trait Wire: Send + 'static {
 
 /// The transport that `wire` gives one of `size` ranks.
 pub fn over(wire: impl Wire, size: usize) -> Result<Box<dyn Transport>, Error> {
+    crate::process::stand_in_for_closed_streams();
     Ok(Box::new(Wired::new(Box::new(wire), size)?))
 }
 

@@ -6,7 +6,9 @@ world = raben.Communicator.from_env()
 total = world.allreduce(numpy.ones(1000))
 """
 
+import atexit
 import os
+import sys
 
 from . import _native
 from ._collectives import Blocks, Collectives, Graph, Operator
@@ -29,3 +31,4 @@ __all__ = [
 ]
 
 os.register_at_fork(after_in_child=_native.forked)
+atexit.register(lambda: _native.crashed() if hasattr(sys, "last_value") else None)

@@ -80,8 +80,9 @@ class Communicator(Collectives[Any]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self.close(together=failure is None)
+    def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
+        is_success = raised is None or isinstance(raised, SystemExit) and not raised.code
+        self._channel.close(raised is None, None if is_success else repr(raised))
 
     def __repr__(self) -> str:
         return f"<raben.Communicator, rank {self.rank} of {self.size}>"

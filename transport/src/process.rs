@@ -1,0 +1,33 @@
+//! Keeps raben out of the way of the program that it is part of.
+
+#![allow(unsafe_code)]
+
+use libc::{SIG_BLOCK, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
+/// Takes up the numbers of standard streams that are closed. If one of raben's descriptors got such
+/// a number, whatever the program printed would go into a message or into shared memory.
+pub(crate) fn stand_in_for_closed_streams() {
+    let opened = std::iter::repeat_with(|| File::open("/dev/null")).map_while(Result::ok);
+    opened.take_while(|file| file.as_raw_fd() <= 2).for_each(std::mem::forget);
+}
+
+/// A thread that `spawn` starts takes no signals but for its own faults. Otherwise one that the
+/// program blocks, to wait for it, would go there and end the process.
+pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    // SAFETY: zeroes are a valid set, and the calls touch only the sets and this thread's mask.
+    let before = unsafe {
+        let (mut blocked, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        for fault in [SIGBUS, SIGFPE, SIGILL, SIGSEGV] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(SIG_BLOCK, &blocked, &mut before);
+        before
+    };
+    let thread = spawn();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(SIG_SETMASK, &before, std::ptr::null_mut()) };
+    thread
+}
