@@ -76,6 +76,7 @@ impl Communicator {
     }
 
     /// Like [`shrink`](Self::shrink), as a future. If that is dropped, the next goes on with it.
+    /// An `agree` that comes first finishes it, and discards the result.
     pub async fn shrink_async(&mut self) -> Result<Self, Error> {
         self.shrink_by(false).await
     }
@@ -83,7 +84,7 @@ impl Communicator {
     async fn agree_by(&mut self, flag: bool, blocks: bool) -> Result<bool, Error> {
         // Ranks may have left it at different votes.
         if self.shrinking.is_some() {
-            self.shrink_by(blocks).await?;
+            let _ = self.shrink_by(blocks).await;
         }
         let outcome = self.vote(Ballot::Agree(flag)).outcome(&self.channel, blocks).await?;
         Ok(!outcome.ballots.contains(&Ballot::Agree(false)))

@@ -266,7 +266,8 @@ impl Scoped {
     #[inline]
     fn finish(&mut self, call: Submission, failure: Option<Box<Error>>) {
         self.unfinished -= usize::from(call.form == Form::Scoped);
-        if call.form == Form::Scoped && failure.is_some() {
+        if call.form == Form::Scoped && failure.as_deref().is_some_and(|it| *it != Error::Cancelled)
+        {
             self.failed.push(Arc::clone(&call.job));
         }
         // The waker, and the call's destructor if nobody wants it, are a user's code.

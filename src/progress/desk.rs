@@ -112,8 +112,13 @@ impl<W: Work> Desk<W> {
     #[cold]
     fn accept_all(&self, work: &mut W) {
         let mut tray = lock(&self.tray);
-        tray.drain(..).for_each(|job| work.accept(job));
-        self.record(work);
+        while let Some(job) = tray.pop_front() {
+            // This may run a user's waker, and that may submit a job.
+            drop(tray);
+            work.accept(job);
+            self.record(work);
+            tray = lock(&self.tray);
+        }
         self.in_tray.store(0, Release);
     }
 

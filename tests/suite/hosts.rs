@@ -220,7 +220,7 @@ fn a_rank_that_has_stopped_short_is_found_from_calls_later() {
             }
             // A neighbour can be outside raben. A rank on another host has to wait for something.
             if hosts == "aa" {
-                drop(outside.wait())
+                outside.wait();
             } else {
                 other.barrier().unwrap()
             }

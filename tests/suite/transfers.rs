@@ -285,7 +285,11 @@ fn a_cancelled_receive_leaves_its_message_to_the_next() {
         world.barrier()?;
         world.send(&[7], peer, 0)?;
         assert_eq!((first.wait(), second.wait()?.buffers), (Err(Error::Cancelled), [7]));
-        Ok(())
+        world.scope(|scope| {
+            scope.start(Receive::new([0], peer, 1)).cancel();
+            Ok(())
+        })?;
+        world.barrier()
     });
 }
 

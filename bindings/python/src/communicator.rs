@@ -140,7 +140,7 @@ impl Channel {
         blocking(py, || {
             // The call that holds it may be waiting for other ranks.
             let is_held = matches!(world.try_lock(), Err(TryLockError::WouldBlock));
-            if is_held && (!together || is_in_handler()) {
+            if is_held && (failure.is_some() || is_in_handler()) {
                 handle.abort(failure.unwrap_or(INTERRUPTED));
             }
             match (lock(world).ok().and_then(|mut world| world.take()), failure) {

@@ -9,6 +9,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use raben::Error;
 use raben::call::Call;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ pub struct Request {
     /// What the answer goes through before it is given.
     conversion: OnceLock<Py<PyAny>>,
     awaiters: OnceLock<Arc<Awaiters>>,
+    is_to_cancel: AtomicBool,
 }
 
 /// What a call gives once it has ended.
@@ -77,7 +79,13 @@ impl Request {
         answer: Answer,
     ) -> Self {
         let state = Unforked::new(Mutex::new(State::Running(Box::new((request, taken)))));
-        Self { state, answer, conversion: OnceLock::new(), awaiters: OnceLock::new() }
+        Self {
+            state,
+            answer,
+            conversion: OnceLock::new(),
+            awaiters: OnceLock::new(),
+            is_to_cancel: false.into(),
+        }
     }
 
     /// Without a waker it polls only a call that has ended, and so leaves any other's in place.
@@ -98,6 +106,11 @@ impl Request {
                 }
                 Err(_) => state.lock().unwrap_or_else(PoisonError::into_inner),
             };
+            if let State::Running(request) = &*state
+                && self.is_to_cancel.swap(false, Relaxed)
+            {
+                request.cancel();
+            }
             if let State::Running(request) = &mut *state
                 && (waker.is_some() || request.wait(timeout))
                 && let Poll::Ready(outcome) = request.poll(waker.unwrap_or(Waker::noop()))
@@ -149,15 +162,10 @@ impl Request {
     }
 
     /// Ends a receive that has no message yet, whose `wait` then raises. Any other call goes on.
-    pub fn cancel(&self, py: Python) -> PyResult<()> {
-        let state = self.state.get()?;
-        py.detach(|| {
-            if let State::Running(request) = &*state.lock().unwrap_or_else(PoisonError::into_inner)
-            {
-                request.cancel();
-            }
-        });
-        Ok(())
+    pub fn cancel(&self, py: Python) {
+        // Another thread may be waiting, and then that one does it.
+        self.is_to_cancel.store(true, Relaxed);
+        self.test(py);
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {

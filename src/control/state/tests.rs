@@ -1,5 +1,6 @@
 //! Control among a few ranks, with a perfect network and a clock that the test turns.
 
+use super::dispute::HEARING;
 use super::*;
 use crate::control::NOTE_AFTER;
 use crate::op::Sum;

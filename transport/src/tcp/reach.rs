@@ -93,6 +93,7 @@ pub fn interfaces(interface: Option<&str>) -> Result<Vec<(String, IpAddr)>, Erro
 
 /// The Mbit/s of the fastest interface that other hosts are offered, if it says.
 pub(crate) fn best_speed(options: &Options) -> Option<NonZero<u32>> {
+    options.advertise.is_none().then_some(())?;
     speed(&interfaces(options.interface.as_deref()).ok()?.first()?.0)
 }
 

@@ -31,4 +31,11 @@ __all__ = [
 ]
 
 os.register_at_fork(after_in_child=_native.forked)
-atexit.register(lambda: _native.crashed() if hasattr(sys, "last_value") else None)
+
+
+@atexit.register
+def _note_a_crash() -> None:
+    # Prompts and test runners record exceptions too, which the process has survived.
+    latest = getattr(sys, "last_traceback", None)
+    if latest and not latest.tb_frame.f_back and not hasattr(sys, "ps1"):
+        _native.crashed()

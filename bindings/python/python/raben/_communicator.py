@@ -81,8 +81,8 @@ class Communicator(Collectives[Any]):
         return self
 
     def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
-        is_success = raised is None or isinstance(raised, SystemExit) and not raised.code
-        self._channel.close(raised is None, None if is_success else repr(raised))
+        is_failure = isinstance(raised, Exception | KeyboardInterrupt) or getattr(raised, "code", 0)
+        self._channel.close(raised is None, repr(raised) if is_failure else None)
 
     def __repr__(self) -> str:
         return f"<raben.Communicator, rank {self.rank} of {self.size}>"
