@@ -195,13 +195,6 @@ impl Controller {
         }
     }
 
-    /// Counts a call that sends nothing.
-    #[inline(always)]
-    pub fn count(&mut self, call: &Signature, description: &Description) {
-        self.begin(call, description);
-        self.finish();
-    }
-
     pub fn refuse(&mut self) {
         let refused = Signature::refused();
         if self.begin(&refused, &Description::of(&refused)).is_some() {

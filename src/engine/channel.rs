@@ -13,7 +13,7 @@ use raben_algorithms::Neighbours;
 use raben_transport::LaneId;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// A start waits while its communicator has more unfinished calls than this.
@@ -105,20 +105,28 @@ impl Channel {
 
     #[inline]
     pub fn skip(&self) {
-        static SKIPPED: LazyLock<Description> =
-            LazyLock::new(|| Description::of(&Signature::bare(Purpose::Skipped)));
-        let mut seat = self.take_turn();
-        seat.work().driver.control.count(&Signature::bare(Purpose::Skipped), &SKIPPED);
-        seat.leave();
+        static DESCRIPTION: OnceLock<Description> = OnceLock::new();
+        self.count(&Signature::bare(Purpose::Skipped), &DESCRIPTION);
     }
 
     pub fn adjourn(&self) {
-        let end = Signature::bare(Purpose::Adjourned);
-        self.take_turn().work().driver.control.count(&end, &Description::of(&end));
+        static DESCRIPTION: OnceLock<Description> = OnceLock::new();
+        self.count(&Signature::bare(Purpose::Adjourned), &DESCRIPTION);
+    }
+
+    /// A call that sends nothing.
+    #[inline(always)]
+    fn count(&self, call: &Signature, description: &OnceLock<Description>) {
+        let mut seat = self.hub.occupy(&self.desk);
+        wait_while(&mut seat, Worker::has_calls);
+        let control = &mut seat.work().driver.control;
+        control.begin(call, description.get_or_init(|| Description::of(call)));
+        control.finish();
+        seat.leave();
+        std::mem::forget(seat);
     }
 
     /// Waits for the calls that were started before.
-    #[inline]
     fn take_turn(&self) -> Seat<'_, Worker> {
         let mut seat = self.hub.occupy(&self.desk);
         wait_while(&mut seat, Worker::has_calls);
