@@ -81,7 +81,8 @@ class Communicator(Collectives[Any]):
         return self
 
     def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
-        is_failure = isinstance(raised, Exception | KeyboardInterrupt) or getattr(raised, "code", 0)
+        status = raised.code if isinstance(raised, SystemExit) else None
+        is_failure = status or isinstance(raised, Exception | KeyboardInterrupt)
         self._channel.close(raised is None, repr(raised) if is_failure else None)
 
     def __repr__(self) -> str:
