@@ -1,11 +1,11 @@
 //! The ways to end a communicator, other than by dropping it.
 
 use super::Communicator;
+use crate::Error;
 use crate::call::{Allreduce, Barrier};
 use crate::engine::Ending;
 use crate::op::Sum;
 use crate::signature::Purpose;
-use crate::{Departure, Error};
 use std::time::{Duration, Instant};
 
 /// Messages that get nowhere for so long, while all ranks look for them, are lost.
@@ -35,8 +35,7 @@ impl Communicator {
     /// Leaves as a rank that panics does, with this cause: the other ranks' later calls fail. To a
     /// receive from any rank, a mere drop looks like that of a worker which has finished.
     pub fn abandon(mut self, cause: &str) {
-        let cause = cause[..cause.floor_char_boundary(1024)].into();
-        self.ending = Ending::Abandoned(Box::new(Departure::Failed { cause }));
+        self.ending = Ending::Abandoned(cause.into());
     }
 
     /// Goes on in rounds until the ranks have taken as much as they have sent.

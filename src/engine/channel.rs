@@ -40,7 +40,7 @@ pub(crate) enum Ending {
     #[default]
     Dropped,
     Closed,
-    Abandoned(Box<Departure>),
+    Abandoned(String),
 }
 
 impl Channel {
@@ -176,7 +176,7 @@ impl Channel {
         let mut seat = self.hub.occupy(&self.desk);
         if has_failed {
             // The send that a receive was to answer may be what the scope never got to.
-            seat.work().cancel_receives(|call| call.form == Form::Scoped, &Error::Closed);
+            seat.work().cancel_receives(|call| call.form == Form::Scoped);
         }
         wait_while(&mut seat, Worker::has_scoped_calls);
         std::mem::take(&mut seat.work().scope.failed)
@@ -200,7 +200,7 @@ impl Channel {
     }
 
     pub fn abort(&self, reason: &str) {
-        let (rank, reason) = (self.place.rank, reason[..reason.floor_char_boundary(1024)].into());
+        let (rank, reason) = (self.place.rank, brief(reason));
         self.hub.submit(&self.desk, Order::Abort(Box::new(Error::Aborted { rank, reason })));
     }
 
@@ -238,7 +238,9 @@ impl Channel {
     pub fn leave(&self, ending: Ending) {
         let order = match ending {
             _ if std::thread::panicking() => Order::Abandon(Box::new(Departure::Panicked)),
-            Ending::Abandoned(how) => Order::Abandon(how),
+            Ending::Abandoned(cause) => {
+                Order::Abandon(Box::new(Departure::Failed { cause: brief(&cause) }))
+            }
             Ending::Closed => Order::Leave(Parting::Agreed),
             Ending::Dropped if self.hub.has_background_thread() => Order::Leave(Parting::WhenDone),
             Ending::Dropped => Order::Leave(Parting::Now),
@@ -251,6 +253,11 @@ impl Channel {
         }
         self.hub.join_if_over();
     }
+}
+
+/// As much of a user's reason as peers are sent.
+fn brief(reason: &str) -> String {
+    reason[..reason.floor_char_boundary(1024)].into()
 }
 
 /// Waits for a blocking collective that has had its first look.

@@ -199,9 +199,9 @@ impl Worker {
 
     /// Ends the chosen receives that no message has come for.
     #[cold]
-    pub(super) fn cancel_receives(&mut self, chosen: impl Fn(&Submission) -> bool, error: &Error) {
+    pub(super) fn cancel_receives(&mut self, chosen: fn(&Submission) -> bool) {
         while self.advance_transfers(Look::Quick).moved {}
-        self.mail.cancel_unmatched(chosen, error);
+        self.mail.cancel_unmatched(chosen, &Error::Closed);
         self.advance_transfers(Look::Quick);
     }
 
@@ -209,7 +209,7 @@ impl Worker {
     fn part(&mut self, parting: Parting, failure: Option<Departure>) {
         self.life = Life::Leaving(parting);
         // Its goodbye must not wait for a message that may never come.
-        self.cancel_receives(|_| true, &Error::Closed);
+        self.cancel_receives(|_| true);
         if failure.is_some() || parting == Parting::Now && self.is_busy() {
             let calls =
                 self.driver.control.state.sequence().saturating_sub(self.first_has_begun.into());
@@ -299,7 +299,9 @@ impl Work for Worker {
             }
             Order::Abort(_) => {}
             Order::Cancel(job) => {
-                self.cancel_receives(|call| Arc::as_ptr(&call.job).addr() == job, &Error::Cancelled)
+                let is_it = |call: &Submission| Arc::as_ptr(&call.job).addr() == job;
+                self.mail.cancel_unmatched(is_it, &Error::Cancelled);
+                self.advance_transfers(Look::Glance);
             }
             Order::Leave(parting) => self.part(parting, None),
             Order::Abandon(how) => self.part(Parting::Now, Some(*how)),

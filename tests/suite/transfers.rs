@@ -294,6 +294,23 @@ fn a_cancelled_receive_leaves_its_message_to_the_next() {
 }
 
 #[test]
+fn cancelling_a_receive_does_not_take_a_message_that_has_come() {
+    let step = std::sync::Barrier::new(2);
+    let rank = |mut world: raben::Communicator| {
+        let receive = (world.rank() == 0).then(|| world.start(Receive::new([0], 1, 0)));
+        step.wait();
+        let sent = if receive.is_none() { world.send(&[7], 0, 0) } else { Ok(()) };
+        step.wait();
+        let Some(receive) = receive else { return sent };
+        receive.cancel();
+        assert_eq!(receive.wait(), Err(Error::Cancelled));
+        assert_eq!(world.run(Receive::new([0], 1, 0))?.buffers, [7]);
+        Ok(())
+    };
+    raben::Settings::default().progress_thread(false).threads(2, rank).unwrap();
+}
+
+#[test]
 fn a_receive_from_any_rank_hears_why_one_has_abandoned_the_communicator() {
     everywhere(3, |mut world| {
         let mut copy = world.duplicate()?;

@@ -75,9 +75,7 @@ impl Mail {
         self.slow += usize::from(transfer.may_wait);
         let id = self.queues.transfers.insert(transfer);
         if to.is_some() {
-            let peer = self.queues.engage(to);
-            peer.sends.push_back(id);
-            peer.is_written_to = true;
+            self.queues.engage(to).sends.push_back(id);
         }
         if route.from.is_some() {
             self.queues.post_receive(id, from);
@@ -129,9 +127,8 @@ impl Mail {
     pub fn correspondents(&mut self) -> &[usize] {
         let peers = &self.queues.peers;
         self.ranks.clear();
-        self.ranks.extend(
-            (0..peers.len()).filter(|&rank| peers[rank].is_written_to || peers[rank].taken > 0),
-        );
+        self.ranks
+            .extend((0..peers.len()).filter(|&rank| peers[rank].sent > 0 || peers[rank].taken > 0));
         let _ = self.lane.senders(&mut self.ranks);
         &self.ranks
     }

@@ -46,7 +46,6 @@ pub(super) struct Peer {
     pub taken: u64,
     /// The bytes yet to come of a message that no receive will ever be for.
     pub unwanted: usize,
-    pub is_written_to: bool,
     /// Whether receives from any rank have failed for its loss.
     pub is_mourned: bool,
     pub waiting: Waiting,
