@@ -67,6 +67,7 @@ pub(crate) struct ReductionFacts {
     element_size: usize,
     operator: fn() -> String,
     commutes: bool,
+    pub is_exact: bool,
     pub finishes: bool,
     #[cfg(feature = "cuda")]
     pub built_in: fn() -> Option<(crate::op::Type, crate::op::BuiltIn)>,
@@ -99,13 +100,13 @@ impl Signature {
     }
 
     pub(crate) fn call<'a>(&self, neighbours: Option<&'a Neighbours>) -> Call<'a> {
-        let (collective, element_size, commutes) =
-            (self.collective, self.element_size(), self.reduction.get().commutes);
+        let (collective, element_size) = (self.collective, self.element_size());
+        let ReductionFacts { commutes, is_exact, .. } = self.reduction.get();
         let len =
             if collective.unit() == Unit::PrivateBlock { isize::MAX as usize } else { self.len };
         let root = if collective.is_rooted() { self.root } else { 0 };
         let algorithm = self.algorithm.map(AlgorithmId::name);
-        Call { collective, len, element_size, root, commutes, algorithm, neighbours }
+        Call { collective, len, element_size, root, commutes, is_exact, algorithm, neighbours }
     }
 
     fn write(&self, f: &mut fmt::Formatter, len: impl fmt::Display) -> fmt::Result {
@@ -196,6 +197,7 @@ impl ReductionId {
             element_size: size_of::<T>(),
             operator: O::name,
             commutes: O::COMMUTES,
+            is_exact: O::IS_EXACT,
             finishes: O::FINISHES,
             #[cfg(feature = "cuda")]
             built_in: O::built_in,

@@ -122,6 +122,7 @@ impl DerefMut for Member<'_> {
 
 impl<T: Element, O: Operator<T>, const TOP: bool> Operator<T> for Tier<'_, O, TOP> {
     const COMMUTES: bool = O::COMMUTES;
+    const IS_EXACT: bool = O::IS_EXACT;
     const FINISHES: bool = TOP && O::FINISHES;
 
     fn name() -> String {

@@ -30,6 +30,7 @@ mod planner;
 mod predict;
 mod profile;
 mod registry;
+mod regrouping;
 mod schedule;
 pub mod tree;
 mod tuning;

@@ -1,5 +1,6 @@
 //! Which ranks share a host.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// The ranks of a communicator, cut into *runs* of consecutive ranks that share a host.
@@ -11,6 +12,8 @@ pub struct Placement {
     edges: Vec<usize>,
     /// The distinct lengths of the runs, ascending.
     lengths: Vec<usize>,
+    /// The host of each run. Hosts are numbered as they first appear.
+    hosts: Vec<usize>,
 }
 
 impl Placement {
@@ -26,7 +29,7 @@ impl Placement {
     ///
     /// # Panics
     /// If `hosts` is empty.
-    pub fn of_hosts<Host: PartialEq>(hosts: &[Host]) -> Self {
+    pub fn of_hosts<Host: Ord>(hosts: &[Host]) -> Self {
         assert!(!hosts.is_empty(), "a placement has at least one rank");
         let mut lengths: Vec<_> = hosts.chunk_by(Host::eq).map(<[Host]>::len).collect();
         let mut edges = vec![0];
@@ -35,7 +38,12 @@ impl Placement {
         }
         lengths.sort_unstable();
         lengths.dedup();
-        Self { edges, lengths }
+        let mut numbers = BTreeMap::new();
+        let hosts = hosts.chunk_by(Host::eq).map(|run| {
+            let next = numbers.len();
+            *numbers.entry(&run[0]).or_insert(next)
+        });
+        Self { edges, lengths, hosts: hosts.collect() }
     }
 
     /// The number of ranks.
@@ -50,6 +58,11 @@ impl Placement {
         self.edges.len() - 1
     }
 
+    /// The number of hosts, which is less than that of runs if a host comes back.
+    pub fn hosts(&self) -> usize {
+        self.hosts.iter().max().map_or(0, |last| last + 1)
+    }
+
     /// The ranks of one run.
     pub fn run(&self, run: usize) -> Range<usize> {
         self.edges[run]..self.edges[run + 1]
@@ -57,6 +70,10 @@ impl Placement {
 
     pub(crate) fn run_of(&self, rank: usize) -> usize {
         self.edges.partition_point(|&edge| edge <= rank) - 1
+    }
+
+    pub(crate) fn host_of(&self, rank: usize) -> usize {
+        self.hosts[self.run_of(rank)]
     }
 
     pub(crate) fn longest_run(&self) -> usize {
@@ -79,5 +96,6 @@ mod tests {
         assert_eq!(runs, [0..2, 2..3, 3..5]);
         assert_eq!([0, 1, 2, 3, 4].map(|rank| placement.run_of(rank)), [0, 0, 1, 2, 2]);
         assert_eq!(placement.run_lengths(), [1, 2]);
+        assert_eq!((placement.hosts(), placement.host_of(3)), (2, 0));
     }
 }

@@ -8,6 +8,7 @@ use crate::placement::Placement;
 use crate::plan::{MAX_DEPTH, Plan};
 use crate::profile::Profile;
 use crate::registry::{ALGORITHMS, Algorithm, Order, Shape};
+use crate::regrouping::Regrouping;
 use crate::tuning::Rule;
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
@@ -27,6 +28,8 @@ pub struct Planner {
     /// One for each of [`ALGORITHMS`], made when first needed.
     profiles: Vec<OnceLock<Profile>>,
     rules: Vec<Rule>,
+    /// Where hosts take turns, the planner of the calls whose results do not show the ranks' order.
+    regrouped: Option<Box<(Regrouping, Planner)>>,
 }
 
 /// What selection needs to know about a call.
@@ -42,6 +45,8 @@ pub struct Call<'a> {
     pub root: usize,
     /// Whether the operator is known to commute.
     pub commutes: bool,
+    /// Whether it gives the same bits in any order and grouping, as a sum of integers does.
+    pub is_exact: bool,
     /// Forces the collective's algorithm of this name, if it has one.
     pub algorithm: Option<&'a str>,
     /// The rank's edges, for the collectives on a graph.
@@ -87,15 +92,19 @@ impl Planner {
     /// A planner for ranks that are placed so, on such a machine.
     pub fn new(placement: Placement, machine: Machine) -> Self {
         let profiles = ALGORITHMS.iter().map(|_| OnceLock::new()).collect();
-        Self { placement, machine, profiles, rules: Vec::new() }
+        let regrouped = Regrouping::of(&placement)
+            .map(|(regrouping, places)| Box::new((regrouping, Self::new(places, machine))));
+        Self { placement, machine, profiles, rules: Vec::new(), regrouped }
     }
 
     /// Follows those of `rules` that are for this placement and network.
     #[must_use]
-    pub fn tuned(self, rules: &[Rule]) -> Self {
+    pub fn tuned(mut self, rules: &[Rule]) -> Self {
         let shape =
             (self.placement.ranks(), self.placement.runs(), self.machine.network.shares_memory);
-        Self { rules: rules.iter().filter(|rule| rule.shape == shape).cloned().collect(), ..self }
+        self.rules = rules.iter().filter(|rule| rule.shape == shape).cloned().collect();
+        self.regrouped.iter_mut().for_each(|it| it.1.rules.clone_from(&self.rules));
+        self
     }
 
     /// The ranks that it plans for.
@@ -110,7 +119,7 @@ impl Planner {
 
     /// The algorithm that `call` gets, and why.
     pub fn select(&self, call: &Call) -> (&'static Algorithm, Reason) {
-        let (profile, reason) = self.choose(&self.rounded(call));
+        let (profile, reason) = self.planner_of(call).choose(&self.rounded(call));
         (profile.algorithm, reason)
     }
 
@@ -125,9 +134,10 @@ impl Planner {
 
     /// The nanoseconds that selection expects of an algorithm, if that can run the call.
     pub fn estimate(&self, call: &Call, algorithm: &str) -> Option<f64> {
-        let call = &self.rounded(call);
-        self.named(call, Some(algorithm))
-            .map(|profile| self.time(profile, call))
+        let (planner, call) = (self.planner_of(call), &self.rounded(call));
+        planner
+            .named(call, Some(algorithm))
+            .map(|profile| planner.time(profile, call))
             .filter(|time| time.is_finite())
     }
 
@@ -136,6 +146,12 @@ impl Planner {
     /// # Panics
     /// If `rank` or the root is not one of the placement's ranks.
     pub fn plan(&self, call: &Call, rank: usize) -> Result<Plan, Refusal> {
+        if let Some((regrouping, planner)) = self.regrouped(call) {
+            let root = regrouping.place(call.root);
+            let mut plan = planner.plan(&Call { root, ..*call }, regrouping.place(rank))?;
+            regrouping.undo(&mut plan.outline, call.collective);
+            return Ok(plan);
+        }
         let (Call { len, root, neighbours, .. }, call) = (*call, &self.rounded(call));
         let (profile, _) = self.choose(call);
         let shape = Shape { placement: &self.placement, len, root, neighbours };
@@ -159,6 +175,15 @@ impl Planner {
             Some(rule) if unit != Unit::KnownBlock => rule.alike(len, element_size, lengths),
             _ => lengths,
         }
+    }
+
+    fn regrouped(&self, &Call { collective, is_exact, .. }: &Call) -> Option<&(Regrouping, Self)> {
+        let shows_order = collective.is_scan() || collective.reduces() && !is_exact;
+        self.regrouped.as_deref().filter(|_| !shows_order && !collective.has_neighbours())
+    }
+
+    fn planner_of(&self, call: &Call) -> &Self {
+        self.regrouped(call).map_or(self, |(_, planner)| planner)
     }
 
     /// The call that selection goes by.

@@ -147,6 +147,7 @@ fn pipelines_finish_within_the_transports_capacity() {
                     element_size,
                     root: len % ranks,
                     commutes: true,
+                    is_exact: false,
                     algorithm: Some(algorithm.name),
                     neighbours: None,
                 };
@@ -183,6 +184,7 @@ fn the_longest_segments_fit_on_many_and_large_hosts() {
                 element_size: 4,
                 root: ranks / 3,
                 commutes: true,
+                is_exact: false,
                 algorithm: Some(algorithm.name),
                 neighbours: None,
             };
@@ -207,6 +209,7 @@ fn lengths_that_are_alike_get_one_plan_and_a_rule_holds_to_the_byte() {
                 element_size: 4,
                 root: 0,
                 commutes: true,
+                is_exact: false,
                 algorithm: None,
                 neighbours: None,
             };
@@ -279,6 +282,7 @@ fn graphs_with_every_kind_of_edge() {
                     element_size: 4,
                     root: 0,
                     commutes: false,
+                    is_exact: false,
                     algorithm: None,
                     neighbours,
                 };
@@ -311,6 +315,7 @@ fn a_hosts_link_carries_what_one_ranks_would() {
             element_size: 4,
             root: 0,
             commutes: true,
+            is_exact: false,
             algorithm: None,
             neighbours: None,
         };
@@ -324,5 +329,50 @@ fn a_hosts_link_carries_what_one_ranks_would() {
         let ratio = shares.iter().sum::<f64>() * hosts as f64 / (2 * (hosts - 1)) as f64;
         assert!((0.99..1.01).contains(&ratio), "{hosts} hosts of {each}: {ratio}");
         assert_eq!(shares.iter().filter(|&&share| share > 0.0).count(), each.min(16));
+    }
+}
+
+/// Every rank's schedule for a call that is too short to cut.
+fn planned(planner: &Planner, algorithm: &Algorithm, root: usize) -> Vec<Schedule> {
+    let call = Call {
+        collective: algorithm.collective,
+        len: 24,
+        element_size: 1,
+        root,
+        commutes: true,
+        is_exact: true,
+        algorithm: Some(algorithm.name),
+        neighbours: None,
+    };
+    let ranks = 0..planner.placement().ranks();
+    ranks.map(|rank| planner.plan(&call, rank).unwrap().schedule(0)).collect()
+}
+
+#[test]
+fn hosts_that_take_turns_send_each_other_no_more_than_others_do() {
+    for hosts in ["aba", "ababab", "abcabcabcabc", "aabbcaab", "abccbaccd"].map(str::as_bytes) {
+        let mut sorted = hosts.to_vec();
+        sorted.sort_unstable();
+        let [planner, of_sorted] =
+            [hosts, &sorted].map(|hosts| Planner::new(Placement::of_hosts(hosts), MACHINE));
+        for algorithm in algorithms() {
+            let is_scan = matches!(algorithm.collective, Collective::Scan | Collective::Exscan);
+            for root in roots(algorithm, hosts.len()) {
+                let goal = algorithm.goal(&Shape { root, ..Shape::new(planner.placement(), 24) });
+                let goal = if is_scan { goal } else { Goal { order: Order::Any, ..goal } };
+                let schedules = planned(&planner, algorithm, root);
+                let verdicts = [false, true].map(|in_place| check(&schedules, &goal, in_place));
+                assert_eq!(verdicts, [Ok(()), Ok(())], "{algorithm:?} on {hosts:?}");
+            }
+            let on_links = |planner, hosts: &[u8]| -> usize {
+                let schedules = planned(planner, algorithm, 0);
+                let far = |host: u8, step: &Step| {
+                    step.len * step.send.iter().filter(|&&peer| hosts[peer] != host).count()
+                };
+                let sent = schedules.iter().zip(hosts);
+                sent.flat_map(|(own, &host)| own.steps().map(move |step| far(host, step))).sum()
+            };
+            assert!(is_scan || on_links(&planner, hosts) == on_links(&of_sorted, &sorted));
+        }
     }
 }

@@ -27,6 +27,7 @@ fn call(collective: Collective, bytes: usize, algorithm: Option<&str>) -> Call<'
         element_size: 1,
         root: 0,
         commutes: true,
+        is_exact: false,
         algorithm,
         neighbours: None,
     }

@@ -76,6 +76,7 @@ pub fn call(collective: Collective, len: usize, element_size: usize, algorithm: 
         element_size,
         root: 0,
         commutes: true,
+        is_exact: false,
         algorithm: Some(algorithm),
         neighbours: None,
     }

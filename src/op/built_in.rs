@@ -36,12 +36,16 @@ operators! {
     Xor,
 }
 
+const EXACT: bool = true;
+const ROUNDED: bool = false;
+
 /// `Name: combine` or `Name: combine => finish`, for each of some element types.
 macro_rules! define {
-    ([$($element:ty),*] $rules:tt) => { $(define!($element $rules);)* };
-    ($element:ty { $($name:ident: $combine:expr $(=> $finish:expr)?,)* }) => {$(
+    ($is_exact:ident [$($element:ty),*] $rules:tt) => { $(define!($is_exact $element $rules);)* };
+    ($is_exact:ident $element:ty { $($name:ident: $combine:expr $(=> $finish:expr)?,)* }) => {$(
         impl Operator<$element> for $name {
             const COMMUTES: bool = true;
+            const IS_EXACT: bool = $is_exact;
 
             fn name() -> String {
                 stringify!($name).into()
@@ -74,7 +78,7 @@ fn apply<T, U>(first: T, second: U, rule: impl Fn(T, U) -> T) -> T {
     rule(first, second)
 }
 
-define!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize] {
+define!(EXACT [i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize] {
     Sum: |a, b| a.wrapping_add(b),
     Product: |a, b| a.wrapping_mul(b),
     // A lone rank's value meets no other, and still has to become 0 or 1.
@@ -83,7 +87,7 @@ define!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize] {
     Xor: |a, b| ((a != 0) ^ (b != 0)).into() => |total, _| (total != 0).into(),
 });
 
-define!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, bool] {
+define!(EXACT [i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, bool] {
     Min: Ord::min,
     Max: Ord::max,
     BitAnd: |a, b| a & b,
@@ -91,21 +95,24 @@ define!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, bool] {
     BitXor: |a, b| a ^ b,
 });
 
-define!([bool] {
+define!(EXACT [bool] {
     And: |a, b| a & b,
     Or: |a, b| a | b,
     Xor: |a, b| a ^ b,
 });
 
-define!([f32, f64] {
-    Sum: |a, b| a + b,
-    Product: |a, b| a * b,
+define!(EXACT [f32, f64] {
     Min: minimum,
     Max: maximum,
+});
+
+define!(ROUNDED [f32, f64] {
+    Sum: |a, b| a + b,
+    Product: |a, b| a * b,
     Mean: |a, b| a + b => |total, ranks| divide(total, ranks as f32),
 });
 
-define!([Complex<f32>, Complex<f64>] {
+define!(ROUNDED [Complex<f32>, Complex<f64>] {
     Sum: |a, b| a + b,
     Product: |a, b| a * b,
     Mean: |a, b| a + b => |total, n| Complex::new(Mean.finish(total.re, n), Mean.finish(total.im, n)),
@@ -113,11 +120,13 @@ define!([Complex<f32>, Complex<f64>] {
 
 macro_rules! define_halves {
     ($($half:ident),*) => {$(
-        define!([$half] {
-            Sum: |a, b| a + b,
-            Product: |a, b| a * b,
+        define!(EXACT [$half] {
             Min: |a, b| $half::from_f32(minimum(a.to_f32(), b.to_f32())),
             Max: |a, b| $half::from_f32(maximum(a.to_f32(), b.to_f32())),
+        });
+        define!(ROUNDED [$half] {
+            Sum: |a, b| a + b,
+            Product: |a, b| a * b,
             Mean: |a, b| a + b => |total, ranks| $half::from_f32(total.to_f32() / ranks as f32),
         });
     )*};

@@ -47,6 +47,7 @@ macro_rules! locate {
             $pick: Operator<T>,
         {
             const COMMUTES: bool = true;
+            const IS_EXACT: bool = $pick::IS_EXACT;
 
             fn name() -> String {
                 stringify!($name).into()
@@ -91,6 +92,7 @@ macro_rules! fuse {
 
         impl<$($part: Pod + Send + Sync, $operator: Operator<$part>),*> Operator<$name<$($part),*>> for ($($operator),*) {
             const COMMUTES: bool = $($operator::COMMUTES)&&*;
+            const IS_EXACT: bool = $($operator::IS_EXACT)&&*;
             const FINISHES: bool = $($operator::FINISHES)||*;
 
             fn name() -> String {

@@ -183,6 +183,11 @@ impl Reduction {
         self.size
     }
 
+    /// Whether its operator [is exact](Operator::IS_EXACT).
+    pub fn is_exact(&self) -> bool {
+        self.kind.id.get().is_exact
+    }
+
     /// Combines a run of elements from the lower ranks with one from the higher, and leaves the
     /// results in the second. It is the loop that calls use, without their last step for `Mean`.
     pub fn combine(&self, left: &[u8], right: &mut [u8]) -> Result<(), Error> {

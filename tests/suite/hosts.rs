@@ -76,15 +76,39 @@ fn every_algorithm_keeps_the_two_level_tree_on_either_transport() {
 
 #[test]
 fn every_algorithm_matches_the_reference_on_two_hosts() {
-    for (hosts, elsewhere, len) in
-        [("aaabb", 0b11000, 5), ("abbbbba", 0b0111110, 1), ("aab", 0b100, 40_001)]
-    {
+    for (hosts, elsewhere, len) in [
+        ("aaabb", 0b11000, 5),
+        ("abbbbba", 0b0111110, 1),
+        ("ababb", 0b11010, 20_001),
+        ("aab", 0b100, 40_001),
+    ] {
         on_hosts(hosts, &Settings::default(), |mut world| {
             for case in cases(hosts.len(), len, 3) {
                 Case { elsewhere, ..case }.check(&mut world).unwrap();
             }
         });
     }
+}
+
+#[test]
+fn hosts_that_take_turns_regroup_only_operands_whose_order_cannot_show() {
+    struct ClaimsToBeExact;
+
+    impl op::Operator<u64> for ClaimsToBeExact {
+        const IS_EXACT: bool = true;
+
+        fn combine(&self, left: u64, right: u64) -> u64 {
+            mix(left, right)
+        }
+    }
+
+    on_hosts("abab", &Settings::default(), |mut world| {
+        let rank = world.rank();
+        let (mut shown, mut rounded) = ([rank as u64 + 1], [[1e9_f32, 1.0, -1e9, 1.0][rank]]);
+        world.allreduce(&mut shown, ClaimsToBeExact).unwrap();
+        world.allreduce(&mut rounded, Sum).unwrap();
+        assert_eq!((shown, rounded), ([mix(mix(1, 3), mix(2, 4))], [0.0]));
+    });
 }
 
 #[test]

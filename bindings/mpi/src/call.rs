@@ -102,7 +102,7 @@ impl Call {
     #[inline(always)]
     unsafe fn make(self, library: &'static Library, twin: &mut Twin) -> Result<(), Stop> {
         let Self { collective, buffers: [input, output], op, root, lengths, comm } = self;
-        let Twin { world, meanings, counts, room, gpu, .. } = twin;
+        let Twin { world, meanings, counts, room, gpu, is_scattered, .. } = twin;
         let comm = library.abi.clean(comm);
         let (rank, ranks, root) = (world.rank(), world.size(), root as usize);
         if collective == Barrier {
@@ -110,6 +110,14 @@ impl Call {
         }
         let is_in_place = collective == Broadcast || input.start.addr() == library.abi.in_place();
         let meaning = meanings.find(library, output.datatype, op, comm)?;
+        if *is_scattered
+            && matches!(collective, Allreduce | Reduce)
+            && !meaning.reduction.is_exact()
+        {
+            return Err(Stop::Pass(
+                "its result depends on the order of ranks that take turns among hosts",
+            ));
+        }
         if root >= ranks {
             return Err(Stop::Refuse(Fault::Root, "the root is not one of the ranks"));
         }

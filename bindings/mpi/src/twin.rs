@@ -32,6 +32,9 @@ pub struct Twin {
     pub room: Vec<u8>,
     pub gpu: GpuWatch,
     pub has_failed: bool,
+    /// Whether its ranks take turns among the hosts. Keeping their order would then load each link at
+    /// least twice as much as the library does.
+    pub is_scattered: bool,
     /// The same on all its ranks, and no other twin's.
     name: u64,
     wire: MpiWire,
@@ -132,7 +135,9 @@ impl Twin {
                 .then(|| say(format_args!("{error}, so calls on a communicator pass through")));
             "raben could not form a communicator"
         })?;
-        let spans_hosts = world.planner().placement().runs() > 1;
+        let planner = world.planner();
+        let placement = planner.placement();
+        let spans_hosts = placement.runs() > 1;
         if spans_hosts {
             if cards.iter().any(|card| card.has_room == 0) {
                 return Err("it spans hosts, and raben cannot have a communicator of its own");
@@ -143,6 +148,7 @@ impl Twin {
         let neighbours = cards.iter().filter(|card| card.host == cards[rank].host);
         Ok(Self {
             spans_hosts,
+            is_scattered: placement.runs() >= 2 * placement.hosts(),
             ends_in_step: cards.iter().all(|card| card.saw_init != 0),
             world,
             meanings: Meanings::default(),

@@ -1,4 +1,4 @@
-// Communicators that the accelerator must leave to the library. Each case prints its sum.
+// Calls that the accelerator must leave to the library. Each case prints its sum.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +30,10 @@ int main(int count, char **arguments) {
         total = sum(comm);
         if (me != 0) MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
+    } else if (strcmp(arguments[1], "turns") == 0) {
+        double rounded = sum(MPI_COMM_WORLD);
+        MPI_Allreduce(MPI_IN_PLACE, &rounded, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+        total = rounded;
     } else {
         // Under a limit of 4 GiB, half must be left.
         for (int round = 0; round < 20; round++) MPI_Comm_dup(MPI_COMM_WORLD, &comm), total = sum(comm);
