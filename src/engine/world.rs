@@ -5,7 +5,7 @@ use crate::progress::Bell;
 use crate::{Error, Settings};
 use raben_algorithms::{Machine, Placement, Planner};
 use raben_transport::rendezvous::launcher::{Client, Wait};
-use raben_transport::{LaneId, Transport};
+use raben_transport::{LaneId, Process, Transport};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -26,8 +26,7 @@ pub(crate) struct World {
     /// The communicators that have not been dropped, or have calls left.
     open: AtomicUsize,
     lanes_named: AtomicU64,
-    /// A forked child holds a copy of everything, and must not speak for the rank.
-    process: u32,
+    process: Process,
 }
 
 /// `raben run`, which is told of waits that last longer than `patience`.
@@ -76,7 +75,7 @@ impl World {
             launcher: OnceLock::new(),
             open: AtomicUsize::new(0),
             lanes_named: AtomicU64::new(0),
-            process: std::process::id(),
+            process: Process::current(),
         })
     }
 
@@ -105,7 +104,7 @@ impl World {
     }
 
     pub fn is_forked(&self) -> bool {
-        std::process::id() != self.process
+        !self.process.is_current()
     }
 
     pub(super) fn open_one(&self) {

@@ -5,6 +5,34 @@
 use libc::{SIG_BLOCK, SIG_SETMASK, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// How many forks lie between this process and the first that counted them.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// The process that made something. A forked child holds a copy of it, and must leave that alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Process(u32);
+
+impl Process {
+    /// The one that is running.
+    pub fn current() -> Self {
+        extern "C" fn count() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        static COUNTING: Once = Once::new();
+        // SAFETY: the handler touches only an atomic.
+        COUNTING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
+        Self(FORKS.load(Relaxed))
+    }
+
+    /// Whether it is still the one that is running. This takes no system call.
+    #[inline]
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
+}
 
 /// Takes up the numbers of standard streams that are closed. If one of raben's descriptors got such
 /// a number, whatever the program printed would go into a message or into shared memory.

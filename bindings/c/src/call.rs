@@ -1,11 +1,11 @@
 //! Checks a C caller's pointers and counts, and makes the call that they stand for.
 
-use crate::communicator::{Comm, Neighbours};
+use crate::communicator::{Comm, Neighbours, usable};
 use crate::listing::{Listing, array};
 use crate::memory::Memory;
 use crate::reduction::{OpCode, TypeCode, reduction};
 use crate::request::{self, Request};
-use crate::status::{Problem, Status, argument, given, guard, natural};
+use crate::status::{Problem, Status, argument, guard, natural};
 use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
 use raben::op::Reduction;
@@ -49,8 +49,8 @@ pub unsafe fn make<'a>(
 ) -> Status {
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
-        let comm = given(comm, "comm")?;
-        let (Comm { world, on_cuda: None, listings }, None) = (&mut *comm, &request) else {
+        let comm = usable(comm)?;
+        let (Comm { world, on_cuda: None, listings, .. }, None) = (&mut *comm, &request) else {
             return unsafe { call().make_otherwise(comm, request) };
         };
         let call = call();
@@ -110,7 +110,7 @@ impl<'a> Call<'a> {
     #[inline(never)]
     unsafe fn make_otherwise(
         &self,
-        Comm { world, on_cuda: cuda, listings }: &mut Comm,
+        Comm { world, on_cuda: cuda, listings, .. }: &mut Comm,
         request: Option<&mut *mut Request>,
     ) -> Result<(), Error> {
         let Checked { input, output, reduction, counts } =

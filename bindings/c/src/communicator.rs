@@ -1,10 +1,11 @@
 //! Making communicators, and ending them.
 
 use crate::listing::{Listing, array, naturals};
-use crate::status::{Status, argument, given, guard, natural};
-use raben::transport::rendezvous;
+use crate::status::{Problem, Status, argument, given, guard, natural, unforked};
+use raben::transport::{Process, rendezvous};
 use raben::{Communicator, Error, Graph, Settings};
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Deref;
 use std::time::Duration;
 
 /// One rank's handle on a group of ranks.
@@ -12,6 +13,7 @@ pub struct Comm {
     pub(crate) world: Communicator,
     pub(crate) on_cuda: Option<OnCuda>,
     pub(crate) listings: [Listing; 2],
+    process: Process,
 }
 
 /// Which of a call's buffers are on a device, and their stream.
@@ -23,8 +25,13 @@ pub struct OnCuda {
 
 impl From<Communicator> for Comm {
     fn from(world: Communicator) -> Self {
-        Self { world, on_cuda: None, listings: Default::default() }
+        Self { world, on_cuda: None, listings: Default::default(), process: Process::current() }
     }
+}
+
+#[inline(always)]
+pub fn usable<C: Deref<Target = Comm>>(comm: Option<C>) -> Result<C, Problem> {
+    given(comm, "comm").and_then(|comm| unforked(comm.process).map(|()| comm))
 }
 
 /// One rank's edges in a graph, for the neighbourhood collectives.
@@ -88,7 +95,7 @@ pub extern "C" fn raben_comm_duplicate(
     comm: Option<&mut Comm>,
     copy: Option<&mut *mut Comm>,
 ) -> Status {
-    create(copy, || given(comm, "comm")?.world.duplicate().map(Comm::from))
+    create(copy, || usable(comm)?.world.duplicate().map(Comm::from))
 }
 
 /// The ranks that give the same colour, in the order of their keys. It is collective.
@@ -99,7 +106,7 @@ pub extern "C" fn raben_comm_split(
     key: i64,
     part: Option<&mut *mut Comm>,
 ) -> Status {
-    create(part, || given(comm, "comm")?.world.split(colour as usize, key).map(Comm::from))
+    create(part, || usable(comm)?.world.split(colour as usize, key).map(Comm::from))
 }
 
 /// A working communicator of the ranks that are left after a failure.
@@ -108,7 +115,7 @@ pub extern "C" fn raben_comm_shrink(
     comm: Option<&mut Comm>,
     survivors: Option<&mut *mut Comm>,
 ) -> Status {
-    create(survivors, || given(comm, "comm")?.world.shrink().map(Comm::from))
+    create(survivors, || usable(comm)?.world.shrink().map(Comm::from))
 }
 
 /// Replaces the flag by whether all ranks that are left have set it.
@@ -116,7 +123,7 @@ pub extern "C" fn raben_comm_shrink(
 pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bool>) -> Status {
     guard(|| {
         let flag = given(flag, "flag")?;
-        given(comm, "comm")?.world.agree(*flag).map(|all| *flag = all)
+        usable(comm)?.world.agree(*flag).map(|all| *flag = all)
     })
 }
 
@@ -125,7 +132,7 @@ pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bo
 pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_char) -> Status {
     let reason = if reason.is_null() { c"" } else { unsafe { CStr::from_ptr(reason) } };
     guard(|| {
-        given(comm, "comm")?.world.abort(&reason.to_string_lossy());
+        usable(comm)?.world.abort(&reason.to_string_lossy());
         Ok(())
     })
 }
@@ -135,7 +142,7 @@ pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_
 pub extern "C" fn raben_comm_set_timeout(comm: Option<&mut Comm>, seconds: f64) -> Status {
     guard(|| {
         let timeout = Some(Duration::try_from_secs_f64(seconds).map_err(argument)?);
-        given(comm, "comm")?.world.set_timeout(timeout.filter(|timeout| !timeout.is_zero()));
+        usable(comm)?.world.set_timeout(timeout.filter(|timeout| !timeout.is_zero()));
         Ok(())
     })
 }
@@ -152,7 +159,7 @@ pub extern "C" fn raben_comm_set_cuda(
 ) -> Status {
     let on_cuda = OnCuda { sides: [input, output], stream: stream.expose_provenance() };
     guard(|| {
-        given(comm, "comm")?.on_cuda = (input || output).then_some(on_cuda);
+        usable(comm)?.on_cuda = (input || output).then_some(on_cuda);
         Ok(())
     })
 }
@@ -183,7 +190,7 @@ pub unsafe extern "C" fn raben_graph_create(
     graph: Option<&mut *mut Neighbours>,
 ) -> Status {
     create(graph, || {
-        let world = &mut given(comm, "comm")?.world;
+        let world = &mut usable(comm)?.world;
         let ranks = |ranks, count: c_int| {
             naturals(unsafe { array(ranks, natural(count, "count")?, "neighbour") }?, "neighbour")
         };

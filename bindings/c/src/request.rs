@@ -1,11 +1,12 @@
 //! Calls that have been started.
 
-use crate::status::{Status, given, guard};
+use crate::status::{Status, given, guard, unforked};
 use raben::call::Call;
+use raben::transport::Process;
 use raben::{Communicator, Error};
 
 /// A call that has been started. Each must be given to raben_wait once.
-pub struct Request(Box<dyn Pending>);
+pub struct Request(Box<dyn Pending>, Process);
 
 trait Pending {
     fn test(&mut self) -> bool;
@@ -41,7 +42,8 @@ pub fn make_and_then<C: Call + 'static>(
     then: impl FnOnce(C::Buffers) + 'static,
 ) -> Result<(), Error> {
     let Some(request) = request else { return world.run(call).map(then) };
-    *request = Box::into_raw(Box::new(Request(Box::new((world.start(call), then)))));
+    let pending = Box::new((world.start(call), then));
+    *request = Box::into_raw(Box::new(Request(pending, Process::current())));
     Ok(())
 }
 
@@ -50,7 +52,7 @@ pub fn make_and_then<C: Call + 'static>(
 pub extern "C" fn raben_test(request: Option<&mut Request>, done: Option<&mut bool>) -> Status {
     guard(|| {
         let done = given(done, "done")?;
-        *done = request.is_none_or(|request| request.0.test());
+        *done = request.is_none_or(|it| !it.1.is_current() || it.0.test());
         Ok(())
     })
 }
@@ -58,5 +60,13 @@ pub extern "C" fn raben_test(request: Option<&mut Request>, done: Option<&mut bo
 /// Waits for the call, and frees the request, even on failure. A null request is done already.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_wait(request: Option<Box<Request>>) -> Status {
-    guard(|| request.map_or(Ok(()), |request| request.0.wait()))
+    guard(|| match request.map(|request| (unforked(request.1), request)) {
+        Some((Ok(()), request)) => request.0.wait(),
+        Some((Err(refusal), request)) => {
+            // Dropping it could take a lock that one of the parent's threads held.
+            std::mem::forget(request);
+            Err(refusal.into())
+        }
+        None => Ok(()),
+    })
 }

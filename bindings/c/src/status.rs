@@ -1,6 +1,7 @@
 //! Errors as codes, with the latest one's message.
 
 use raben::Error;
+use raben::transport::Process;
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -81,6 +82,12 @@ pub fn argument(problem: impl ToString) -> Problem {
 #[inline]
 pub fn given<T>(pointer: Option<T>, name: &str) -> Result<T, Problem> {
     pointer.ok_or_else(|| faulty(name, "pointer is null"))
+}
+
+#[inline]
+pub fn unforked(maker: Process) -> Result<(), Problem> {
+    let refusal = || argument("a forked child cannot use its parent's communicator");
+    maker.is_current().then_some(()).ok_or_else(refusal)
 }
 
 #[inline]

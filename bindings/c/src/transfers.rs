@@ -1,9 +1,9 @@
 //! Messages between two ranks.
 
-use crate::communicator::Comm;
+use crate::communicator::{Comm, usable};
 use crate::memory::Memory;
 use crate::request::{Request, make, make_and_then};
-use crate::status::{Status, given, guard, natural};
+use crate::status::{Status, guard, natural};
 use raben::call::{Receive, Send};
 use std::ffi::{c_int, c_void};
 
@@ -19,7 +19,7 @@ pub unsafe extern "C" fn raben_send(
 ) -> Status {
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
-        let Comm { world, on_cuda, .. } = given(comm, "comm")?;
+        let Comm { world, on_cuda, .. } = usable(comm)?;
         let input =
             unsafe { Memory::new(input, natural(len, "length")?, "input")?.input(*on_cuda) };
         make(world, Send::new(input, natural(to, "peer")?, tag), request)
@@ -40,7 +40,7 @@ pub unsafe extern "C" fn raben_receive(
 ) -> Status {
     request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
     guard(|| {
-        let Comm { world, on_cuda, .. } = given(comm, "comm")?;
+        let Comm { world, on_cuda, .. } = usable(comm)?;
         let output = Memory::new(output, natural(room, "length")?, "output")?;
         let call = Receive::new(unsafe { output.output(*on_cuda) }, natural(from, "peer")?, tag);
         make_and_then(world, call, request, move |received| {

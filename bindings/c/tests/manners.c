@@ -32,10 +32,14 @@ int main(void) {
     nanosleep(&(struct timespec){0, 20000000}, NULL);
     sigemptyset(&awaited), sigaddset(&awaited, SIGUSR1), sigprocmask(SIG_BLOCK, &awaited, NULL);
     EXPECT(kill(getpid(), SIGUSR1) == 0 && sigwait(&awaited, &status) == 0);
-    EXPECT(raben_send(world, &value, sizeof value, me, 0, NULL) == RABEN_OK && raben_wait(request) == RABEN_OK);
 
     atexit(at_exit);
-    if (me == 0 && fork() == 0) exit(0);
+    if (me == 0 && fork() == 0) {
+        EXPECT(raben_barrier(world, NULL) != RABEN_OK && strstr(raben_error_message(), "forked"));
+        EXPECT(raben_wait(request) == RABEN_ERR_ARGUMENT);
+        exit(0);
+    }
     EXPECT(me != 0 || (wait(&status) > 0 && status == 0));
+    EXPECT(raben_send(world, &value, sizeof value, me, 0, NULL) == RABEN_OK && raben_wait(request) == RABEN_OK);
     EXPECT(raben_barrier(world, NULL) == RABEN_OK);
 }

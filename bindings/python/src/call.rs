@@ -6,10 +6,10 @@ use crate::export::{Loan, borrow};
 use crate::process::{INTERRUPTED, exception};
 use crate::request::{Answer, Keeper, Request};
 use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
-use pyo3::{IntoPyObjectExt, intern};
 use raben::algorithms::Collective::{self, *};
 use raben::algorithms::Unit;
 use raben::call::{self, Call, Dynamic, Receive, Send};
@@ -146,11 +146,11 @@ impl Caller {
             None => (Receive::from_any(array, tag), Answer::LengthAndRank),
         };
         let (call, channel) = (call.of(&element), self.channel.get());
-        // A lone rank would wait for ever, which only a blocking call finds out.
-        if !self.starts && from.is_none() && channel.members.len() == 1 {
-            return channel
-                .with(py, |world| world.run(call).map(|it| (it.len, 0)))?
-                .into_py_any(py);
+        // With no other thread to send, it could wait for ever, which only a blocking call finds out.
+        let is_own = from.map_or(channel.members.len() == 1, |from| from as usize == channel.rank);
+        if !self.starts && is_own && py.import("threading")?.call_method0("active_count")?.eq(1)? {
+            let taken = channel.with(py, |world| world.run(call).map(|it| (it.len, it.from)))?;
+            return answer.given(py, taken);
         }
         let started = channel.with(py, |world| Ok(world.start(call)))?;
         self.give(py, Request::new(started, |taken| (taken.len, taken.from), answer))

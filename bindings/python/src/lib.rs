@@ -33,7 +33,7 @@ mod _native {
         call::{Caller, Kind},
         command,
         communicator::{Channel, Edges},
-        process::{crashed, forked, is_in_handler},
+        process::{crashed, is_in_handler},
         request::Request,
     };
 }

@@ -3,9 +3,10 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use raben::Error;
+use raben::transport::Process;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 mod exceptions {
@@ -18,7 +19,6 @@ mod exceptions {
 
 pub const INTERRUPTED: &str = "it was interrupted";
 
-static FORKS: AtomicUsize = AtomicUsize::new(0);
 static HAS_CRASHED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -29,13 +29,7 @@ thread_local! {
 }
 
 /// A value that a forked child may neither use nor drop.
-pub struct Unforked<T>(ManuallyDrop<T>, usize);
-
-/// Called in a forked child.
-#[pyfunction]
-pub fn forked() {
-    FORKS.fetch_add(1, Relaxed);
-}
+pub struct Unforked<T>(ManuallyDrop<T>, Process);
 
 /// Called as the process ends by an exception. A drop would then tell peers that all is well.
 #[pyfunction]
@@ -45,20 +39,20 @@ pub fn crashed() {
 
 impl<T> Unforked<T> {
     pub fn new(value: T) -> Self {
-        Self(ManuallyDrop::new(value), FORKS.load(Relaxed))
+        Self(ManuallyDrop::new(value), Process::current())
     }
 
     #[inline]
     pub fn get(&self) -> PyResult<&T> {
         let refusal =
             || exceptions::Error::new_err("a forked child cannot use its parent's communicator");
-        (self.1 == FORKS.load(Relaxed)).then_some(&*self.0).ok_or_else(refusal)
+        self.1.is_current().then_some(&*self.0).ok_or_else(refusal)
     }
 }
 
 impl<T> Drop for Unforked<T> {
     fn drop(&mut self) {
-        if self.1 == FORKS.load(Relaxed) && !HAS_CRASHED.load(Relaxed) {
+        if self.1.is_current() && !HAS_CRASHED.load(Relaxed) {
             // SAFETY: it is not used again.
             unsafe { ManuallyDrop::drop(&mut self.0) }
         }

@@ -45,6 +45,16 @@ pub enum Answer {
 /// The elements that a receive has taken, and the rank that sent them.
 type Taken = (usize, usize);
 
+impl Answer {
+    pub fn given(&self, py: Python, (len, rank): Taken) -> PyResult<Py<PyAny>> {
+        match self {
+            Self::Fixed(answer) => Ok(answer.clone_ref(py)),
+            Self::Length => len.into_py_any(py),
+            Self::LengthAndRank => (len, rank).into_py_any(py),
+        }
+    }
+}
+
 enum State {
     Running(Box<dyn Running>),
     Ended(Result<Taken, Error>),
@@ -132,7 +142,7 @@ impl Request {
     pub fn wait(&self, py: Python, timeout: Option<f64>) -> PyResult<Py<PyAny>> {
         let limit = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
-        let (len, rank) = loop {
+        let taken = loop {
             let left = deadline.map_or(Duration::MAX, |end| end.duration_since(Instant::now()));
             match self.advance(py, left.min(SLICE), None)? {
                 Some(taken) => break taken,
@@ -145,11 +155,7 @@ impl Request {
                 }
             }
         };
-        let answer = match &self.answer {
-            Answer::Fixed(answer) => answer.clone_ref(py),
-            Answer::Length => len.into_py_any(py)?,
-            Answer::LengthAndRank => (len, rank).into_py_any(py)?,
-        };
+        let answer = self.answer.given(py, taken)?;
         match self.conversion.get() {
             Some(conversion) => conversion.call1(py, (answer,)),
             None => Ok(answer),

@@ -263,6 +263,8 @@ def test_a_lone_rank_may_receive_ahead_but_not_wait_for_nothing(world):
     alone, room = world.split(ME), bytearray(1)
     with pytest.raises(ValueError, match="only this rank could send"):
         alone.receive_any(room)
+    with pytest.raises(ValueError, match="only this rank could send"):
+        world.receive(room, ME)
     ahead = alone.start.receive_any(room)
     alone.send(b"x", 0)
     assert ahead.wait() == (1, 0)

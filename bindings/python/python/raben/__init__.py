@@ -7,7 +7,6 @@ total = world.allreduce(numpy.ones(1000))
 """
 
 import atexit
-import os
 import sys
 
 from . import _native
@@ -30,7 +29,6 @@ __all__ = [
     "TimedOut",
 ]
 
-os.register_at_fork(after_in_child=_native.forked)
 
 
 @atexit.register
