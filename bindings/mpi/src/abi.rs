@@ -108,7 +108,7 @@ pub const TYPES: [(Class, Name); 54] = [
     (Class::TwoFloats, (0x4c00_1023, 0x231, "2dblprec")),
     (Class::Other, (0x4c00_0101, 0x243, "char")),
     (Class::Other, (0x4c00_011a, 0x21e, "character")),
-    (Class::Other, (0x4c00_041d, 0x218, "logical")),
+    (Class::Logical, (0x4c00_041d, 0x218, "logical")),
 ];
 
 impl Abi {

@@ -193,7 +193,8 @@ unsafe fn raise(
 ) -> Option<c_int> {
     report::count(collective, None);
     // An error code has no room for the cause.
-    report::say(format_args!("{collective}: {error}"));
+    let unit = if matches!(collective, Broadcast | Allgather) { ", counted in bytes" } else { "" };
+    report::say(format_args!("{collective}{unit}: {error}"));
     unsafe { (library.mpi.raise)(comm, library.abi.code(fault)) };
     Some(library.abi.code(fault))
 }

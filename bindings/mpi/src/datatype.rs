@@ -19,6 +19,8 @@ pub enum Class {
     Float,
     Complex,
     Bool,
+    /// Only the library knows the bits of Fortran's `.true.`.
+    Logical,
     FloatAndInt,
     SignedAndInt,
     TwoSigned,
@@ -87,7 +89,11 @@ impl Datatype {
         op: Handle,
         comm: Handle,
     ) -> Result<Reduction, Reason> {
-        match library.operators.iter().find(|known| known.0 == op) {
+        let is_logical = |operator| {
+            self.class == Some(Class::Logical)
+                && matches!(operator, Some(BuiltIn::And | BuiltIn::Or | BuiltIn::Xor))
+        };
+        match library.operators.iter().find(|known| known.0 == op && !is_logical(known.1)) {
             Some(&(_, operator)) => operator
                 .and_then(|operator| self.built_in(operator))
                 .ok_or("raben has no such operator on that type"),

@@ -1,6 +1,6 @@
 //! Whether a buffer could be on a GPU, to judge by the libraries that the process has loaded.
 
-use crate::loaded::{loads, paths};
+use crate::loaded::{loads, objects};
 use rustix::time::{ClockId, clock_gettime};
 use std::ffi::CString;
 use std::sync::LazyLock;
@@ -60,7 +60,8 @@ pub fn has_runtime() -> bool {
     // Each communicator asks, and the answer changes only with a load.
     static CLEAR_AT: AtomicU64 = AtomicU64::new(0);
     let loads = loads();
-    let has_one = CLEAR_AT.load(Relaxed) != loads && paths().iter().any(is_runtime);
+    let has_one =
+        CLEAR_AT.load(Relaxed) != loads && objects().iter().any(|it| is_runtime(&it.path));
     if !has_one {
         CLEAR_AT.store(loads, Relaxed);
     }

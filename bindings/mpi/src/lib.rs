@@ -13,6 +13,7 @@ mod budget;
 mod call;
 mod datatype;
 mod drains;
+mod fortran;
 mod gpu;
 mod layout;
 mod library;

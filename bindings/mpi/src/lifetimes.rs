@@ -2,7 +2,7 @@
 
 use crate::abi::{Abi, Handle};
 use crate::library::Library;
-use crate::{Data, attribute, drains, loaded};
+use crate::{Data, attribute, drains, loaded, report};
 use std::ffi::c_int;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -52,6 +52,7 @@ fn note(flag: &AtomicBool, next: impl FnOnce() -> c_int) -> c_int {
 /// The program's own callbacks at its end may make collectives, so they must come before raben's.
 fn begin(code: c_int) -> c_int {
     SAW_INIT.store(true, Relaxed);
+    report::begin();
     Library::get().filter(|_| code == 0).into_iter().for_each(drains::provide_for_the_end);
     code
 }

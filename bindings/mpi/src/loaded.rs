@@ -1,8 +1,16 @@
 //! The libraries that the process has loaded. The MPI library may have come late, and privately.
 
 use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
+
+/// The program, or a library.
+pub struct Object {
+    pub path: CString,
+    pub base: usize,
+    segments: Vec<(u32, Range<usize>)>,
+}
 
 /// A symbol of the MPI library. A program may hold the only live copy of a variable itself.
 pub fn symbol(name: &str) -> Option<usize> {
@@ -45,33 +53,55 @@ pub fn loads() -> u64 {
 
 fn mpi() -> Option<*mut c_void> {
     static HANDLE: OnceLock<Option<usize>> = OnceLock::new();
-    let open = |path: &CString| {
-        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
-    };
     // The program's own scope would lead back to this library.
     let search = || {
-        paths()
+        objects()
             .iter()
-            .filter(|path| !path.is_empty())
-            .filter_map(open)
-            .find(|one| find(one.as_ptr(), "PMPI_Comm_rank").is_some())
+            .filter(|object| !object.path.is_empty())
+            .filter_map(Object::open)
+            .find(|&one| find(one, "PMPI_Comm_rank").is_some())
     };
     HANDLE
-        .get_or_init(|| search().map(|handle| handle.expose_provenance().get()))
+        .get_or_init(|| search().map(|handle| handle.expose_provenance()))
         .map(std::ptr::with_exposed_provenance_mut)
 }
 
-fn find(library: *mut c_void, name: &str) -> Option<usize> {
+/// This library, in which only its own symbols are found.
+pub fn own() -> Option<*mut c_void> {
+    let here = own as fn() -> _ as usize;
+    objects().iter().find(|object| object.segments.iter().any(|it| it.1.contains(&here)))?.open()
+}
+
+pub fn find(library: *mut c_void, name: &str) -> Option<usize> {
     NonNull::new(unsafe { libc::dlsym(library, CString::new(name).ok()?.as_ptr()) })
         .map(|found| found.expose_provenance().get())
 }
 
-pub fn paths() -> Vec<CString> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+pub fn objects() -> Vec<Object> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+        let (info, all) = unsafe { (&*info, &mut *all.cast::<Vec<Object>>()) };
+        let (path, base) = (unsafe { CStr::from_ptr(info.dlpi_name) }, info.dlpi_addr as usize);
+        let segments = (0..info.dlpi_phnum.into()).map(|at| {
+            let header = unsafe { &*info.dlpi_phdr.add(at) };
+            let start = base.wrapping_add(header.p_vaddr as usize);
+            (header.p_type, start..start + header.p_memsz as usize)
+        });
+        all.push(Object { path: path.into(), base, segments: segments.collect() });
         0
     }
-    let mut paths = Vec::<CString>::new();
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
-    paths
+    let mut all = Vec::<Object>::new();
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut all).cast()) };
+    all
+}
+
+impl Object {
+    /// Where its first segment of this kind lies.
+    pub fn segment(&self, kind: u32) -> Option<Range<usize>> {
+        self.segments.iter().find(|it| it.0 == kind).map(|it| it.1.clone())
+    }
+
+    fn open(&self) -> Option<*mut c_void> {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+        Some(unsafe { libc::dlopen(self.path.as_ptr(), flags) }).filter(|it| !it.is_null())
+    }
 }

@@ -5,7 +5,7 @@ use crate::datatype::Datatype;
 use crate::layout::FREED;
 use crate::library::Library;
 use crate::report::Reason;
-use raben::op::Reduction;
+use raben::op::{Reduction, Type};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The meanings of a program's own that are worth searching.
@@ -58,8 +58,9 @@ impl Meanings {
             return Ok(&self.own[at]);
         }
         let datatype = Datatype::of(library, datatype, comm)?;
-        let reduction = op
-            .map_or(Ok(Reduction::opaque(1)), |op| datatype.clone().reduction(library, op, comm))?;
+        let reduction = op.map_or(Ok(Reduction::moving(Type::U8)), |op| {
+            datatype.clone().reduction(library, op, comm)
+        })?;
         let meaning = Meaning { handles, datatype, reduction };
         let is_predefined = |op| library.operators.iter().any(|known| known.0 == op);
         Ok(match meaning.datatype.class.is_some() && op.is_none_or(is_predefined) {

@@ -10,11 +10,16 @@ use std::sync::{LazyLock, Mutex};
 pub type Reason = &'static str;
 
 static COUNTS: Mutex<BTreeMap<(String, Option<Reason>), u64>> = Mutex::new(BTreeMap::new());
+static IS_WANTED: LazyLock<bool> =
+    LazyLock::new(|| crate::is_on("RABEN_MPI_REPORT") && unsafe { libc::atexit(print) } == 0);
+
+/// A program that makes no collective gets its report too.
+pub fn begin() {
+    LazyLock::force(&IS_WANTED);
+}
 
 #[inline]
 pub fn count(collective: Collective, passed: Option<Reason>) {
-    static IS_WANTED: LazyLock<bool> =
-        LazyLock::new(|| crate::is_on("RABEN_MPI_REPORT") && unsafe { libc::atexit(print) } == 0);
     if *IS_WANTED {
         add(collective, passed);
     }

@@ -1,7 +1,12 @@
 ! Fortran's own datatypes, pairs and MPI_IN_PLACE.
 program checks
+#ifdef F08
+  use mpi_f08
+  implicit none
+#else
   implicit none
   include 'mpif.h'
+#endif
   integer :: rank, ranks, error, integers(2)
   real :: reals(2)
   double precision :: doubles(2), total
@@ -27,9 +32,9 @@ program checks
   call MPI_Allreduce(MPI_IN_PLACE, doubles, 1, MPI_2DOUBLE_PRECISION, MPI_MAXLOC, MPI_COMM_WORLD, error)
   if (any(integers /= [0, 99] .or. reals /= [0, 99] .or. doubles /= [0, 99])) error stop 'pairs'
 
-  ! Compilers differ on the bits of .true., so this one has to pass through.
   truth = rank == 1
   call MPI_Allreduce(MPI_IN_PLACE, truth, 1, MPI_LOGICAL, MPI_LOR, MPI_COMM_WORLD, error)
   if (.not. truth) error stop 'or'
+  call MPI_Barrier(MPI_COMM_WORLD, error)
   call MPI_Finalize(error)
 end program
