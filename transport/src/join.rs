@@ -232,8 +232,14 @@ fn probe_next_host(
         .filter(|address| listings[next].advertised || is_its_own(address));
     let candidates: Vec<SocketAddr> =
         candidates.map(|&address| (address, listings[next].port).into()).collect();
-    let action =
-        format!("reach rank {next} on host `{}` at {candidates:?}", cards[next].identity.name);
+    let action = format!("reach rank {next} on host `{}`", cards[next].identity.name);
+    if candidates.is_empty() {
+        let offered = &listings[next].addresses;
+        return Err(cannot(&action)(format!(
+            "it offers no address of its own, but only {offered:?}"
+        )));
+    }
+    let action = format!("{action} at {candidates:?}");
     let (address, _) = reach::probe(&candidates, reach::PROBE).map_err(cannot(&action))?;
     Ok((next, address.ip()))
 }

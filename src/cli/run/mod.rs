@@ -155,8 +155,16 @@ pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCod
 
     tokio::spawn(survey::serve(events, meeting.clone(), remote.orders.clone(), program.size));
     let (grace, ranks) = (program.grace, (&mut local, &mut remote));
-    let failures =
-        supervise(ranks, program.size, &mut signals, grace, arguments.keep_going, &meeting).await?;
+    let failures = supervise(
+        ranks,
+        program.size,
+        &mut signals,
+        grace,
+        arguments.keep_going,
+        &meeting,
+        &output,
+    )
+    .await?;
     let went_well = failures.is_empty() && !signals.interrupted;
     let rest = async {
         let lost = remote.finish().await;
@@ -220,7 +228,13 @@ fn program(arguments: &Arguments, size: usize) -> Result<Program> {
             .map(|(name, value)| (name.into(), value.into())),
     );
     let grace = Duration::from_secs(arguments.grace.into());
-    Ok(Program { command: arguments.command.clone(), variables, size, grace })
+    let is_searched = !arguments.command[0].as_bytes().contains(&b'/')
+        && variables.iter().all(|(name, _)| name != "PATH");
+    let path = std::env::var_os("PATH").filter(|_| is_searched);
+    let mut places =
+        path.iter().flat_map(std::env::split_paths).map(|it| it.join(&arguments.command[0]));
+    let found = places.find(|place| place.is_file()).map(OsString::from);
+    Ok(Program { command: arguments.command.clone(), found, variables, size, grace })
 }
 
 fn fail(failure: &Failure) -> ExitCode {

@@ -21,6 +21,8 @@ const UNBUFFERED: &str = "PYTHONUNBUFFERED";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Program {
     pub command: Vec<OsString>,
+    /// Where the launcher's PATH has the program. A login's may lead to another, outside a venv.
+    pub found: Option<OsString>,
     pub variables: Vec<(OsString, OsString)>,
     pub size: usize,
     pub grace: Duration,

@@ -2,6 +2,7 @@
 
 use super::group;
 use super::meeting::Meeting;
+use super::output::Output;
 use super::ranks::{Failure, Ranks};
 use super::remote::Remotes;
 use super::survey::Event;
@@ -36,6 +37,7 @@ pub async fn supervise(
     grace: Duration,
     keep_going: bool,
     meeting: &Meeting,
+    output: &Output,
 ) -> io::Result<Vec<(usize, Failure)>> {
     let (mut running, mut failures) = (size, Vec::new());
     // After the last signal, what is due is to cut off the hosts that have not answered it.
@@ -66,6 +68,12 @@ pub async fn supervise(
                 continue;
             }
             Some(due) = when_due(escalation) => {
+                // A host's answer comes after its output, for which the launcher's reader may be slow.
+                let is_delayed = remote.has_had_output() || output.is_backed_up();
+                if due.is_none() && is_delayed && !signals.interrupted {
+                    escalation = Some((Instant::now() + AFTER_FAILURE, None));
+                    continue;
+                }
                 due.into_iter().for_each(|signal| local.signal(signal));
                 match due {
                     Some(signal) => remote.signal(signal),
@@ -81,7 +89,11 @@ pub async fn supervise(
         };
         running -= 1;
         meeting.rank_ended(rank);
-        if let Some(failure) = failure.filter(|_| !escalated || failures.is_empty()) {
+        // For the same reason, the first exit may be the last to be heard of.
+        let is_blamed = failures.iter().any(|(other, _)| meeting.blamed_by(*other) == Some(rank));
+        let counts =
+            |it: &Failure| !escalated || failures.is_empty() || is_blamed && it.status < 128;
+        if let Some(failure) = failure.filter(counts) {
             if !keep_going {
                 escalation.get_or_insert((Instant::now() + AFTER_FAILURE, Some(Signal::TERM)));
             } else if running > 0 && escalation.is_none() {

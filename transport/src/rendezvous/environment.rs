@@ -63,7 +63,7 @@ pub fn find(options: &Options, timeout: Duration) -> Result<Found, Error> {
     {
         return Client::connect(&name, rank, size).map(Found::Launcher);
     }
-    let venue = match chosen_venue(options)? {
+    let venue = match chosen_venue(options, launcher)? {
         _ if size == 1 => return Ok(Found::Other(Box::new(Seat::table(1).remove(0)))),
         Some(venue) => venue,
         None if launcher == Launcher::Pmi && variable("PMI_FD").is_some() => {
@@ -104,13 +104,28 @@ fn started_by() -> Option<(Launcher, &'static str, &'static str)> {
     present.next().filter(|_| is_ambient).or(Some(first))
 }
 
-fn chosen_venue(options: &Options) -> Result<Option<Venue>, Error> {
+/// A variable may have been exported to several jobs at once, whose ranks must not mix.
+fn chosen_venue(options: &Options, launcher: Launcher) -> Result<Option<Venue>, Error> {
+    let job = job_of(launcher);
     match (variable(ADDRESS), variable(FILE)) {
         (Some(_), Some(_)) => Err(unmet(format!("set {ADDRESS} or {FILE}, and not both"))),
-        (Some(address), None) => at_address(address).map(Some),
-        (None, Some(path)) => Ok(Some(Venue::File(path.into(), secret()?, options.clone()))),
+        (Some(address), None) => at_address(address, &job).map(Some),
+        (None, Some(path)) => {
+            Ok(Some(Venue::File((path + &job).into(), secret()?, options.clone())))
+        }
         (None, None) => Ok(None),
     }
+}
+
+/// What the launcher calls the job on all hosts, as a suffix for a name. It may be empty.
+fn job_of(launcher: Launcher) -> String {
+    let names: &[_] = match launcher {
+        Launcher::OpenMpi => &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"],
+        Launcher::Slurm => &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+        _ => &[],
+    };
+    let parts = names.iter().filter_map(|name| variable(name));
+    parts.map(|part| format!(".{}", part.replace('/', "-"))).collect()
 }
 
 fn launchers_venue(launcher: Launcher, size: usize) -> Result<Venue, Error> {
@@ -119,11 +134,9 @@ fn launchers_venue(launcher: Launcher, size: usize) -> Result<Venue, Error> {
         names.iter().map(|name| variable(name).unwrap_or_default()).collect::<Vec<_>>().join(" ")
     };
     let job = match launcher {
-        Launcher::OpenMpi if all_here("OMPI_COMM_WORLD_LOCAL_SIZE") => {
-            named(&["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"])
-        }
+        Launcher::OpenMpi if all_here("OMPI_COMM_WORLD_LOCAL_SIZE") => job_of(launcher),
         Launcher::Slurm if variable("SLURM_STEP_NUM_NODES").as_deref() == Some("1") => {
-            named(&["SLURM_JOB_ID", "SLURM_STEP_ID"])
+            job_of(launcher)
         }
         Launcher::Torch if all_here("LOCAL_WORLD_SIZE") => {
             named(&["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"])
@@ -131,11 +144,12 @@ fn launchers_venue(launcher: Launcher, size: usize) -> Result<Venue, Error> {
         Launcher::Torch if variable("MASTER_ADDR").is_some() => {
             // PyTorch's own store has the port itself.
             let (host, port) = (named(&["MASTER_ADDR"]), number("MASTER_PORT", 1..=65534)? + 1);
-            return at_address(if host.contains(':') {
-                format!("[{}]:{port}", host.trim_matches(['[', ']']))
+            let host = if host.contains(':') {
+                format!("[{}]", host.trim_matches(['[', ']']))
             } else {
-                format!("{host}:{port}")
-            });
+                host
+            };
+            return at_address(format!("{host}:{port}"), "");
         }
         _ => String::new(),
     };
@@ -148,7 +162,7 @@ fn launchers_venue(launcher: Launcher, size: usize) -> Result<Venue, Error> {
     Ok(Venue::Local(job.trim().into()))
 }
 
-fn at_address(address: String) -> Result<Venue, Error> {
+fn at_address(address: String, job: &str) -> Result<Venue, Error> {
     let parts =
         address.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok_and(|port| port > 0));
     let (host, _) = parts.ok_or_else(|| {
@@ -157,8 +171,8 @@ fn at_address(address: String) -> Result<Venue, Error> {
     let is_loopback = host == "localhost"
         || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     match secret()? {
-        Some(secret) if !is_loopback => Ok(Venue::Address(address, secret)),
-        _ if is_loopback => Ok(Venue::Local(address)),
+        Some(secret) if !is_loopback => Ok(Venue::Address(address, secret + job)),
+        _ if is_loopback => Ok(Venue::Local(address + job)),
         _ => Err(unmet(format!(
             "to meet at `{address}`, set {SECRET} on every rank to the same {SHORTEST_SECRET} or more random characters"
         ))),

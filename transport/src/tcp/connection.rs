@@ -9,6 +9,8 @@ use rustix::net::{self, RecvFlags, SendAncillaryBuffer};
 use socket2::Socket;
 use std::collections::VecDeque;
 use std::io::IoSlice;
+use std::net::SocketAddr;
+use std::time::Instant;
 
 /// What comes before each payload. Like payloads, it is in the hosts' own byte order.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -47,6 +49,8 @@ pub(super) struct Connection {
     preface: Vec<u8>,
     /// What has yet to come before the first frame.
     awaited: Vec<u8>,
+    /// Where this end has dialled, and until when it dials again if that host cannot be found.
+    pub callee: Option<(SocketAddr, Instant)>,
 }
 
 impl Frame {
@@ -59,7 +63,17 @@ impl Connection {
     pub fn new(socket: Socket, preface: &[u8], awaited: &[u8]) -> Self {
         let (backlog, preface, awaited) = (VecDeque::new(), preface.into(), awaited.into());
         let incoming = Lines::default();
-        Self { socket, backlog, written: 0, incoming, read: 0, delivered: 0, preface, awaited }
+        Self {
+            socket,
+            backlog,
+            written: 0,
+            incoming,
+            read: 0,
+            delivered: 0,
+            preface,
+            awaited,
+            callee: None,
+        }
     }
 
     /// Gives up all but the socket.
@@ -165,7 +179,7 @@ impl Connection {
             if self.delivered == wanted.len {
                 return Ok(Delivery::Done);
             }
-            moved = read(&self.socket, &mut room[self.delivered as usize..])?;
+            moved = self.moved(read(&self.socket, &mut room[self.delivered as usize..]))?;
             if moved == 0 {
                 return Ok(Delivery::Pending);
             }
@@ -213,7 +227,8 @@ impl Connection {
     #[inline]
     fn read_up_to(&mut self, end: usize) -> Result<bool, Broken> {
         self.incoming.grow(end);
-        let read = read(&self.socket, &mut self.incoming[self.read..end])?;
+        let read = read(&self.socket, &mut self.incoming[self.read..end]);
+        let read = self.moved(read)?;
         self.read += read;
         Ok(read > 0)
     }
@@ -225,20 +240,32 @@ impl Connection {
 
     fn send(&self, parts: &[IoSlice]) -> Result<usize, Broken> {
         let no_control = &mut SendAncillaryBuffer::default();
-        match net::sendmsg(&self.socket, parts, no_control, crate::system::NO_SIGNAL) {
-            Ok(sent) => Ok(sent),
+        self.moved(net::sendmsg(&self.socket, parts, no_control, crate::system::NO_SIGNAL))
+    }
+
+    /// The bytes that a system call has moved, of the one or more that it could have.
+    #[inline]
+    fn moved(&self, outcome: Result<usize, Errno>) -> Result<usize, Broken> {
+        match outcome {
             Err(Errno::AGAIN) => Ok(0),
-            Err(_) => Err(Broken::Closed),
+            Err(Errno::HOSTUNREACH | Errno::NETUNREACH) if self.dial_again() => Ok(0),
+            Ok(0) | Err(_) => Err(Broken::Closed),
+            Ok(bytes) => Ok(bytes),
         }
+    }
+
+    /// While a link is down, the kernel gives up on a new connection within seconds, and on one that
+    /// is made only after the deadline. So nothing has been sent.
+    #[cold]
+    fn dial_again(&self) -> bool {
+        let connect = |address| net::connect(&self.socket, &address) == Err(Errno::INPROGRESS);
+        // The first try only ends the one that has failed.
+        let callee = self.callee.filter(|&(_, deadline)| Instant::now() < deadline);
+        callee.is_some_and(|(address, _)| connect(address) || connect(address))
     }
 }
 
-/// Returns how many bytes came, which may be none. `room` must not be empty.
 #[inline]
-fn read(socket: &Socket, room: &mut [u8]) -> Result<usize, Broken> {
-    match net::recv(socket, room, RecvFlags::empty()) {
-        Err(Errno::AGAIN) => Ok(0),
-        Ok((0, _)) | Err(_) => Err(Broken::Closed),
-        Ok((read, _)) => Ok(read),
-    }
+fn read(socket: &Socket, room: &mut [u8]) -> Result<usize, Errno> {
+    net::recv(socket, room, RecvFlags::empty()).map(|(read, _)| read)
 }

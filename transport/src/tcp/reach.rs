@@ -16,7 +16,7 @@ pub(crate) const PROBE: Duration = Duration::from_secs(10);
 /// How long an address that has answered waits for a better one.
 const GRACE: Duration = Duration::from_millis(100);
 /// How long a host may be silent before it counts as lost.
-const SILENCE: Duration = Duration::from_secs(20);
+pub(super) const SILENCE: Duration = Duration::from_secs(20);
 const MAX_ADDRESSES: usize = 32;
 
 /// Returns the listener, its port, and the addresses that it may be reached at, the best first.

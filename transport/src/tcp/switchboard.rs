@@ -22,6 +22,7 @@ use std::io::{self, ErrorKind};
 use std::net::{Shutdown, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 /// How many silent callers are put up with, beyond the job's own. Past that, the oldest is dropped.
 const STRANGERS: usize = 64;
@@ -120,10 +121,9 @@ impl Switchboard {
 
     /// `None` if the peer is gone.
     pub(super) fn dial(&self, rank: usize, lane: LaneId) -> Result<Option<Connection>, Error> {
-        let dial = || {
-            reach::dial(self.peers[rank].address)
-                .and_then(|socket| self.host.watch(&socket).map(|()| socket))
-        };
+        let address = self.peers[rank].address;
+        let dial =
+            || reach::dial(address).and_then(|socket| self.host.watch(&socket).map(|()| socket));
         // Once a rank is gone, its port may be anyone's.
         let socket = match (!self.is_gone(rank)).then(dial) {
             None => return Ok(None),
@@ -131,14 +131,26 @@ impl Switchboard {
                 self.mark_gone(rank);
                 return Ok(None);
             }
-            Some(socket) => socket.map_err(cannot(&format!("connect to rank {rank}")))?,
+            Some(Err(cause)) => {
+                let action = format!("connect to rank {rank} at {address}");
+                return Err(cannot(&action)(match cause.kind() {
+                    ErrorKind::NetworkUnreachable => {
+                        format!("{cause}: RABEN_INTERFACE can name a network that all hosts share")
+                    }
+                    _ => cause.to_string(),
+                }));
+            }
+            Some(Ok(socket)) => socket,
         };
         if lane == LaneId::CONTROL {
             reach::limit_silence(&socket);
         }
         let claim = Claim { rank: self.rank as u64, lane: lane.0, nonce: keys::random()? };
         let greeting = Greeting { claim, proof: self.prove(rank, b"call", &claim) };
-        Ok(Some(Connection::new(socket, bytes_of(&greeting), &self.prove(rank, b"answer", &claim))))
+        let answer = self.prove(rank, b"answer", &claim);
+        let mut connection = Connection::new(socket, bytes_of(&greeting), &answer);
+        connection.callee = Some((address, Instant::now() + reach::SILENCE));
+        Ok(Some(connection))
     }
 
     pub(super) fn close(&self, lane: LaneId) {

@@ -8,12 +8,15 @@ use crate::run::supervise::ENDING;
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use std::ops::Range;
+use std::path::Path;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdin;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+
+const PULSE: Duration = Duration::from_secs(5);
 
 pub fn agent() -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -27,13 +30,22 @@ async fn serve() -> Result<()> {
     let (mut input, mut output) = (tokio::io::stdin(), tokio::io::stdout());
     output.write_all(format!("\n{GREETING}{VERSION}\n").as_bytes()).await?;
     output.flush().await?;
-    let Down::Start { program, directory, ranks } = frames::read(&mut input).await? else {
+    let Down::Start { mut program, directory, ranks } = frames::read(&mut input).await? else {
         bail!("expected a job")
     };
+    if let Some(path) = program.found.take().filter(|path| Path::new(path).is_file()) {
+        program.command[0] = path;
+    }
 
     let ((up, mut frames_up), (down, frames_down)) = (mpsc::channel(16), mpsc::unbounded_channel());
     tokio::spawn(async move {
         while frames::read(&mut input).await.is_ok_and(|frame| down.send(frame).is_ok()) {}
+    });
+    let pulses = up.clone();
+    tokio::spawn(async move {
+        while pulses.send(Up::Pulse).await.is_ok() {
+            tokio::time::sleep(PULSE).await;
+        }
     });
     let job = async {
         let entered = std::env::set_current_dir(&directory)

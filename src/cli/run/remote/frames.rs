@@ -53,6 +53,8 @@ pub enum Up {
     },
     Failed(Failure),
     Records(Records),
+    /// Only by sending does sshd find that the launcher has gone during an outage.
+    Pulse,
 }
 
 pub async fn read<T: DeserializeOwned>(pipe: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {

@@ -17,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::net::unix::pipe;
@@ -50,6 +51,7 @@ pub struct Remotes {
     hosts: JoinSet<Option<Failure>>,
     reports: mpsc::UnboundedSender<Exit>,
     pub exits: mpsc::UnboundedReceiver<Exit>,
+    has_output: Arc<AtomicBool>,
 }
 
 struct Host {
@@ -60,12 +62,20 @@ struct Host {
     reports: mpsc::UnboundedSender<Exit>,
     meeting: Meeting,
     input_taken: Arc<Notify>,
+    has_output: Arc<AtomicBool>,
 }
 
 impl Remotes {
     pub fn new() -> Self {
         let (reports, exits) = mpsc::unbounded_channel();
-        Self { group: None, orders: Vec::new(), hosts: JoinSet::new(), reports, exits }
+        Self {
+            group: None,
+            orders: Vec::new(),
+            hosts: JoinSet::new(),
+            reports,
+            exits,
+            has_output: Arc::default(),
+        }
     }
 
     pub fn start(
@@ -118,14 +128,28 @@ impl Remotes {
         let (name, running, reports) = (name.into(), ranks.collect(), self.reports.clone());
         self.orders.push(orders.clone());
         self.hosts.spawn(
-            Host { name, running, pipes, orders, reports, meeting: meeting.clone(), input_taken }
-                .follow(ssh),
+            Host {
+                name,
+                running,
+                pipes,
+                orders,
+                reports,
+                meeting: meeting.clone(),
+                input_taken,
+                has_output: Arc::clone(&self.has_output),
+            }
+            .follow(ssh),
         );
         Ok(())
     }
 
     pub fn signal(&self, signal: Signal) {
         self.orders.iter().for_each(|host| drop(host.send(Down::Signal(signal.as_raw()))));
+    }
+
+    /// Whether any output has been passed on since this was last asked.
+    pub fn has_had_output(&self) -> bool {
+        self.has_output.swap(false, Relaxed)
     }
 
     /// For hosts that do not answer a signal. Their agents end when they find the connection gone.
@@ -186,6 +210,7 @@ impl Host {
             match frames::read(&mut pipe).await.map_err(|_| anyhow!("the connection has ended"))? {
                 Up::Request(request) => self.meeting.take(request, &replies),
                 Up::Records(records) => self.meeting.tell(Event::Records(records)),
+                Up::Pulse => {}
                 Up::InputTaken => self.input_taken.notify_one(),
                 Up::Failed(failure) => self.end_all(&failure),
                 Up::Ended { rank, failure } => self.end(rank, failure.as_ref()),
@@ -199,6 +224,7 @@ impl Host {
                         self.pipes.retain(|&(_, other), _| other != stream);
                         let _ = self.orders.send(Down::HangUp(stream));
                     }
+                    self.has_output.store(true, Relaxed);
                 }
             }
         }

@@ -42,8 +42,9 @@ impl Venue {
             Self::Address(address, secret) => {
                 // On its own host a name may well stand for loopback, so only its port is used.
                 let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
-                let (listener, _) =
-                    reach::bind(&reach::ANYWHERE, port.into_iter()).map_err(cannot(&action))?;
+                let (listener, _) = reach::bind(&reach::ANYWHERE, port.into_iter())
+                    .map_err(|cause| format!("{cause}: RABEN_ADDRESS can name another port"))
+                    .map_err(cannot(&action))?;
                 Ok((listener, secret.clone().into()))
             }
             Self::File(path, given, options) => {
