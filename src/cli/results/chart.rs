@@ -3,7 +3,7 @@
 use super::{Results, Row};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A lead that is smaller than this is taken for noise.
+/// A lead is taken for noise if it is smaller than this, or the ranges between quartiles overlap.
 const MARGIN: f64 = 1.03;
 
 pub struct Chart<'a> {
@@ -47,8 +47,10 @@ impl<'a> Chart<'a> {
 
     /// Each series that leads for a while, with the size at which it crosses the one before.
     pub fn leaders(&self) -> Vec<(f64, &'a str)> {
-        let time =
-            |name, size| self.series.iter().find(|one| one.name == name)?.rows.get(&size)?.micros();
+        let row_of = |name, size| {
+            let row = *self.series.iter().find(|one| one.name == name)?.rows.get(&size)?;
+            row.micros().and(Some(row))
+        };
         let mut leaders: Vec<(f64, &str)> = Vec::new();
         for (at, &size) in self.sizes.iter().enumerate() {
             let Some((name, row)) = self.winner(size) else { continue };
@@ -56,12 +58,14 @@ impl<'a> Chart<'a> {
                 leaders.push((0.0, name));
                 continue;
             };
-            if time(leader, size).is_none_or(|time| time > MARGIN * row.median_us) {
+            let is_beaten =
+                |old: &Row| old.median_us > MARGIN * row.median_us && old.low_us > row.high_us;
+            if row_of(leader, size).is_none_or(is_beaten) {
                 // Where the two lines meet on logarithmic axes.
                 let gap = |size| {
-                    time(name, size)
-                        .zip(time(leader, size))
-                        .map_or(0.0, |(new, old)| (new / old).ln())
+                    row_of(name, size)
+                        .zip(row_of(leader, size))
+                        .map_or(0.0, |(new, old)| (new.median_us / old.median_us).ln())
                 };
                 let (before, [was, is]) = (self.sizes[at - 1], [self.sizes[at - 1], size].map(gap));
                 let share = if was > 0.0 { was / (was - is) } else { 0.5 };

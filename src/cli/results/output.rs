@@ -59,7 +59,8 @@ impl Output {
         });
         self.write_file(&self.save, || json)?;
         self.write_file(&self.report, || page::report(results, &charts))?;
-        self.write_file(&self.plot, || page::first_plot(&charts[0], None)).and(printed)
+        let plot = || page::first_plot(&charts[0], None, results.predicted.is_some());
+        self.write_file(&self.plot, plot).and(printed)
     }
 
     /// Each run has its name.
@@ -71,7 +72,10 @@ impl Output {
         let pairs = chart::pairs(runs[0].1, runs[1].1);
         ensure!(!pairs.is_empty(), "the two runs have no case in common");
         self.write_file(&self.report, || page::comparison(runs, &pairs))?;
-        self.write_file(&self.plot, || page::first_plot(&pairs[0].0, Some(&pairs[0].1)))?;
+        let is_predicted = runs.iter().any(|(_, run)| run.predicted.is_some());
+        self.write_file(&self.plot, || {
+            page::first_plot(&pairs[0].0, Some(&pairs[0].1), is_predicted)
+        })?;
         crate::print(&match self.format {
             Format::Csv => table::compared_csv(&pairs),
             _ => table::compared(runs, &pairs),

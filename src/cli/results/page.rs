@@ -47,8 +47,12 @@ pub fn comparison(runs: &[(String, &Results); 2], pairs: &[(Chart, Chart)]) -> S
     )
 }
 
-pub fn first_plot(chart: &Chart, later: Option<&Chart>) -> String {
-    plot(chart, later, Measure::Time, &chart.title).into_string() + "\n"
+/// It stands alone, so its title has to say what a page's caption would.
+pub fn first_plot(chart: &Chart, later: Option<&Chart>, is_predicted: bool) -> String {
+    let notes = [(is_predicted, ", predicted"), (later.is_some(), ", first run dotted")];
+    let notes = notes.iter().filter(|note| note.0).map(|note| note.1);
+    let title = String::from_iter([chart.title.as_str()].into_iter().chain(notes));
+    plot(chart, later, Measure::Time, &title).into_string() + "\n"
 }
 
 fn page(title: &str, caption: &str, machines: Markup, sections: Vec<(&str, Markup)>) -> String {

@@ -5,7 +5,7 @@ use crate::size::{bytes, figure};
 use maud::{Markup, html};
 
 const WIDTH: f64 = 600.0;
-const LEFT: f64 = 62.0;
+const LEFT: f64 = 74.0;
 const RIGHT: f64 = WIDTH - 26.0;
 const TOP: f64 = 34.0;
 const BOTTOM: f64 = 340.0;
@@ -98,29 +98,25 @@ pub fn plot(chart: &Chart, later: Option<&Chart>, measure: Measure, title: &str)
             "none"
         }
     };
+    // A letter is about 0.6 times as wide as it is high.
+    let title_size = ((WIDTH - LEFT) / 0.6 / title.len() as f64).min(14.0).floor();
+    let is_zero = |tick| tick == 1.0 && chart.sizes[0] == 0 && !chart.sizes.contains(&1);
     let height = BOTTOM + 40.0 + 20.0 * chart.series.len().div_ceil(3) as f64;
 
     html! {
         svg xmlns="http://www.w3.org/2000/svg" viewBox={ "0 0 " (WIDTH) " " (height) } role="img" aria-label=(title)
             font-family="system-ui, sans-serif" font-size="12" fill="#444" {
             rect width=(WIDTH) height=(height) rx="6" fill="#fff" {}
-            text x=(LEFT) y="20" font-size="14" font-weight="600" fill="#111" { (title) }
+            text x=(LEFT) y="20" font-size=(title_size) font-weight="600" fill="#111" { (title) }
             @for level in levels {
                 line x1=(LEFT) x2=(RIGHT) y1=(up.place(level)) y2=(up.place(level)) stroke="#e4e4e4" {}
                 text x=(LEFT - 6.0) y=(up.place(level) + 4.0) text-anchor="end" { (measure.label(level)) }
             }
             @for tick in across.ticks(2.0).into_iter().filter(|&tick| tick >= 1.0) {
                 line x1=(across.place(tick)) x2=(across.place(tick)) y1=(TOP) y2=(BOTTOM) stroke="#eee" {}
-                text x=(across.place(tick)) y=(BOTTOM + 17.0) text-anchor="middle" { (bytes(tick)) }
+                text x=(across.place(tick)) y=(BOTTOM + 17.0) text-anchor="middle" { (bytes(if is_zero(tick) { 0.0 } else { tick })) }
             }
             rect x=(LEFT) y=(TOP) width=(RIGHT - LEFT) height=(BOTTOM - TOP) fill="none" stroke="#bbb" {}
-            @for (from, name) in crossings {
-                line x1=(across.place(from)) x2=(across.place(from)) y1=(TOP) y2=(BOTTOM) stroke=(colour(name)) stroke-dasharray="3 3" {}
-                @if measure == Measure::Time {
-                    text transform={ "translate(" (across.place(from) - 4.0) " " (TOP + 6.0) ") rotate(-90)" }
-                        text-anchor="end" font-size="10" fill=(colour(name)) { (name) " from " (bytes(from.round())) }
-                }
-            }
             @for (number, run) in runs.iter().enumerate() {
                 @for series in run.series.iter().rev() {
                     @let shown = series.rows.values().filter(|row| measure.of(row) > 0.0);
@@ -133,6 +129,14 @@ pub fn plot(chart: &Chart, later: Option<&Chart>, measure: Measure, title: &str)
                             title { (series.name) ", " (bytes(row.bytes as f64)) ": " (measure.label(measure.of(row))) }
                         }
                     }
+                }
+            }
+            @for (from, name) in crossings {
+                line x1=(across.place(from)) x2=(across.place(from)) y1=(TOP) y2=(BOTTOM) stroke=(colour(name)) stroke-dasharray="3 3" {}
+                @if measure == Measure::Time {
+                    text transform={ "translate(" (across.place(from) - 4.0) " " (TOP + 6.0) ") rotate(-90)" }
+                        text-anchor="end" font-size="10" fill=(colour(name)) stroke="#fff" stroke-width="3" paint-order="stroke"
+                        { (name) " from " (bytes(from.round())) }
                 }
             }
             @for (at, series) in chart.series.iter().enumerate() {

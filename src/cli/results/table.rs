@@ -26,9 +26,9 @@ pub fn caption(results: &Results) -> String {
 pub fn grid(chart: &Chart, is_predicted: bool) -> Grid {
     let spread = |row: &Row| format!(" ±{:.0}%", 50.0 * (row.high_us - row.low_us) / row.median_us);
     let cell = |row: &Row| match is_predicted {
-        true => figure(row.median_us),
         false if row.micros().is_none() => "lost in noise".into(),
-        false => figure(row.median_us) + &spread(row),
+        _ if row.low_us == row.high_us => figure(row.median_us),
+        _ => figure(row.median_us) + &spread(row),
     };
     let extras: [Column; 4] = [
         ("winner", &|size| {
@@ -80,7 +80,7 @@ pub fn compared_caption(runs: &[(String, &Results); 2]) -> String {
 pub fn compared_grid(before: &Chart, after: &Chart) -> Grid {
     let cell = |(old, new): (Option<&Row>, Option<&Row>)| match [old, new].map(|row| row?.micros())
     {
-        [Some(old), Some(new)] => format!("{} → {} {:.2}x", figure(old), figure(new), old / new),
+        [Some(old), Some(new)] => format!("{} → {} ({:.2}x)", figure(old), figure(new), old / new),
         _ => "-".into(),
     };
     let line = |&size: &usize| {
