@@ -14,14 +14,19 @@ use crate::group::Vector;
 use crate::neighbours::Neighbours;
 use crate::placement::Placement;
 use crate::schedule::{Buffer, Schedule, Span};
-use Build::{Blocks, FromRoot, OnGraph, Prefixes, ToAll, ToRoot, WholeRuns};
+use Build::{Blocks, FromRoot, InTiers, OnGraph, Prefixes, ToAll, ToRoot, WholeRuns};
 
 /// Every algorithm. Where two cost the same, selection takes the earlier.
 pub static ALGORITHMS: &[Algorithm] = &[
     line(Allreduce, "direct", ToAll(direct::allreduce)),
-    line(Allreduce, "direct-scatter", ToAll(direct_scatter::allreduce)),
+    line(
+        Allreduce,
+        "direct-scatter",
+        InTiers(direct_scatter::reduce_scatter, direct_scatter::allreduce),
+    ),
     line(Allreduce, "recursive-doubling", ToAll(recursive_doubling::allreduce)),
-    line(Allreduce, "rabenseifner", ToAll(rabenseifner::allreduce)),
+    line(Allreduce, "rabenseifner", InTiers(rabenseifner::reduce_scatter, rabenseifner::allreduce)),
+    line(Allreduce, "by-host", BY_HOST),
     Algorithm { order: Order::Any, ..line(Allreduce, "ring", ToAll(ring::allreduce)) },
     line(Reduce, "direct", ToRoot(direct::reduce)),
     line(Reduce, "direct-scatter", ToRoot(direct_scatter::reduce)),
@@ -30,6 +35,7 @@ pub static ALGORITHMS: &[Algorithm] = &[
     line(Reduce, "rabenseifner", ToRoot(rabenseifner::reduce)),
     line(Barrier, "direct", ToAll(direct::allreduce)),
     line(Barrier, "recursive-doubling", ToAll(recursive_doubling::allreduce)),
+    line(Barrier, "by-host", BY_HOST),
     line(Broadcast, "direct", FromRoot(broadcast::direct)),
     line(Broadcast, "direct-scatter", FromRoot(broadcast::scatter)),
     line(Broadcast, "binomial", FromRoot(broadcast::binomial)),
@@ -72,6 +78,12 @@ pub static ALGORITHMS: &[Algorithm] = &[
     line(NeighborAlltoall, "direct", OnGraph(neighbours::alltoall)),
 ];
 
+/// Within a host a hop costs less than a few messages, and between hosts more.
+const BY_HOST: Build = InTiers(
+    |schedule, group, vector, _| recursive_doubling::allreduce(schedule, group, vector),
+    direct::allreduce,
+);
+
 /// One way to carry out one collective.
 #[derive(Debug)]
 pub struct Algorithm {
@@ -109,6 +121,8 @@ pub struct Shape<'a> {
 #[derive(Debug)]
 enum Build {
     ToAll(builders::Allreduce),
+    /// The same, but for the first phase where there are several runs.
+    InTiers(builders::Partial, builders::Allreduce),
     ToRoot(builders::Rooted),
     FromRoot(builders::Rooted),
     Prefixes(fn(&mut Builder, Scan)),
@@ -174,7 +188,12 @@ impl Algorithm {
         let mut builder = Builder::default();
         let schedule = &mut builder;
         match self.build {
-            ToAll(build) => hosts::allreduce(schedule, placement, rank, vector, (build, spokesmen)),
+            ToAll(build) => {
+                hosts::allreduce(schedule, placement, rank, vector, (None, build), spokesmen)
+            }
+            InTiers(first, build) => {
+                hosts::allreduce(schedule, placement, rank, vector, (Some(first), build), spokesmen)
+            }
             ToRoot(build) => leaders(build).reduce(schedule, vector),
             FromRoot(build) => leaders(build).broadcast(schedule, vector),
             Prefixes(build) => {
@@ -198,7 +217,7 @@ impl Algorithm {
 
     /// Whether the hosts decide which ranks send more than one message in a round.
     pub(crate) fn follows_hosts(&self) -> bool {
-        matches!(self.build, ToAll(_) | ToRoot(_) | FromRoot(_))
+        matches!(self.build, ToAll(_) | InTiers(..) | ToRoot(_) | FromRoot(_))
             || matches!(self.collective, ReduceScatter | ReduceScatterBlock)
     }
 

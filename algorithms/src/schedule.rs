@@ -153,9 +153,18 @@ impl Span {
         self.blocks(block..block + 1, count)
     }
 
+    /// The elements that both have, if any.
+    pub(crate) fn shared_with(self, other: Self) -> Option<Self> {
+        let (start, end) = (self.start.max(other.start), self.range().end.min(other.range().end));
+        (self.buffer == other.buffer && start < end).then(|| Self {
+            start,
+            len: end - start,
+            ..self
+        })
+    }
+
     pub(crate) fn overlaps(self, other: Self) -> bool {
-        self.buffer == other.buffer
-            && self.start.max(other.start) < self.range().end.min(other.range().end)
+        self.shared_with(other).is_some()
     }
 }
 

@@ -8,12 +8,12 @@ use crate::group::{Group, Vector};
 use crate::schedule::Span;
 
 pub(crate) fn allreduce(schedule: &mut Builder, group: Group, vector: Vector) {
-    reduce_scatter(schedule, group, vector);
+    reduce_scatter(schedule, group, vector, group.size);
     allgather(schedule, group, vector.target, group.size);
 }
 
 pub(crate) fn reduce(schedule: &mut Builder, group: Group, vector: Vector, root: usize) {
-    reduce_scatter(schedule, group, vector);
+    reduce_scatter(schedule, group, vector, group.size);
     if let Some(me) = group.me.filter(|&me| me != root) {
         schedule.send(vector.target.block(me, group.size), group.rank(root));
     }
@@ -23,13 +23,14 @@ pub(crate) fn reduce(schedule: &mut Builder, group: Group, vector: Vector, root:
     }
 }
 
-fn reduce_scatter(schedule: &mut Builder, group: Group, vector: Vector) {
-    for other in group.others() {
-        schedule.send(vector.source.block(other, group.size), group.rank(other));
+/// Leaves each of the first `blocks` members with one.
+pub(crate) fn reduce_scatter(schedule: &mut Builder, group: Group, vector: Vector, blocks: usize) {
+    for other in group.others().filter(|&other| other < blocks) {
+        schedule.send(vector.source.block(other, blocks), group.rank(other));
     }
     schedule.next_round();
-    if let Some(me) = group.me {
-        direct::combine_all(schedule, group, vector.map(|span| span.block(me, group.size)));
+    if let Some(me) = group.me.filter(|&me| me < blocks) {
+        direct::combine_all(schedule, group, vector.map(|span| span.block(me, blocks)));
     }
 }
 

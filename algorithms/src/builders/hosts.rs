@@ -1,6 +1,6 @@
 //! Runs an algorithm within each run of ranks that share a host, and then across the runs.
 
-use super::{Allreduce, Rooted, direct_scatter};
+use super::{Allreduce, Partial, Rooted, direct_scatter};
 use crate::builder::Builder;
 use crate::group::{Group, Vector};
 use crate::placement::Placement;
@@ -13,21 +13,27 @@ pub(crate) const SPOKESMEN: usize = 16;
 const SMALL_RUN: usize = 4;
 
 /// The first few ranks of each run, its `spokesmen`, take one block each across the hosts. So a
-/// host's link carries what one rank's would.
+/// host's link carries what one rank's would. `first` brings them those, if it is not `algorithm`.
 pub(crate) fn allreduce(
     schedule: &mut Builder,
     placement: &Placement,
     rank: usize,
     vector: Vector,
-    (algorithm, spokesmen): (Allreduce, usize),
+    (first, algorithm): (Option<Partial>, Allreduce),
+    spokesmen: usize,
 ) {
-    let vector = within_runs(schedule, placement, rank, vector, algorithm);
-    if placement.runs() == 1 {
-        return;
-    }
     let run = placement.run_of(rank);
     let (block, blocks) =
         (rank - placement.run(run).start, placement.run_lengths()[0].min(spokesmen));
+    let vector = within_runs(schedule, placement, rank, vector, |schedule, group, vector| {
+        match first.filter(|_| placement.runs() > 1) {
+            Some(first) => first(schedule, group, vector, blocks),
+            None => algorithm(schedule, group, vector),
+        }
+    });
+    if placement.runs() == 1 {
+        return;
+    }
     let across = Group {
         size: placement.runs(),
         me: (block < blocks).then_some(run),

@@ -27,6 +27,9 @@ use crate::schedule::{Buffer, Operand, Span};
 /// Leaves the reduction of a group of two or more in every member's target.
 pub(crate) type Allreduce = fn(&mut Builder, Group, Vector);
 
+/// Leaves one block of that reduction, or more, with each of so many members from the first.
+pub(crate) type Partial = fn(&mut Builder, Group, Vector, usize);
+
 /// A reduce to the given member of a group of two or more, or a broadcast from it.
 pub(crate) type Rooted = fn(&mut Builder, Group, Vector, usize);
 

@@ -28,7 +28,8 @@ pub(crate) fn halving(schedule: &mut Builder, ranks: Ranks) {
             ranks.placement,
             ranks.me,
             vector,
-            (rabenseifner::allreduce, hosts::SPOKESMEN),
+            (Some(rabenseifner::reduce_scatter), rabenseifner::allreduce),
+            hosts::SPOKESMEN,
         );
         return schedule.copy(all.part(ranks.me..ranks.me + 1), output(0));
     }
