@@ -50,7 +50,9 @@ fn misses(hosts: usize, each: usize, collectives: &[Collective]) -> Vec<String> 
         for bytes in sizes {
             let chosen = planner.select(&call(collective, bytes, None)).0.name;
             let is_rival = |one: &&Algorithm| {
-                one.order == Order::Tree && (hosts <= 256 || !one.name.starts_with("direct"))
+                let joins_all_hosts = one.name.starts_with("direct")
+                    || (collective, one.name) == (Allreduce, "by-host");
+                one.order == Order::Tree && (hosts <= 256 || !joins_all_hosts)
             };
             let time = |name| rehearse(&planner, &call(collective, bytes, Some(name)));
             let best = Algorithm::of(collective)
