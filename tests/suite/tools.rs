@@ -145,7 +145,7 @@ fn a_stored_run_opens_and_its_text_stays_text() {
     place.edit("results-1.json", "<b>&.json", |text| {
         format!("\u{feff}{}", text.replace("AMD", "<script>").replace('\n', "\r\n"))
     });
-    assert!(place.run("report results-1.json <b>&.json --report page.html").contains(" 1.00x"));
+    assert!(place.run("report results-1.json <b>&.json --report page.html").contains("(1.00x)"));
     let page = place.read("page.html");
     assert!(
         page.contains("&lt;script&gt;")

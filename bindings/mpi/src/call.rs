@@ -115,7 +115,7 @@ impl Call {
             && !meaning.reduction.is_exact()
         {
             return Err(Stop::Pass(
-                "its result depends on the order of ranks that take turns among hosts",
+                "raben would keep the order of ranks that take turns among hosts",
             ));
         }
         if root >= ranks {

@@ -4,8 +4,9 @@
 //! for, since profilers and programs rely on them to be the library's own. So the bindings' imports
 //! of them are rewritten, as a preload would have had the loader write them.
 
-use crate::loaded::{self, Object};
+use crate::loaded::{self, Object, find};
 use libc::{Elf64_Rela, Elf64_Sym, PROT_READ, PROT_WRITE, PT_DYNAMIC, PT_GNU_RELRO};
+use libc::{RTLD_DEFAULT, RTLD_NEXT};
 use std::ffi::{CStr, c_void};
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
@@ -46,13 +47,20 @@ unsafe fn redirect(object: &Object) -> Option<()> {
             let symbol = unsafe { &*symbols.add((import.r_info >> 32) as usize) };
             let name = unsafe { CStr::from_ptr(strings.add(symbol.st_name as usize).cast()) };
             if let Some(name) = name.to_str().ok().filter(|name| name.starts_with("PMPI_"))
-                && let Some(function) = loaded::find(own, &name[1..])
+                && let Some(function) = find(own, &name[1..])
+                && has_no_profiler(name, function)
             {
                 unsafe { write(object, object.base + import.r_offset as usize, function) };
             }
         }
     }
     Some(())
+}
+
+/// A profiler's wrapper may call the bindings, and would then be called back.
+fn has_no_profiler(inner: &str, own: usize) -> bool {
+    let outer = &inner[1..];
+    find(RTLD_DEFAULT, outer) == Some(own) && find(RTLD_NEXT, outer) == find(RTLD_NEXT, inner)
 }
 
 unsafe fn write(object: &Object, slot: usize, function: usize) {

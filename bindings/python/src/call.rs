@@ -147,8 +147,12 @@ impl Caller {
         };
         let (call, channel) = (call.of(&element), self.channel.get());
         // With no other thread to send, it could wait for ever, which only a blocking call finds out.
-        let is_own = from.map_or(channel.members.len() == 1, |from| from as usize == channel.rank);
-        if !self.starts && is_own && py.import("threading")?.call_method0("active_count")?.eq(1)? {
+        let is_alone = || py.import("threading")?.call_method0("active_count")?.eq(1);
+        let is_futile = match from {
+            Some(from) => from as usize == channel.rank && is_alone()?,
+            None => channel.members.len() == 1,
+        };
+        if !self.starts && is_futile {
             let taken = channel.with(py, |world| world.run(call).map(|it| (it.len, it.from)))?;
             return answer.given(py, taken);
         }

@@ -7,7 +7,7 @@ use super::subject::Subject;
 use super::workload::Shape;
 use crate::results::{Host, Row, Setting};
 use anyhow::{Result, ensure};
-use raben::algorithms::{Collective, Planner};
+use raben::algorithms::{Call, Collective, Planner};
 use raben::op::{BuiltIn, Max, Reduction, Type};
 use raben::transport::rendezvous;
 use raben::{Communicator, Settings};
@@ -161,7 +161,9 @@ fn row(
 ) -> Row {
     let chosen = |collective: Collective| {
         let call = crate::model::call(collective, shape.len, shape.element_size, "auto");
-        planner.select(&call).0.name.into()
+        let reduction = shape.operator.and_then(|it| Reduction::new(shape.element, it).ok());
+        let is_exact = reduction.is_some_and(|reduction| reduction.is_exact());
+        planner.select(&Call { is_exact, ..call }).0.name.into()
     };
     let memory = (memory != Memory::Host).then(|| super::name_of(&memory));
     let setting =

@@ -24,6 +24,7 @@ use raben::transport::rendezvous::variable;
 use raben::{Settings, TransportChoice, Tuning};
 use ranks::{Failure, Program, Ranks};
 use remote::{Login, Remotes};
+use rustix::fs::{Access, access};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -233,7 +234,8 @@ fn program(arguments: &Arguments, size: usize) -> Result<Program> {
     let path = std::env::var_os("PATH").filter(|_| is_searched);
     let mut places =
         path.iter().flat_map(std::env::split_paths).map(|it| it.join(&arguments.command[0]));
-    let found = places.find(|place| place.is_file()).map(OsString::from);
+    let found = places.find(|place| place.is_file() && access(place, Access::EXEC_OK).is_ok());
+    let found = found.map(std::path::absolute).transpose()?.map(OsString::from);
     Ok(Program { command: arguments.command.clone(), found, variables, size, grace })
 }
 

@@ -89,11 +89,7 @@ pub async fn supervise(
         };
         running -= 1;
         meeting.rank_ended(rank);
-        // For the same reason, the first exit may be the last to be heard of.
-        let is_blamed = failures.iter().any(|(other, _)| meeting.blamed_by(*other) == Some(rank));
-        let counts =
-            |it: &Failure| !escalated || failures.is_empty() || is_blamed && it.status < 128;
-        if let Some(failure) = failure.filter(counts) {
+        if let Some(failure) = failure.filter(|_| !escalated || failures.is_empty()) {
             if !keep_going {
                 escalation.get_or_insert((Instant::now() + AFTER_FAILURE, Some(Signal::TERM)));
             } else if running > 0 && escalation.is_none() {
