@@ -186,10 +186,7 @@ impl fmt::Display for Departure {
 fn table(calls: &[Option<String>]) -> String {
     let (mut rows, mut first) = (Vec::new(), 0);
     for run in calls.chunk_by(PartialEq::eq) {
-        let ranks = match run.len() {
-            1 => format!("rank {first}:"),
-            len => format!("ranks {first}-{}:", first + len - 1),
-        };
+        let ranks = raben_transport::name_ranks(&Vec::from_iter(first..first + run.len())) + ":";
         rows.push((ranks, run[0].as_deref().unwrap_or("did not say")));
         first += run.len();
     }

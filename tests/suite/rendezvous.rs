@@ -129,7 +129,7 @@ fn a_job_that_does_not_add_up_fails_on_every_rank() {
     let cases: [(&[(usize, usize)], _); 4] = [
         (&[(0, 4), (1, 4), (1, 4)], "rank 1 could not join: two processes have that rank"),
         (&[(0, 3), (2, 4)], "rank 2 could not join: its job has 4 ranks, and rank 0's has 3"),
-        (&[(0, 6), (2, 6)], "rank 1, ranks 3-5 never came to "),
+        (&[(0, 6), (2, 6)], "ranks 1, 3-5 never came to "),
         (&[(1, 2)], "rank 0 never came to "),
     ];
     std::thread::scope(|scope| {

@@ -51,3 +51,13 @@ pub(crate) fn cannot<Cause: Display>(action: &str) -> impl FnOnce(Cause) -> Erro
 pub(crate) fn unmet(cause: impl Display) -> Error {
     Error::Rendezvous { cause: cause.to_string() }
 }
+
+/// Names ascending ranks for a message, such as `ranks 0-2, 5`.
+pub fn name_ranks(ranks: &[usize]) -> String {
+    let run = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        one => one[0].to_string(),
+    };
+    let runs: Vec<_> = ranks.chunk_by(|a, b| a + 1 == *b).map(run).collect();
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.join(", "))
+}

@@ -27,7 +27,7 @@ mod transport;
 pub mod wire;
 
 pub use copy::{copy, interleave, stream};
-pub use error::Error;
+pub use error::{Error, name_ranks};
 pub use host::hardware::cache_share;
 pub use host::logbook;
 pub use join::{Joined, MAX_RANKS, confirm, join, join_over};

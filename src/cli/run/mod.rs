@@ -5,6 +5,7 @@ mod hosts;
 mod input;
 mod meeting;
 mod output;
+mod pipe;
 mod ranks;
 mod remote;
 mod supervise;

@@ -1,24 +1,19 @@
 //! Carries the ranks' output to the launcher's own, in whole lines.
 
+use super::pipe::{PATIENCE, Pipe};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use std::time::Instant;
+use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 
 /// A line that is longer than this goes out in parts.
 const LONGEST_LINE: usize = 16 << 20;
-/// On a terminal, an unfinished line is shown after this long, as a prompt or a progress bar.
-const PROMPT: Duration = Duration::from_millis(250);
-
-/// A process that escaped the job may hold a pipe open, and write to it, for ever. So once the job
-/// is over a pipe gets enough more reads to empty it, each of which may wait this long.
-pub const LAST_READS: (u32, Duration) = (64, Duration::from_millis(20));
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Stream {
@@ -63,7 +58,7 @@ impl Output {
         &mut self,
         rank: usize,
         stream: Stream,
-        mut pipe: impl AsyncRead + Unpin + Send + 'static,
+        pipe: impl AsyncRead + Unpin + Send + 'static,
     ) {
         let (pieces, shared) = (self.pieces.clone(), Arc::clone(&self.shared));
         let terminal = match stream {
@@ -71,20 +66,17 @@ impl Output {
             Stream::Err => io::stderr().is_terminal(),
         };
         self.readers.spawn(async move {
-            let (mut held, mut open, (mut reads_left, last_wait)) = (Vec::new(), true, LAST_READS);
+            let (mut pipe, mut held, mut open) = (Pipe::new(pipe), Vec::new(), true);
             let mut held_since = None;
             // Dropping the pipe tells the rank, as a shell would, that nobody is reading.
             while open && !shared.closed[stream as usize].load(Relaxed) {
                 let (before, job_over) = (held.len(), shared.job_over.load(Relaxed));
                 let since = *held_since.get_or_insert_with(Instant::now);
                 held.reserve(16 << 10);
-                let patience = if job_over { last_wait } else { PROMPT };
-                let read = tokio::time::timeout(patience, pipe.read_buf(&mut held)).await;
-                reads_left -= u32::from(job_over);
-                open = reads_left > 0
-                    && read.as_ref().map_or(!job_over, |read| matches!(read, Ok(1..)));
+                open = pipe.read(&mut held, job_over).await;
                 let whole = held[before..].iter().rposition(|&byte| byte == b'\n');
-                let is_overdue = before > 0 && since.elapsed() >= PROMPT;
+                // On a terminal, an unfinished line may be a prompt or a progress bar.
+                let is_overdue = before > 0 && since.elapsed() >= PATIENCE;
                 let ready = match whole {
                     _ if !open => held.len(),
                     Some(last) => before + last + 1,

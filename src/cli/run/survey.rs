@@ -3,6 +3,7 @@
 use super::meeting::Meeting;
 use super::remote::frames::Down;
 use raben::transport::logbook::{self, Record, Standing};
+use raben::transport::name_ranks;
 use raben::transport::rendezvous::launcher::Wait;
 use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::fs::FileExt;
@@ -117,12 +118,12 @@ fn absentees(records: &Records, waiter: usize, lane: u64, number: u64) -> String
         0 => {
             format!(
                 "{call}: no rank is known to be late, and it is unfinished on {}",
-                list(&inside)
+                name_ranks(&inside)
             )
         }
         count => format!(
             "{call}: {} {} not entered it",
-            list(&late),
+            name_ranks(&late),
             if count == 1 { "has" } else { "have" }
         ),
     }
@@ -145,7 +146,7 @@ fn everything(records: &Records, size: usize) -> String {
             None => groups.push((text, vec![rank])),
         }
     }
-    let groups = groups.iter().map(|(text, ranks)| format!("\n  {}:{text}", list(ranks)));
+    let groups = groups.iter().map(|(text, ranks)| format!("\n  {}:{text}", name_ranks(ranks)));
     format!("the ranks' collectives, the latest first:{}", groups.collect::<String>())
 }
 
@@ -163,14 +164,4 @@ fn history(page: &Record) -> String {
         last = first.saturating_sub(1);
     }
     text
-}
-
-/// Such as `ranks 0-2, 5`.
-fn list(ranks: &[usize]) -> String {
-    let run = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        one => one[0].to_string(),
-    };
-    let runs: Vec<_> = ranks.chunk_by(|a, b| a + 1 == *b).map(run).collect();
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.join(", "))
 }

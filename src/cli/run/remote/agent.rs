@@ -2,7 +2,8 @@
 
 use super::frames::{self, CHUNK, Down, GREETING, Up, VERSION};
 use crate::run::meeting::Meeting;
-use crate::run::output::{LAST_READS, Stream};
+use crate::run::output::Stream;
+use crate::run::pipe::Pipe;
 use crate::run::ranks::{Failure, Program, Ranks};
 use crate::run::supervise::ENDING;
 use anyhow::{Context, Result, bail};
@@ -11,7 +12,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::process::ChildStdin;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -75,9 +76,6 @@ async fn serve() -> Result<()> {
     }
     Ok(())
 }
-
-/// How often the reader of a quiet pipe asks whether the job is over.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 async fn run(
     program: &Program,
@@ -148,26 +146,18 @@ async fn run(
 async fn forward(
     rank: usize,
     stream: Stream,
-    mut pipe: impl AsyncRead + Unpin,
+    pipe: impl AsyncRead + Unpin,
     up: mpsc::Sender<Up>,
     hung_up: watch::Receiver<[bool; 2]>,
 ) {
-    let (mut reads_left, last_wait) = LAST_READS;
-    while !hung_up.borrow()[stream as usize] {
-        let (mut bytes, job_over) = (Vec::with_capacity(CHUNK), hung_up.has_changed().is_err());
-        reads_left -= u32::from(job_over);
-        if reads_left > 0 {
-            let patience = if job_over { last_wait } else { LOOK_EVERY };
-            if tokio::time::timeout(patience, pipe.read_buf(&mut bytes)).await.is_err() && !job_over
-            {
-                continue;
-            }
-        }
-        let ended = bytes.is_empty();
-        if up.send(Up::Output { rank, stream, bytes }).await.is_err() || ended {
-            return;
-        }
+    let (mut pipe, mut is_open) = (Pipe::new(pipe), true);
+    let send = async |bytes| up.send(Up::Output { rank, stream, bytes }).await.is_ok();
+    while is_open && !hung_up.borrow()[stream as usize] {
+        let mut bytes = Vec::with_capacity(CHUNK);
+        is_open = pipe.read(&mut bytes, hung_up.has_changed().is_err()).await;
+        is_open &= bytes.is_empty() || send(bytes).await;
     }
+    send(Vec::new()).await;
 }
 
 async fn feed(

@@ -1,7 +1,7 @@
 //! Rank 0 lets the others in. A caller that is silent or talks nonsense holds up nobody.
 
 use super::{Hello, Venue, send, tell};
-use crate::error::{Error, cannot, unmet};
+use crate::error::{Error, cannot, name_ranks, unmet};
 use crate::keys::{self, Key};
 use bytemuck::bytes_of;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -121,17 +121,12 @@ impl Door<'_> {
     fn absentees(&self, timeout: Duration) -> Option<Error> {
         let absent: Vec<_> =
             (1..self.size).filter(|rank| !self.guests.contains_key(rank)).collect();
-        let name = |run: &[usize]| match run {
-            [first, .., last] => format!("ranks {first}-{last}"),
-            one => format!("rank {}", one[0]),
-        };
-        let runs: Vec<_> = absent.chunk_by(|a, b| a + 1 == *b).map(name).collect();
         let impostor = self
             .impostor
             .map(|rank| format!("; a process that called as rank {rank} had the wrong secret"));
         let cause = format!(
             "{} never came to {} in {timeout:?}{}",
-            runs.join(", "),
+            name_ranks(&absent),
             self.venue,
             impostor.unwrap_or_default()
         );
