@@ -3,7 +3,7 @@
 use crate::call::{Allreduce, Alltoall};
 use crate::engine::Place;
 use crate::op::Max;
-use crate::signature::{Purpose, fingerprint};
+use crate::signature::Purpose;
 use crate::{Communicator, Error, Grid};
 use raben_algorithms::Neighbours;
 use std::sync::Arc;
@@ -45,11 +45,11 @@ impl Graph {
 /// Graphs. Making one is collective.
 impl Communicator {
     /// A graph in which this rank takes blocks from `sources` and gives them to `destinations`.
-    /// Both ends must list each edge. Up to four may join two ranks, and they pair off in order.
+    /// Both ends must list each edge. Several may join two ranks, and they pair off in order.
     pub fn graph(&mut self, sources: &[usize], destinations: &[usize]) -> Result<Graph, Error> {
         let [sources, destinations] =
             [sources, destinations].map(|ranks| ranks.iter().copied().map(Some).collect());
-        self.agree_on(Neighbours { sources, destinations, mirrored: false, degree: 0 }, &[])
+        self.agree_on(sources, destinations, None)
     }
 
     /// The graph of a grid. For each dimension, a rank's neighbours are the one below and the one
@@ -64,32 +64,39 @@ impl Communicator {
         let around = (0..lengths.len())
             .flat_map(|axis| [-1, 1].map(|places| grid.shift(rank, axis, places)));
         let sources: Vec<_> = around.collect();
-        self.agree_on(
-            Neighbours { destinations: sources.clone(), sources, mirrored: true, degree: 0 },
-            &lengths,
-        )
+        self.agree_on(sources.clone(), sources, Some(grid))
     }
 
-    fn agree_on(&mut self, mut edges: Neighbours, grid: &[usize]) -> Result<Graph, Error> {
-        let [given, taken] = [&edges.destinations, &edges.sources].map(|ranks| self.tally(ranks));
+    fn agree_on(
+        &mut self,
+        sources: Vec<Option<usize>>,
+        destinations: Vec<Option<usize>>,
+        grid: Option<&Grid>,
+    ) -> Result<Graph, Error> {
+        let [given, taken] = [&destinations, &sources].map(|ranks| self.tally(ranks));
         let (given, taken) = given
             .and_then(|given| Ok((given, taken?)))
             .map_err(|refusal| self.channel.refuse(refusal))?;
+        let others = (0..self.size()).filter(|&peer| peer != self.rank());
+        let parallel = others.map(|peer| given[peer]).max().unwrap_or(0);
         let offered = self.run_for(Purpose::Graph, Alltoall::in_place(given))?;
         // The greatest is a pair of ranks that differ, if there is one.
         let differs = (0..self.size()).rfind(|&peer| offered[peer] != taken[peer]);
         // Grids of different shapes can have the same edges, on other axes.
-        let shape = fingerprint(grid.iter().map(|&len| len as u64)) as usize;
+        let shape = grid.map_or(0, Grid::digest) as usize;
         let own = [
-            edges.destinations.len(),
+            destinations.len(),
+            parallel,
             differs.map_or(0, |peer| 1 + peer * self.size() + self.rank()),
             shape,
             !shape,
         ];
-        let [degree, pair, most, least] =
+        let [degree, parallel, pair, most, least] =
             self.run_for(Purpose::Graph, Allreduce::in_place(own, Max))?;
         if most != !least {
-            return Err(Error::argument("the ranks' grids have different lengths"));
+            return Err(Error::argument(
+                "the ranks' grids differ in their lengths, or in which wrap round",
+            ));
         }
         if let Some(pair) = pair.checked_sub(1) {
             let (from, to) = (pair / self.size(), pair % self.size());
@@ -98,7 +105,9 @@ impl Communicator {
             )));
         }
 
-        (edges.degree, self.graphs) = (degree, self.graphs + 1);
+        self.graphs += 1;
+        let edges =
+            Neighbours { sources, destinations, mirrored: grid.is_some(), degree, parallel };
         let (edges, communicator) = (Arc::new(edges), Arc::clone(&self.channel.name));
         self.channel.add_graph(self.graphs, &edges);
         Ok(Graph(Arc::new(Inner { edges, number: self.graphs, communicator })))
@@ -114,11 +123,6 @@ impl Communicator {
                 ))
             };
             *tally.get_mut(rank).ok_or_else(out_of_range)? += 1;
-            if tally[rank] > Neighbours::MAX_PARALLEL && rank != self.rank() {
-                return Err(Error::argument(format!(
-                    "more than 4 edges join this rank and rank {rank}"
-                )));
-            }
         }
         Ok(tally)
     }

@@ -1,5 +1,7 @@
 //! Cartesian grids.
 
+use crate::signature::fingerprint;
+
 /// Ranks laid out in a box, with the last dimension running fastest.
 ///
 /// ```
@@ -43,15 +45,32 @@ impl Grid {
         (0..self.0.len()).map(at).collect()
     }
 
+    /// The rank at these coordinates, unless they are over an edge that does not wrap round.
+    ///
+    /// ```
+    /// let grid = raben::Grid::new(&[(3, true), (2, false)]);
+    /// assert_eq!([grid.rank(&[-1, 1]), grid.rank(&[0, 2])], [Some(5), None]);
+    /// ```
+    pub fn rank(&self, coordinates: &[isize]) -> Option<usize> {
+        (coordinates.len() == self.0.len()).then_some(())?;
+        let mut axes = coordinates.iter().enumerate();
+        axes.try_fold(0, |rank, (axis, &places)| self.shift(rank, axis, places))
+    }
+
     /// The rank so many places from `rank` along an axis, unless that is over the edge.
     pub fn shift(&self, rank: usize, axis: usize, places: isize) -> Option<usize> {
         let &(len, wraps) = self.0.get(axis).filter(|&&(len, _)| len > 0)?;
+        (rank / self.stride(0).max(1) < self.0[0].0).then_some(())?;
         let (from, stride) = (self.coordinates(rank)[axis], self.stride(axis));
         let to = from as i128 + places as i128;
         let to = usize::try_from(if wraps { to.rem_euclid(len as i128) } else { to })
             .ok()
             .filter(|&to| to < len)?;
         rank.checked_sub(from * stride)?.checked_add(to.checked_mul(stride)?)
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        fingerprint(self.0.iter().flat_map(|&(len, wraps)| [len as u64, wraps.into()]))
     }
 
     fn stride(&self, axis: usize) -> usize {

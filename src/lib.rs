@@ -1,4 +1,4 @@
-//! Collective communication in pure Rust: fast, reproducible, and never a hang on a mistake.
+//! Collective communication in pure Rust: fast, reproducible, and an error where ranks disagree.
 //!
 //! A job is a number of *ranks* that make the same calls in the same order. Here they are threads.
 //! Under `raben run -n 4` they are processes, and each gets its `world` from

@@ -29,6 +29,8 @@ pub struct Settings {
     pub(crate) interrupted_if: Option<fn() -> bool>,
     pub(crate) algorithm: Option<AlgorithmId>,
     pub(crate) without_progress_thread: bool,
+    /// What errors call the first communicator, if not `world`.
+    pub(crate) name: Option<&'static str>,
 }
 
 impl Settings {
@@ -70,6 +72,7 @@ impl Settings {
             ports: read("RABEN_PORTS", "a range such as 40000-40100", ports)?,
         };
         Ok(Self {
+            name: None,
             options,
             join_timeout: read("RABEN_JOIN_TIMEOUT", "a number of seconds above 0", seconds)?,
             timeout: read(Self::TIMEOUT_VARIABLE, "a number of seconds above 0", seconds)?,

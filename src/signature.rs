@@ -39,6 +39,8 @@ pub(crate) enum Purpose {
     Split,
     Graph,
     Team,
+    /// A part of a call across all ranks' teams.
+    Across,
     /// The first of the two calls of a v form that finds its counts.
     Counts,
     Close,
@@ -116,9 +118,11 @@ impl Signature {
             Purpose::Skipped => return write!(f, "a call with no elements"),
             Purpose::Adjourned => return write!(f, "no more calls"),
             Purpose::Itself if collective == Collective::Barrier => write!(f, "barrier(")?,
-            Purpose::Itself | Purpose::Counts => {
-                if self.purpose == Purpose::Counts {
-                    write!(f, "the counts of a v form, by ")?;
+            Purpose::Itself | Purpose::Counts | Purpose::Across => {
+                match self.purpose {
+                    Purpose::Counts => write!(f, "the counts of a v form, by ")?,
+                    Purpose::Across => write!(f, "a call across teams, by ")?,
+                    _ => {}
                 }
                 let element = match self.width {
                     0 => short(reduction.element),
@@ -197,7 +201,7 @@ impl ReductionId {
             element_size: size_of::<T>(),
             operator: O::name,
             commutes: O::COMMUTES,
-            is_exact: O::IS_EXACT,
+            is_exact: O::IS_EXACT && O::COMMUTES,
             finishes: O::FINISHES,
             #[cfg(feature = "cuda")]
             built_in: O::built_in,

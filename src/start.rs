@@ -74,7 +74,16 @@ impl Settings {
             let Some(rank) = error.culprit() else { return false };
             matches!(failures.get(rank), Some(Some(own)) if own != *error)
         };
-        failures.iter().flatten().min_by_key(is_echo).cloned().map_or(Ok(()), Err)
+        // And a rank that refused a call says more than those that then disagreed with it.
+        let is_shared = |error: &Error| {
+            error.culprit().is_some() || matches!(error, Error::Disagreement { .. })
+        };
+        failures
+            .iter()
+            .flatten()
+            .min_by_key(|it| (is_echo(it), is_shared(it)))
+            .cloned()
+            .map_or(Ok(()), Err)
     }
 
     /// Like [`Communicator::from_env`], with these settings.
@@ -164,8 +173,8 @@ impl Settings {
         };
         let world = Arc::new(World::new(transport, rank, hosts, machine, self.clone())?);
         let hub = Hub::new(Arc::clone(&world) as _, !self.without_progress_thread);
-        let channel =
-            Channel::open(&hub, &world, World::FIRST_LANE, "world".into(), (0..size).collect())?;
+        let name = self.name.unwrap_or("world").into();
+        let channel = Channel::open(&hub, &world, World::FIRST_LANE, name, (0..size).collect())?;
         Ok(Communicator::new(channel, self.algorithm, self.timeout))
     }
 }

@@ -1,7 +1,7 @@
 //! A rank's threads, as a group of their own and as part of all ranks' teams.
 
-use crate::call::Allreduce;
-use crate::op::{Operator, Sum};
+use crate::call::{Allreduce, Broadcast, Reduce};
+use crate::op::{Max, Operator, Sum};
 use crate::progress::sync::{Mutex, lock};
 use crate::signature::Purpose;
 use crate::{BufferMut, Communicator, Departure, Element, Error, Settings};
@@ -49,10 +49,11 @@ impl Communicator {
         let [everyone] = self.run_for(Purpose::Team, Allreduce::in_place([threads], Sum))?;
         let (rank, theirs) = (self.rank(), &Mutex::new(None));
         let ranks = Mutex::new(Some(&mut *self));
-        let outcome = Settings::default().threads(threads, |team| {
-            let ranks = lock(&ranks).take_if(|_| team.rank() == 0);
-            body(&mut Member { team, ranks, everyone, theirs })
-        });
+        let outcome =
+            Settings { name: Some("team"), ..Settings::default() }.threads(threads, |team| {
+                let ranks = lock(&ranks).take_if(|_| team.rank() == 0);
+                body(&mut Member { team, ranks, everyone, theirs })
+            });
         // In an error of the team's own, the ranks are its threads.
         let outcome = outcome.map_err(|error| match error.culprit() {
             Some(_) if lock(theirs).as_ref() != Some(&error) => {
@@ -75,9 +76,11 @@ impl Member<'_> {
         operator: O,
     ) -> Result<(), Error> {
         let everyone = self.everyone;
-        self.team.reduce(values, Tier::<O, false>(&operator, everyone), 0)?;
+        let in_team = Reduce::in_place(&mut *values, Tier::<O, false>(&operator, everyone), 0);
+        self.team.run_for(Purpose::Across, in_team)?;
         self.share(values, |ranks, values| {
-            ranks.allreduce(values, Tier::<O, true>(&operator, everyone))
+            let call = Allreduce::in_place(values, Tier::<O, true>(&operator, everyone));
+            ranks.run_for(Purpose::Across, call).map(drop)
         })
     }
 
@@ -87,7 +90,17 @@ impl Member<'_> {
         values: &mut (impl BufferMut<Element = T> + ?Sized),
         root: usize,
     ) -> Result<(), Error> {
-        self.share(values, |ranks, values| ranks.broadcast(values, root))
+        let [most, least] =
+            self.team.run_for(Purpose::Across, Allreduce::in_place([root, !root], Max))?;
+        if most != !least {
+            return Err(Error::argument(format!(
+                "a team's threads give roots from {} to {most}",
+                !least
+            )));
+        }
+        self.share(values, |ranks, values| {
+            ranks.run_for(Purpose::Across, Broadcast::in_place(values, root)).map(drop)
+        })
     }
 
     /// The first thread makes a call among the ranks, and passes on its result or its error.
@@ -102,7 +115,7 @@ impl Member<'_> {
                 self.team.channel.fail(error.clone());
             })?;
         }
-        self.team.broadcast(values, 0)
+        self.team.run_for(Purpose::Across, Broadcast::in_place(values, 0)).map(drop)
     }
 }
 

@@ -13,12 +13,11 @@ pub struct Neighbours {
     pub mirrored: bool,
     /// The most destinations that any rank of the graph has.
     pub degree: usize,
+    /// The most edges that lead from any one rank of the graph to another.
+    pub parallel: usize,
 }
 
 impl Neighbours {
-    /// The most edges from one rank to another. A transport buffers two segments for each.
-    pub const MAX_PARALLEL: usize = 4;
-
     /// Each outgoing edge's place and rank, in the order that they pair off.
     pub(crate) fn outgoing(&self) -> impl Iterator<Item = (usize, usize)> {
         let count = self.destinations.len();

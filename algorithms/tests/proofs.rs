@@ -252,8 +252,8 @@ fn no_rank_of_the_pipelined_tree_moves_more_than_two_vectors_each_way() {
 }
 
 /// With loops, parallel edges and places that have no edge.
-fn tangled_graph(ranks: usize, mirrored: bool) -> Vec<Neighbours> {
-    let hops = [Some(1), None, Some(0), Some(1), Some(3), Some(0)];
+fn tangled_graph(ranks: usize, mirrored: bool, copies: usize) -> Vec<Neighbours> {
+    let hops = [Some(1), None, Some(0), Some(1), Some(3), Some(0)].repeat(copies);
     let rank = |rank: usize| Neighbours {
         sources: hops
             .iter()
@@ -263,6 +263,7 @@ fn tangled_graph(ranks: usize, mirrored: bool) -> Vec<Neighbours> {
         destinations: hops.iter().map(|hop| hop.map(|hop| (rank + hop) % ranks)).collect(),
         mirrored,
         degree: hops.len(),
+        parallel: 3 * copies,
     };
     (0..ranks).map(rank).collect()
 }
@@ -271,8 +272,11 @@ fn tangled_graph(ranks: usize, mirrored: bool) -> Vec<Neighbours> {
 fn graphs_with_every_kind_of_edge() {
     let machine = Machine { network: Network::TCP, cache: 1 << 30, ..MACHINE };
     for algorithm in ALGORITHMS.iter().filter(|algorithm| algorithm.collective.has_neighbours()) {
-        for (ranks, mirrored) in (1..=9).flat_map(|ranks| [(ranks, false), (ranks, true)]) {
-            let (graph, placement) = (tangled_graph(ranks, mirrored), Placement::one_host(ranks));
+        let kinds =
+            |ranks| [(ranks, false, 1), (ranks, true, 1), (ranks, false, 2), (ranks, true, 9)];
+        for (ranks, mirrored, copies) in (1..=9).flat_map(kinds) {
+            let (graph, placement) =
+                (tangled_graph(ranks, mirrored, copies), Placement::one_host(ranks));
             let planner = Planner::new(placement.clone(), machine);
             let plan = |(rank, edges)| {
                 let (collective, neighbours) = (algorithm.collective, Some(edges));

@@ -90,5 +90,5 @@ pub fn plan(planner: &Planner, call: &Call, rank: usize) -> Result<Plan, Refusal
 
 pub fn ring(rank: usize, ranks: usize) -> Neighbours {
     let sources = vec![Some((rank + ranks - 1) % ranks), Some((rank + 1) % ranks)];
-    Neighbours { destinations: sources.clone(), sources, mirrored: true, degree: 2 }
+    Neighbours { destinations: sources.clone(), sources, mirrored: true, degree: 2, parallel: 2 }
 }

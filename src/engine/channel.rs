@@ -57,7 +57,7 @@ impl Channel {
         let (placement, machine) = (world.placement(&members), world.machine);
         let piece = machine.best_message(&placement, 1, true);
         let transfers = world.transport.open(LaneId(lane.0 + 1), &members)?;
-        let mail = Mail::new(transfers, place, piece, Stall::new(world.transport.now(), size));
+        let mail = Mail::new(transfers, place, piece, Stall::new(world.now(), size));
         let network = if placement.runs() > 1 { machine.link } else { machine.network };
         let heavy_bytes = (HEAVY / network.per_byte_taken) as usize;
         let desk = hub.add(Worker::new(
@@ -206,8 +206,9 @@ impl Channel {
 
     /// Like `fail`, and names this rank as the cause.
     pub fn give_up(&self, cause: &Error) {
-        let how = Departure::Failed { cause: cause.to_string() };
-        self.fail(Error::RankLost { rank: self.place.rank, how });
+        let (rank, how) = (self.place.rank, Departure::Failed { cause: cause.to_string() });
+        let names_it = matches!(cause, Error::RankLost { rank: lost, .. } if *lost == rank);
+        self.fail(if names_it { cause.clone() } else { Error::RankLost { rank, how } });
     }
 
     /// Fails all later calls, on every rank.

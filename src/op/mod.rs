@@ -44,8 +44,8 @@ pub trait Operator<T: Element>: Send + Sync {
     /// Whether algorithms that reorder operands may use it.
     const COMMUTES: bool = false;
 
-    /// Whether it gives the same bits in any order and grouping. Where hosts take turns in the
-    /// ranks' order, each host's operands are then combined before they cross a link.
+    /// Whether it gives the same bits in any grouping. If it also commutes, and hosts take turns in
+    /// the ranks' order, each host's operands are combined before they cross a link.
     const IS_EXACT: bool = false;
 
     /// Whether [`finish`](Self::finish) does anything.

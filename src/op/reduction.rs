@@ -183,7 +183,7 @@ impl Reduction {
         self.size
     }
 
-    /// Whether its operator [is exact](Operator::IS_EXACT).
+    /// Whether its operator commutes and [is exact](Operator::IS_EXACT).
     pub fn is_exact(&self) -> bool {
         self.kind.id.get().is_exact
     }

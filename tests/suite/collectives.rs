@@ -134,3 +134,31 @@ fn the_vec_forms_find_the_counts() {
         assert_eq!(world.neighbor_alltoallv_vec(&own, [rank], &ring), theirs);
     });
 }
+
+#[test]
+fn a_stencil_of_26_neighbours_wraps_round_a_few_ranks() {
+    for ranks in [2, 4] {
+        on_both(ranks, |world| {
+            let grid = raben::Grid::balanced(ranks, &[true; 3]);
+            let here = grid.coordinates(world.rank());
+            let around = |sign: isize| -> Vec<_> {
+                let step = |way: isize, axis: u32| sign * (way / 3_isize.pow(axis) % 3 - 1);
+                let place =
+                    |way| [0, 1, 2].map(|axis| here[axis as usize] as isize + step(way, axis));
+                (0..27)
+                    .filter(|&way| way != 13)
+                    .map(|way| grid.rank(&place(way)).unwrap())
+                    .collect()
+            };
+            let (sources, destinations) = (around(-1), around(1));
+            let graph = world.graph(&sources, &destinations).unwrap();
+            for len in [1, 150_000] {
+                let block = |way: usize, rank: usize| vec![(100 * rank + way) as u32; len];
+                let input: Vec<_> = (0..26).flat_map(|way| block(way, world.rank())).collect();
+                let mut output = vec![0; input.len()];
+                world.neighbor_alltoall_into(&input, &mut output, &graph).unwrap();
+                assert!(output.into_iter().eq((0..26).flat_map(|way| block(way, sources[way]))));
+            }
+        });
+    }
+}

@@ -95,6 +95,7 @@ fn hosts_that_take_turns_regroup_only_operands_whose_order_cannot_show() {
     struct ClaimsToBeExact;
 
     impl op::Operator<u64> for ClaimsToBeExact {
+        const COMMUTES: bool = true;
         const IS_EXACT: bool = true;
 
         fn combine(&self, left: u64, right: u64) -> u64 {

@@ -180,7 +180,7 @@ fn the_steps_of_a_compound_call_match_no_call_of_the_users() {
         let rank = world.rank();
         world.cartesian(&Grid::new(&[(1 + rank, true), (2 - rank, true)])).map(drop)
     });
-    assert!(grids.iter().all(|error| error.contains("grids have different lengths")), "{grids:?}");
+    assert!(grids.iter().all(|error| error.contains("grids differ in their lengths")), "{grids:?}");
 }
 
 #[test]

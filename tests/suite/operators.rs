@@ -158,6 +158,35 @@ fn a_failure_in_one_team_reaches_every_thread_of_the_others() {
 }
 
 #[test]
+fn a_call_across_teams_pairs_with_no_other_and_its_threads_must_agree() {
+    let errors = |mistake: fn(&mut raben::Member, usize) -> Result<(), Error>| {
+        let outcomes = raben::threads(2, |mut world| {
+            let rank = world.rank();
+            let outcome = world.team(2, |member| mistake(member, rank));
+            Ok(outcome.and_then(|_| world.allreduce(&mut [1], Max)).unwrap_err().to_string())
+        });
+        outcomes.unwrap().concat()
+    };
+    let skipped = errors(|member, rank| match rank {
+        0 => member.allreduce_across(&mut [1], Max),
+        _ => Ok(()),
+    });
+    assert_eq!(skipped.matches("rank 0: a call across teams, by allreduce").count(), 2);
+
+    let roots = errors(|member, _| {
+        let root = member.rank();
+        member.broadcast_across(&mut [1], root)
+    });
+    assert!(roots.contains("threads give roots from 0 to 1"), "{roots}");
+
+    let refused = errors(|member, _| {
+        let start = 5 * member.rank();
+        member.allreduce_across(&mut raben::Strided::new([1], start, &[(1, 1)]), Max)
+    });
+    assert!(!refused.contains("disagree"), "{refused}");
+}
+
+#[test]
 fn a_thread_that_is_lost_is_not_taken_for_a_rank() {
     let outcomes = raben::threads(2, |mut world| {
         let rank = world.rank();
