@@ -13,7 +13,7 @@ impl Controller {
     pub fn begin_vote(&mut self, signature: &Signature, stall: &mut Stall) {
         self.begin(signature, &Description::of(signature));
         self.voting_in = Some(self.state.agreement.number);
-        stall.restart(self.world.transport.now());
+        stall.restart(self.world.now());
     }
 
     /// Replaces what this rank puts forward by what all decide.
@@ -26,7 +26,7 @@ impl Controller {
         if let Some(error) = &self.withdrawn_for {
             return Break(Err(error.clone()));
         }
-        let (news, now) = (self.listen(stall), self.world.transport.now());
+        let (news, now) = (self.listen(stall), self.world.now());
         let is_open = Some(self.state.agreement.number) == self.voting_in;
         if let Some(timeout) = self.state.expiry.clone().filter(|_| is_open) {
             self.withdraw(&timeout);

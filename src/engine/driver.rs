@@ -69,7 +69,7 @@ impl Driver {
             } else {
                 0
             },
-            stall: Stall::new(world.transport.now(), members.len()),
+            stall: Stall::new(world.now(), members.len()),
             stalled_at: (0, 0),
         })
     }
@@ -241,7 +241,7 @@ impl Driver {
     #[cold]
     fn judge(&mut self) -> Result<Status, Error> {
         let run = &self.run;
-        let now = self.control.world.transport.now();
+        let now = self.control.world.now();
         let position = (self.control.state.sequence(), run.cursor.moves);
         if std::mem::replace(&mut self.stalled_at, position) != position {
             self.stall.restart(now);

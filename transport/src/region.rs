@@ -63,7 +63,9 @@ impl Region {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
         let end = offset.saturating_add(len as u64);
         if end > limit.unwrap_or(u64::MAX).min(i64::MAX as u64) {
-            return Err(cannot("grow shared memory")("it has reached the limit on a file's size"));
+            return Err(cannot("grow shared memory")(
+                "it has reached the limit on a file's size, `ulimit -f`",
+            ));
         }
         // The seal refuses this if another rank has already made the file longer.
         match rustix::fs::ftruncate(&file, end) {
@@ -75,7 +77,10 @@ impl Region {
         let base = unsafe {
             rustix::mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset)
         };
-        let base = base.map_err(cannot("map shared memory"))?;
+        let base = base.map_err(|cause| {
+            let needs = format!("{cause}: it takes {} MiB more of address space", len >> 20);
+            cannot("map shared memory")(needs)
+        })?;
         let base = NonNull::new(base.cast()).ok_or_else(|| cannot("map shared memory")("null"))?;
         Ok(Self { base, len, lease: None })
     }

@@ -11,7 +11,7 @@ use std::time::Instant;
 impl Mail {
     #[cold]
     pub(super) fn judge(&mut self, control: &mut Controller) -> Status {
-        let now = control.world.transport.now();
+        let now = control.world.now();
         let mut dues = Vec::new();
         for rank in self.queues.busy.clone() {
             dues.push(self.check_peer(rank, control, now));
@@ -31,7 +31,7 @@ impl Mail {
     /// Fails all transfers if the communicator has failed.
     #[cold]
     pub fn take_news(&mut self, control: &mut Controller) -> Status {
-        let now = control.world.transport.now();
+        let now = control.world.now();
         self.stall.restart(now);
         match control.judge(&mut self.stall, now) {
             Ok(due) => Status::due_at(due, now),

@@ -6,13 +6,18 @@
 //! they sleep, and a few long calls may be all that come before the next time.
 
 use super::board::Board;
-use crate::system::{allowed_cores, current_core, step_to};
+use crate::system::{allowed_cores, current_core, scheduled_times, step_to};
 use crate::transport::Company;
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// The time between two attempts to move, each of which takes system calls.
 const PATIENCE: Duration = Duration::from_micros(200);
+/// The same, for a rank that has been starved.
+const RESPITE: Duration = Duration::from_secs(1);
+/// A rank is starved if it has waited for a core so many times as long as it has run, in all of this.
+const STARVED: (u32, Duration) = (50, Duration::from_millis(10));
 
 pub(super) struct Spreader {
     rank: usize,
@@ -50,7 +55,10 @@ impl Spreader {
     fn may_move(&self) -> bool {
         let now = Instant::now();
         let next = self.next_attempt.try_lock().ok().filter(|next| now >= **next);
-        next.map(|mut next| *next = now + PATIENCE).is_some()
+        let Some(mut next) = next else { return false };
+        let is_starved = is_starved();
+        *next = now + if is_starved { RESPITE } else { PATIENCE };
+        !is_starved
     }
 
     fn has_mates(&self, board: &Board, core: usize) -> bool {
@@ -70,4 +78,16 @@ impl Spreader {
             step_to(better);
         }
     }
+}
+
+/// Another program may be busy on the core that the thread keeps going back to, and then each yield
+/// there costs a whole time slice. The kernel has a better place for it.
+fn is_starved() -> bool {
+    thread_local!(static BEFORE: Cell<[Duration; 2]> = const { Cell::new([Duration::ZERO; 2]) });
+    let (Some(now), (ratio, spell)) = (scheduled_times(), STARVED) else { return false };
+    let [ran, waited] = [0, 1].map(|which| now[which].saturating_sub(BEFORE.get()[which]));
+    if ran + waited >= spell {
+        BEFORE.set(now);
+    }
+    waited >= spell.max(ran * ratio)
 }

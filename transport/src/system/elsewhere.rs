@@ -64,3 +64,7 @@ pub(crate) fn current_core() -> usize {
 }
 
 pub(crate) fn step_to(_: usize) {}
+
+pub(crate) fn scheduled_times() -> Option<[Duration; 2]> {
+    None
+}

@@ -10,7 +10,7 @@ use rustix::time::{ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTim
 use socket2::Socket;
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
 pub(crate) use rustix::thread::sched_getcpu as current_core;
@@ -89,8 +89,15 @@ pub(crate) fn receive_file(socket: impl AsFd) -> Result<(Option<Pid>, Option<Own
     Ok((sender, file))
 }
 
+/// rustix's own call cannot take a peer in another process namespace, whose number is 0.
+#[allow(unsafe_code)]
 pub(crate) fn user_of_peer(socket: &Socket) -> Result<Uid> {
-    net::sockopt::socket_peercred(socket).map(|peer| peer.uid)
+    let (mut peer, socket) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, socket.as_raw_fd());
+    let (place, mut len) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: the kernel writes no more than `len` bytes there.
+    let code =
+        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut len) };
+    (code == 0 && peer.uid != u32::MAX).then(|| Uid::from_raw(peer.uid)).ok_or(Errno::NOTCONN)
 }
 
 pub(crate) fn limit_unacknowledged_time(socket: &Socket, limit: Duration) {
@@ -104,6 +111,16 @@ pub(crate) fn stop_pacing(socket: &Socket) {
 pub(crate) fn allowed_cores() -> impl Iterator<Item = usize> {
     let set = sched_getaffinity(None).unwrap_or_default();
     (0..CpuSet::MAX_CPU).filter(move |&core| set.is_set(core)).take(set.count() as usize)
+}
+
+/// How long this thread has run, and how long it has waited for a core.
+pub(crate) fn scheduled_times() -> Option<[Duration; 2]> {
+    // On the stack, since a call allocates nothing.
+    let (mut bytes, file) = ([0; 64], std::fs::File::open("/proc/thread-self/schedstat").ok()?);
+    let len = rustix::io::read(file, &mut bytes).ok()?;
+    let text = str::from_utf8(&bytes[..len]).ok()?;
+    let mut times = text.split(' ').map(|nanos| nanos.parse().ok().map(Duration::from_nanos));
+    Some([times.next()??, times.next()??])
 }
 
 /// Moves this thread, and leaves its affinity as it was.
