@@ -152,6 +152,11 @@ impl Error {
         }
     }
 
+    /// Whether it is of a kind that all ranks get, and not one rank's own.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.culprit().is_some() || matches!(self, Self::Disagreement { .. })
+    }
+
     #[cold]
     pub(crate) fn argument(problem: impl fmt::Display) -> Self {
         Self::InvalidArgument { problem: problem.to_string() }

@@ -75,13 +75,10 @@ impl Settings {
             matches!(failures.get(rank), Some(Some(own)) if own != *error)
         };
         // And a rank that refused a call says more than those that then disagreed with it.
-        let is_shared = |error: &Error| {
-            error.culprit().is_some() || matches!(error, Error::Disagreement { .. })
-        };
         failures
             .iter()
             .flatten()
-            .min_by_key(|it| (is_echo(it), is_shared(it)))
+            .min_by_key(|it| (is_echo(it), it.is_shared()))
             .cloned()
             .map_or(Ok(()), Err)
     }

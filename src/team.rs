@@ -77,7 +77,7 @@ impl Member<'_> {
     ) -> Result<(), Error> {
         let everyone = self.everyone;
         let in_team = Reduce::in_place(&mut *values, Tier::<O, false>(&operator, everyone), 0);
-        self.team.run_for(Purpose::Across, in_team)?;
+        self.team.run_for(Purpose::Across, in_team).inspect_err(|error| self.count(error))?;
         self.share(values, |ranks, values| {
             let call = Allreduce::in_place(values, Tier::<O, true>(&operator, everyone));
             ranks.run_for(Purpose::Across, call).map(drop)
@@ -93,14 +93,19 @@ impl Member<'_> {
         let [most, least] =
             self.team.run_for(Purpose::Across, Allreduce::in_place([root, !root], Max))?;
         if most != !least {
-            return Err(Error::argument(format!(
-                "a team's threads give roots from {} to {most}",
-                !least
-            )));
+            let problem = format!("a team's threads give roots from {} to {most}", !least);
+            return Err(Error::argument(problem)).inspect_err(|error| self.count(error));
         }
         self.share(values, |ranks, values| {
             ranks.run_for(Purpose::Across, Broadcast::in_place(values, root)).map(drop)
         })
+    }
+
+    /// A team goes on after a refusal, and its next call must not pair with the other teams' last.
+    fn count(&mut self, error: &Error) {
+        if let Some(ranks) = self.ranks.as_mut().filter(|_| !error.is_shared()) {
+            ranks.refuse(error);
+        }
     }
 
     /// The first thread makes a call among the ranks, and passes on its result or its error.

@@ -4,6 +4,7 @@
 //! driver takes one through the interpreter, and the interpreter hands each step to a kernel.
 
 mod channel;
+mod clock;
 mod cursor;
 mod data;
 mod detour;

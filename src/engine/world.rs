@@ -1,5 +1,6 @@
 //! What all of a rank's communicators share.
 
+use super::clock::Clock;
 use crate::control::Post;
 use crate::progress::Bell;
 use crate::{Error, Settings};
@@ -12,8 +13,6 @@ use std::time::{Duration, Instant};
 
 /// How long a rank waits for its goodbyes, or its news of a failure, to go out.
 pub(super) const LINGER: Duration = Duration::from_millis(100);
-/// The longest sleep that has a time to end. One that lasts twice as long has been suspended.
-const DOZE: Duration = Duration::from_millis(500);
 
 pub(crate) struct World {
     pub rank: usize,
@@ -29,8 +28,7 @@ pub(crate) struct World {
     open: AtomicUsize,
     lanes_named: AtomicU64,
     process: Process,
-    /// The milliseconds for which the process has been found suspended.
-    suspended: AtomicU64,
+    clock: Clock,
 }
 
 /// `raben run`, which is told of waits that last longer than `patience`.
@@ -80,13 +78,12 @@ impl World {
             open: AtomicUsize::new(0),
             lanes_named: AtomicU64::new(0),
             process: Process::current(),
-            suspended: AtomicU64::new(0),
+            clock: Clock::default(),
         })
     }
 
-    /// The clock of time limits. It stands still while the process does, as its peers may have too.
     pub fn now(&self) -> Instant {
-        self.transport.now() - Duration::from_millis(self.suspended.load(Relaxed))
+        self.clock.read(self.transport.now())
     }
 
     /// A name that no other thread or rank will come up with. The next is reserved with it.
@@ -147,13 +144,10 @@ impl Bell for World {
     }
 
     fn sleep(&self, timeout: Option<Duration>) {
-        let (timeout, before) = (timeout.map(|timeout| timeout.min(DOZE)), self.transport.now());
+        let timeout = self.clock.begin_sleep(self.transport.now(), timeout);
         // A sleep that fails has only ended early.
         let _ = raben_transport::sleep(self.transport.descriptor(), timeout);
-        let slept = self.transport.now().saturating_duration_since(before);
-        if timeout.is_some() && slept > 2 * DOZE {
-            self.suspended.fetch_add((slept - DOZE).as_millis() as u64, Relaxed);
-        }
+        self.clock.end_sleep(self.transport.now());
         self.transport.disarm();
     }
 

@@ -179,6 +179,12 @@ fn a_call_across_teams_pairs_with_no_other_and_its_threads_must_agree() {
     });
     assert!(roots.contains("threads give roots from 0 to 1"), "{roots}");
 
+    let retried = errors(|member, rank| {
+        let root = rank * member.rank();
+        member.broadcast_across(&mut [1], root).or_else(|_| member.broadcast_across(&mut [2], 0))
+    });
+    assert!(retried.contains("rank 1: a call with bad arguments"), "{retried}");
+
     let refused = errors(|member, _| {
         let start = 5 * member.rank();
         member.allreduce_across(&mut raben::Strided::new([1], start, &[(1, 1)]), Max)
