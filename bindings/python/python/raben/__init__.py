@@ -30,7 +30,6 @@ __all__ = [
 ]
 
 
-
 @atexit.register
 def _note_a_crash() -> None:
     # Prompts and test runners record exceptions too, which the process has survived.
