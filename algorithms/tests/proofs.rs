@@ -129,12 +129,11 @@ fn uneven_and_interleaved_hosts() {
 
 #[test]
 fn pipelines_finish_within_the_transports_capacity() {
-    let machine = Machine { cache: 1 << 30, ..MACHINE };
-    let one_host = (1..=20).chain([31, 32, 33, 65, 128]).map(Placement::one_host);
-    for placement in one_host.chain(uneven_placements()) {
-        let ranks = placement.ranks();
-        let planner = Planner::new(placement, machine);
-        for algorithm in algorithms() {
+    in_parallel(algorithms(), |algorithm| {
+        let one_host = (1..=20).chain([31, 32, 33, 65, 128]).map(Placement::one_host);
+        for placement in one_host.chain(uneven_placements()) {
+            let ranks = placement.ranks();
+            let planner = Planner::new(placement, Machine { cache: 1 << 30, ..MACHINE });
             for (len, element_size) in [(0, 4), (100_001, 4), (700_001, 8), (1001, 3000)] {
                 let counts_blocks = algorithm.collective.unit() != Unit::Element;
                 let len = if counts_blocks { len / ranks } else { len };
@@ -163,7 +162,7 @@ fn pipelines_finish_within_the_transports_capacity() {
                 }
             }
         }
-    }
+    });
 }
 
 /// Plans are sized by a few ranks' schedules, which must not miss another's longest round.

@@ -30,6 +30,10 @@ pub trait Call: Operation {
     /// What the call holds while it runs, and gives back.
     type Buffers;
 
+    /// A constant, so that a blocking collective compiles nothing that only a transfer needs.
+    #[doc(hidden)]
+    const IS_TRANSFER: bool = false;
+
     /// The buffers.
     fn buffers(&mut self) -> &mut Self::Buffers;
 

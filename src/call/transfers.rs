@@ -110,6 +110,8 @@ impl<B: Buffer> Operation for Send<B> {
 impl<B: Buffer> Call for Send<B> {
     type Buffers = B;
 
+    const IS_TRANSFER: bool = true;
+
     fn buffers(&mut self) -> &mut B {
         &mut self.0
     }
@@ -175,6 +177,8 @@ macro_rules! receivers {
 
         impl<$($generics)*> Call for $name {
             type Buffers = Received<$buffers>;
+
+            const IS_TRANSFER: bool = true;
 
             fn buffers(&mut self) -> &mut Self::Buffers {
                 &mut self.0

@@ -111,7 +111,7 @@ macro_rules! table {
                 })
             }
 
-            #[inline]
+            #[cfg_attr(not(feature = "all-kernels"), inline)]
             fn find(element: Type, operator: BuiltIn) -> Option<&'static Kind> {
                 match element {
                     $($(Type::$variant => table!(@ operator, $type, $operators $located),)*)*

@@ -18,15 +18,16 @@ pub(crate) fn run<C: Call>(
     call: C,
     form: Form,
 ) -> Result<C::Buffers, Error> {
+    if const { C::IS_TRANSFER } {
+        return run_transfer(channel, place, call, form);
+    }
     let mut held = Held(ManuallyDrop::new(Some(call)));
     let call = held.0.as_mut().expect("the call is held");
-    let is_transfer = match call.signature(place) {
-        Some(Ok(signature)) => channel.run(&signature, &mut call.data(place)).map(|()| false)?,
-        Some(Err(refusal)) => return Err(channel.refuse(refusal)),
-        None => true,
-    };
-    let call = held.0.take().expect("the call is still held");
-    if is_transfer { run_transfer(channel, place, call, form) } else { Ok(call.into_buffers()) }
+    match call.signature(place).expect("a collective has a signature") {
+        Ok(signature) => channel.run(&signature, &mut call.data(place))?,
+        Err(refusal) => return Err(channel.refuse(refusal)),
+    }
+    Ok(held.0.take().expect("the call is still held").into_buffers())
 }
 
 /// Drops a call by value. Dropping it where it lies takes its address, if only while unwinding, and

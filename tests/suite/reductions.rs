@@ -167,7 +167,8 @@ fn more_than_2_to_the_32_elements() {
         let mut values = vec![world.rank() as u8 + 1; (1 << 32) + 1];
         values[1 << 32] += 10;
         world.allreduce(&mut values, Sum).unwrap();
-        assert!(values[..1 << 32].iter().all(|&sum| sum == 3) && values[1 << 32] == 23);
+        let (pages, last) = values.as_chunks();
+        assert!(pages.iter().all(|page| *page == [3; 4096]) && last == [23]);
     });
 }
 
