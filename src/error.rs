@@ -1,7 +1,9 @@
 //! The one error type.
 
+use raben_transport::{MAX_RANKS, name_ranks};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Write};
+use std::ops::Range;
 use std::time::Duration;
 
 /// Why a call failed.
@@ -75,7 +77,10 @@ pub enum Error {
     #[error("the receive was cancelled")]
     Cancelled,
     /// Ranks made different calls.
-    #[error("ranks disagree about collective {sequence} on `{communicator}`:{}", table(calls))]
+    #[error(
+        "ranks disagree about collective {sequence} on `{communicator}`:{}",
+        table(runs(calls))
+    )]
     Disagreement {
         /// `world`, or for example `world.2` for the second that was made from it.
         communicator: String,
@@ -99,6 +104,12 @@ pub enum Error {
         rank: usize,
         /// The timeout.
         after: Duration,
+    },
+    /// All ranks that are left wait for each other, as when two receive before either sends.
+    #[error("all ranks are waiting, and none can go on:{}", table(waits.iter().cloned()))]
+    Deadlock {
+        /// What the first 32 runs of ranks wait for. All go by their numbers in the world.
+        waits: Vec<(Range<usize>, String)>,
     },
     /// A rank has [aborted](crate::Communicator::abort) the communicator.
     #[error("rank {rank} aborted the communicator: {reason}")]
@@ -154,7 +165,8 @@ impl Error {
 
     /// Whether it is of a kind that all ranks get, and not one rank's own.
     pub(crate) fn is_shared(&self) -> bool {
-        self.culprit().is_some() || matches!(self, Self::Disagreement { .. })
+        self.culprit().is_some()
+            || matches!(self, Self::Disagreement { .. } | Self::Deadlock { .. })
     }
 
     #[cold]
@@ -187,14 +199,17 @@ impl fmt::Display for Departure {
     }
 }
 
-/// One line for each run of ranks that made the same call.
-fn table(calls: &[Option<String>]) -> String {
-    let (mut rows, mut first) = (Vec::new(), 0);
-    for run in calls.chunk_by(PartialEq::eq) {
-        let ranks = raben_transport::name_ranks(&Vec::from_iter(first..first + run.len())) + ":";
-        rows.push((ranks, run[0].as_deref().unwrap_or("did not say")));
-        first += run.len();
-    }
+/// The runs of ranks that made the same call.
+fn runs(calls: &[Option<String>]) -> impl Iterator<Item = (Range<usize>, String)> {
+    calls.chunk_by(PartialEq::eq).scan(0, |next, run| {
+        let first = std::mem::replace(next, *next + run.len());
+        Some((first..*next, run[0].as_deref().unwrap_or("did not say").into()))
+    })
+}
+
+fn table(rows: impl Iterator<Item = (Range<usize>, String)>) -> String {
+    let name = |ranks: Range<usize>| name_ranks(&Vec::from_iter(ranks.take(MAX_RANKS))) + ":";
+    let rows = Vec::from_iter(rows.map(|(ranks, call)| (name(ranks), call)));
     let width = rows.iter().map(|(ranks, _)| ranks.len()).max().unwrap_or(0);
     rows.iter().fold(String::new(), |mut text, (ranks, call)| {
         let _ = write!(text, "\n  {ranks:width$} {call}");

@@ -1,6 +1,7 @@
 //! What ranks say to each other on the control lane.
 
 use super::agreement::Motion;
+use super::roll::Roll;
 use crate::Error;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -31,6 +32,13 @@ pub(super) enum Message {
     Withdrawal,
     /// An agreement has timed out, so no rank can reach any more.
     Expiry(Error),
+    /// These three are for no communicator, but for the receiver's world.
+    Roll(Roll),
+    Receipt,
+    Verdict {
+        lap: u64,
+        error: Error,
+    },
 }
 
 /// What a rank says that one of its calls was.

@@ -8,12 +8,14 @@ mod history;
 mod message;
 mod post;
 mod recovery;
+mod roll;
 mod stall;
 mod state;
 
 pub(crate) use agreement::Ballot;
 pub use agreement::Outcome;
 pub(crate) use post::Post;
+pub(crate) use roll::{ROLL_AFTER, RollCall, Stance};
 pub(crate) use stall::{NOTE_AFTER, Stall};
 
 use crate::engine::World;
@@ -36,6 +38,8 @@ pub(crate) struct Controller {
     pub world: Arc<World>,
     pub members: Arc<[usize]>,
     pub page: Option<Page>,
+    /// The letters that it has had.
+    pub letters: u64,
     /// The communicator goes by the name of its lane.
     lane: LaneId,
     /// Whether something that peers must hear has yet to leave.
@@ -66,6 +70,7 @@ impl Controller {
             world: Arc::clone(world),
             members: Arc::clone(members),
             page: world.transport.open_page(lane, name),
+            letters: 0,
             lane,
             unsent: false,
             knocks: 0,
@@ -115,6 +120,7 @@ impl Controller {
             self.world.transport.wake();
         }
         let any = !letters.is_empty();
+        self.letters += letters.len() as u64;
         for Letter { from, signed, message } in letters {
             let rank = signed as usize;
             match message {
@@ -146,7 +152,8 @@ impl Controller {
         let mut outbox = std::mem::take(&mut self.state.outbox.messages);
         outbox.retain(|&(to, _)| !self.is_gone(to));
         let (World { post, transport, .. }, rank) = (&*self.world, self.state.rank);
-        let flushed = post.send(&**transport, self.lane, rank, &self.members, &mut outbox);
+        let address = |to: usize| self.members[to];
+        let flushed = post.send(&**transport, self.lane, rank, address, &mut outbox);
         self.unsent = !flushed || outbox.iter().any(|(_, sent)| !sent.is_passing());
         self.state.outbox.messages = outbox;
         if let Some(page) = self.page.as_ref().filter(|_| self.state.has_failed() && !self.unsent) {

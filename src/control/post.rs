@@ -1,20 +1,27 @@
 //! The one control lane, on which all of a rank's communicators send and are sent messages.
 
 use super::message::Message;
-use crate::progress::sync::{Mutex, lock};
+use super::roll::{ROLL_AFTER, RollCall, Stance, Tray};
+use crate::Error;
+use crate::progress::sync::{Mutex, lock, try_lock};
 use raben_transport::{Lane, LaneId, Transport};
 use std::collections::HashMap;
+use std::time::Instant;
 
 /// The most letters that are kept for one communicator, and the most refusals that it remembers.
 pub(super) const MAX_UNREAD: usize = 1 << 20;
 
-pub(crate) struct Post(Mutex<Office>);
+pub(crate) struct Post {
+    office: Mutex<Office>,
+    rolls: Mutex<Tray>,
+}
 
 struct Office {
     /// `None` once the rank has left.
     lane: Option<Box<dyn Lane>>,
     boxes: HashMap<LaneId, Vec<Letter>>,
     peers: Vec<usize>,
+    size: usize,
 }
 
 pub(super) struct Letter {
@@ -27,30 +34,33 @@ pub(super) struct Letter {
 }
 
 impl Post {
-    pub fn new(lane: Box<dyn Lane>) -> Self {
-        Self(Mutex::new(Office { lane: Some(lane), boxes: HashMap::new(), peers: Vec::new() }))
+    pub fn new(lane: Box<dyn Lane>, size: usize) -> Self {
+        // Rolls are addressed to the control lane itself.
+        let boxes = HashMap::from([(LaneId::CONTROL, Vec::new())]);
+        let office = Mutex::new(Office { lane: Some(lane), boxes, peers: Vec::new(), size });
+        Self { office, rolls: Mutex::default() }
     }
 
     pub fn close(&self) {
-        lock(&self.0).lane = None;
+        lock(&self.office).lane = None;
     }
 
     pub fn has_box(&self, name: LaneId) -> bool {
-        lock(&self.0).boxes.contains_key(&name)
+        lock(&self.office).boxes.contains_key(&name)
     }
 
     pub(super) fn open_box(&self, name: LaneId) {
-        lock(&self.0).boxes.insert(name, Vec::new());
+        lock(&self.office).boxes.insert(name, Vec::new());
     }
 
     pub(super) fn close_box(&self, name: LaneId) {
-        lock(&self.0).boxes.remove(&name);
+        lock(&self.office).boxes.remove(&name);
     }
 
     /// One communicator's letters, and whether any have just come for another. Whether peers are
     /// still there is for the data lanes to find.
     pub(super) fn collect(&self, name: LaneId) -> (Vec<Letter>, bool) {
-        let Office { lane: Some(lane), boxes, peers } = &mut *lock(&self.0) else {
+        let Office { lane: Some(lane), boxes, peers, .. } = &mut *lock(&self.office) else {
             return Default::default();
         };
         let mut for_others = false;
@@ -85,25 +95,48 @@ impl Post {
         transport: &dyn Transport,
         name: LaneId,
         rank: usize,
-        members: &[usize],
+        address: impl Fn(usize) -> usize,
         outbox: &mut Vec<(usize, Message)>,
     ) -> bool {
-        let Office { lane: Some(lane), peers: laggards, .. } = &mut *lock(&self.0) else {
+        let Office { lane: Some(lane), peers: laggards, size, .. } = &mut *lock(&self.office)
+        else {
             return true;
         };
         laggards.clear();
         lane.laggards(laggards);
         outbox.retain(|(to, message)| {
             // Notes must not use up the room that bad news may need, at a peer that never looks.
-            let held_back = message.is_passing() && laggards.contains(&members[*to]);
-            let send = |bytes: Vec<u8>| lane.send(&[members[*to]], [name.0, rank as u64], &bytes);
+            let held_back = message.is_passing() && laggards.contains(&address(*to));
+            let send = |bytes: Vec<u8>| lane.send(&[address(*to)], [name.0, rank as u64], &bytes);
             let is_kept = held_back || postcard::to_vec(message).map(send) == Ok(Ok(false));
             if !is_kept {
-                transport.knock(members[*to]);
+                transport.knock(address(*to));
             }
             is_kept
         });
         // Each error is one lost peer's, and says nothing of what waits for the others.
-        (0..=members.len()).find_map(|_| lane.flush().ok()).unwrap_or(true)
+        (0..=*size).find_map(|_| lane.flush().ok()).unwrap_or(true)
+    }
+
+    /// Hands a roll call its letters, and sends what it has to say.
+    pub fn attend(
+        &self,
+        call: &mut RollCall,
+        transport: &dyn Transport,
+        now: Instant,
+        stance: impl FnOnce() -> Option<Stance>,
+    ) -> Result<Option<Instant>, Error> {
+        // A thread that finds it taken is not the only one awake, and could sign nothing.
+        let Some(mut tray) = try_lock(&self.rolls) else { return Ok(Some(now + ROLL_AFTER)) };
+        let (letters, for_others) = self.collect(LaneId::CONTROL);
+        if for_others {
+            transport.wake();
+        }
+        let letters = letters.into_iter().filter_map(|one| Some((one.from, one.message?)));
+        let outcome =
+            call.attend(letters, (now, |rank| transport.is_gone(rank)), stance, &mut tray);
+        tray.outbox.retain(|&(to, _)| !transport.is_gone(to));
+        self.send(transport, LaneId::CONTROL, 0, |to| to, &mut tray.outbox);
+        outcome
     }
 }

@@ -64,11 +64,20 @@ impl Controller {
         }
     }
 
+    /// Ends all calls, and an agreement as a timeout would.
+    pub fn break_off(&mut self, deadlock: Error) {
+        if self.voting_in.is_some() {
+            self.state.expiry.get_or_insert_with(|| deadlock.clone());
+        }
+        self.state.abort(deadlock);
+        self.write();
+    }
+
     /// The others go on without a rank that was interrupted. After a timeout that would leave the
     /// late rank to decide by itself, so they fail too.
     fn withdraw(&mut self, error: &Error) {
         let message = match error {
-            Error::TimedOut { .. } => Message::Expiry(error.clone()),
+            Error::TimedOut { .. } | Error::Deadlock { .. } => Message::Expiry(error.clone()),
             _ => Message::Withdrawal,
         };
         self.withdrawn_for = Some(error.clone());

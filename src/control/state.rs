@@ -103,6 +103,16 @@ impl State {
         self.history.calls
     }
 
+    pub fn name(&self) -> &str {
+        &self.communicator
+    }
+
+    pub fn latest_call(&self) -> String {
+        let (sequence, name) = (self.sequence(), self.name());
+        let call = self.history.describe(sequence).unwrap_or_default();
+        format!("collective {sequence} on `{name}`, {call}")
+    }
+
     /// Returns the new call's sequence number and whether it differs from the one before, unless a
     /// failure has ended all calls.
     #[inline]
@@ -187,6 +197,7 @@ impl State {
             }
             Message::Withdrawal => drop(self.withdrawn.insert(from)),
             Message::Expiry(timeout) => drop(self.expiry.get_or_insert(timeout)),
+            Message::Roll(_) | Message::Receipt | Message::Verdict { .. } => {}
             Message::Hello => drop(self.watchers.insert(from)),
             Message::Closing(pieces) => drop(self.closing.insert(from, pieces)),
             Message::Question => drop(self.askers.insert(from)),
@@ -316,7 +327,8 @@ impl State {
         let left = self
             .calls_made(rank)
             .map(|calls| Error::RankLost { rank, how: Departure::Left { calls } });
-        left.or_else(|| self.failed.get(&rank).and(self.news.clone()).map(|(_, error)| error))
+        let cause = self.news.as_ref().or(self.failure.as_ref());
+        left.or_else(|| self.failed.get(&rank).and(cause).map(|(_, error)| error.clone()))
     }
 
     /// Fails all but the first so many calls, everywhere.

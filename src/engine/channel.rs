@@ -4,7 +4,7 @@ use super::driver::{Driver, Ended};
 use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
-use super::{Data, Form, Job, Place, Prepared, Submission, Worker, World};
+use super::{Data, Form, Job, Place, Prepared, Submission, Vigil, Worker, World};
 use crate::control::Stall;
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
@@ -79,14 +79,14 @@ impl Channel {
     /// Makes a collective call on this thread, after those that were started before it.
     pub fn run(&self, signature: &Signature, data: &mut Data) -> Result<(), Error> {
         let mut seat = self.hub.occupy(&self.desk);
-        wait_while(&mut seat, Worker::has_calls);
+        self.wait_while(&mut seat, Worker::has_calls);
         let driver = &mut seat.work().driver;
         if !driver.begin(signature, None) {
             return Err(driver.failure());
         }
         let ended = match driver.set_off(data) {
             Break(ended) => ended,
-            Continue(status) => see_through(&mut seat, data, status),
+            Continue(status) => self.see_through(&mut seat, data, status),
         };
         if ended == Ended::Badly {
             return Err(tell_peers(&mut seat));
@@ -118,7 +118,7 @@ impl Channel {
     #[inline(always)]
     fn count(&self, call: &Signature, description: &OnceLock<Description>) {
         let mut seat = self.hub.occupy(&self.desk);
-        wait_while(&mut seat, Worker::has_calls);
+        self.wait_while(&mut seat, Worker::has_calls);
         let control = &mut seat.work().driver.control;
         control.begin(call, description.get_or_init(|| Description::of(call)));
         control.finish();
@@ -129,8 +129,34 @@ impl Channel {
     /// Waits for the calls that were started before.
     fn take_turn(&self) -> Seat<'_, Worker> {
         let mut seat = self.hub.occupy(&self.desk);
-        wait_while(&mut seat, Worker::has_calls);
+        self.wait_while(&mut seat, Worker::has_calls);
         seat
+    }
+
+    #[inline(always)]
+    fn wait_while(&self, seat: &mut Seat<Worker>, is_busy: fn(&Worker) -> bool) {
+        if is_busy(seat.work()) {
+            let mut vigil = Vigil::new(self);
+            seat.wait(move |worker, look| match is_busy(worker) {
+                true => Continue(vigil.keep(look, Some(worker)).and(worker.advance(look))),
+                false => Break(()),
+            });
+        }
+    }
+
+    /// Waits for a blocking collective that has had its first look.
+    #[inline(never)]
+    fn see_through(&self, seat: &mut Seat<Worker>, data: &mut Data, status: Status) -> Ended {
+        let (mut first, mut vigil) = (Some(status), Vigil::in_a_collective(self));
+        let look = |worker: &mut Worker, look| match first.take() {
+            Some(status) => Continue(status),
+            None => Continue(vigil.keep(look, Some(worker)).and(worker.drive(data, look)?)),
+        };
+        // A wait runs users' code, such as a wire's, and unwinding may free the buffers.
+        catch_unwind(AssertUnwindSafe(|| seat.wait(look))).unwrap_or_else(|panic| {
+            seat.work().driver.recall_loans();
+            resume_unwind(panic)
+        })
     }
 
     pub fn submit(&self, submission: Submission) {
@@ -154,9 +180,10 @@ impl Channel {
     /// Advances this communicator's calls, and any others, until `done`.
     #[inline]
     pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
+        let mut vigil = Vigil::new(self);
         self.hub.wait(|look| {
             self.desk.visit();
-            self.attempt(look, &mut done)
+            Continue(vigil.keep(look, None).and(self.attempt(look, &mut done)?))
         });
         self.hub.hand_over(&self.desk, false);
     }
@@ -178,7 +205,7 @@ impl Channel {
             // The send that a receive was to answer may be what the scope never got to.
             seat.work().cancel_receives(|call| call.form == Form::Scoped);
         }
-        wait_while(&mut seat, Worker::has_scoped_calls);
+        self.wait_while(&mut seat, Worker::has_scoped_calls);
         std::mem::take(&mut seat.work().scope.failed)
     }
 
@@ -261,19 +288,6 @@ fn brief(reason: &str) -> String {
     reason[..reason.floor_char_boundary(1024)].into()
 }
 
-/// Waits for a blocking collective that has had its first look.
-#[inline(never)]
-fn see_through(seat: &mut Seat<Worker>, data: &mut Data, status: Status) -> Ended {
-    let mut first = Some(status);
-    let look =
-        |worker: &mut Worker, look| first.take().map_or_else(|| worker.drive(data, look), Continue);
-    // A wait runs users' code, such as a wire's, and unwinding may free the buffers.
-    catch_unwind(AssertUnwindSafe(|| seat.wait(look))).unwrap_or_else(|panic| {
-        seat.work().driver.recall_loans();
-        resume_unwind(panic)
-    })
-}
-
 /// Why a blocking call has failed. Its caller may exit at once, and peers on connections that were
 /// still opening would then take that for the cause.
 #[cold]
@@ -285,15 +299,6 @@ fn tell_peers(seat: &mut Seat<Worker>) -> Error {
         }
         _ => Break(failure.clone()),
     })
-}
-
-#[inline(always)]
-fn wait_while(seat: &mut Seat<Worker>, is_busy: fn(&Worker) -> bool) {
-    if is_busy(seat.work()) {
-        seat.wait(
-            |worker, look| if is_busy(worker) { Continue(worker.advance(look)) } else { Break(()) },
-        );
-    }
 }
 
 #[cfg(test)]

@@ -157,6 +157,11 @@ impl Driver {
         )
     }
 
+    /// How far it has got, in all its calls.
+    pub fn position(&self) -> [u64; 3] {
+        [self.control.state.sequence(), self.run.cursor.moves, self.control.letters]
+    }
+
     /// Between calls: whether one that has ended here is in dispute, and has had no verdict.
     pub fn owes_a_hearing(&mut self) -> bool {
         // A peer that only sent in the call that they differ about has gone on to wait in another.

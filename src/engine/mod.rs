@@ -23,6 +23,7 @@ mod run;
 mod segment;
 mod star;
 mod step;
+mod vigil;
 mod worker;
 mod world;
 
@@ -33,5 +34,6 @@ pub(crate) use job::{Form, Job, Submission};
 pub use job::{Operation, Place};
 pub use mail::Route;
 pub(crate) use plans::Prepared;
+pub(crate) use vigil::Vigil;
 pub(crate) use worker::Worker;
 pub(crate) use world::{Launcher, World};

@@ -185,6 +185,27 @@ impl Worker {
         outcome.ok()
     }
 
+    /// It changes with all that is sent or taken, and with each call that ends.
+    pub(super) fn position(&self) -> impl Iterator<Item = u64> {
+        let calls = [self.queue.len(), self.mail.len()].map(|len| len as u64);
+        self.driver.position().into_iter().chain(self.mail.tally()).chain(calls)
+    }
+
+    /// The calls that are under way, in words.
+    pub(super) fn waits(&self, is_driving: bool) -> impl Iterator<Item = String> {
+        let control = &self.driver.control;
+        let collective = (is_driving || self.has_calls()).then(|| control.state.latest_call());
+        collective.into_iter().chain(self.mail.waits(control))
+    }
+
+    /// Fails the communicator if it has a call in the deadlock.
+    pub(super) fn break_off(&mut self, deadlock: &Error, is_driving: bool) {
+        if is_driving || self.is_busy() {
+            self.driver.control.break_off(deadlock.clone());
+            self.mail.take_news(&mut self.driver.control);
+        }
+    }
+
     pub(super) fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.driver.control.state.timeout = timeout;
         self.mail.restart_clocks();

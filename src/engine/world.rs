@@ -72,7 +72,7 @@ impl World {
             machine,
             settings,
             hosts,
-            post: Post::new(transport.open(LaneId::CONTROL, &Vec::from_iter(0..size))?),
+            post: Post::new(transport.open(LaneId::CONTROL, &Vec::from_iter(0..size))?, size),
             transport,
             launcher: OnceLock::new(),
             open: AtomicUsize::new(0),

@@ -11,10 +11,10 @@ use super::sync::{
     AtomicBool, Builder, Condvar, JoinHandle, Mutex, fence, lock, wait_if, yield_now,
 };
 use super::work::{Look, Status, Work};
-use raben_transport::without_signals;
+use raben_transport::{Thread, without_signals};
 use std::ops::ControlFlow::{Break, Continue};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// As much as a main thread has, since operators hold elements on the stack.
@@ -28,6 +28,7 @@ pub(super) struct Background {
     rousing: AtomicBool,
     state: Mutex<State>,
     changed: Condvar,
+    identity: OnceLock<Thread>,
 }
 
 #[derive(Default)]
@@ -46,6 +47,7 @@ impl Background {
             rousing: AtomicBool::new(false),
             state: Mutex::new(State::default()),
             changed: Condvar::new(),
+            identity: OnceLock::new(),
         }
     }
 
@@ -68,6 +70,11 @@ impl<W: Work> Hub<W> {
         let thread = state.thread.take_if(|_| dismissed);
         drop(state);
         let _ = thread.map(JoinHandle::join);
+    }
+
+    /// As [`Thread::others_at_rest`]. The background thread does only what shows on a desk.
+    pub fn rest_of_threads(&self) -> Option<u64> {
+        Thread::current().others_at_rest(self.background.identity.get().copied())
     }
 
     /// The caller has left work on a desk, and passed a fence since.
@@ -102,6 +109,7 @@ impl<W: Work> Hub<W> {
 
     fn run(&self) {
         let Background { parked, alerted, rousing, state, changed, .. } = &self.background;
+        self.background.identity.get_or_init(Thread::current);
         let (mut naps, mut checks, mut has_more) = (Naps::default(), Checks::default(), false);
         loop {
             let nap = Some(naps.next());

@@ -211,7 +211,7 @@ impl<W: Work> Hub<W> {
         if status.moved { Some(Duration::ZERO) } else { status.due() }
     }
 
-    pub(super) fn desks(&self) -> Arc<[Arc<Desk<W>>]> {
+    pub fn desks(&self) -> Arc<[Arc<Desk<W>>]> {
         Arc::clone(&lock(&self.desks))
     }
 

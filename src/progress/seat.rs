@@ -21,7 +21,20 @@ impl<W: Work> Hub<W> {
     #[inline(always)]
     pub fn occupy<'a>(self: &'a Arc<Self>, desk: &'a Desk<W>) -> Seat<'a, W> {
         desk.visit();
-        let mut work = desk.take();
+        self.seat(desk, desk.take())
+    }
+
+    /// Like `occupy`, unless another thread is at the desk.
+    pub fn try_occupy<'a>(self: &'a Arc<Self>, desk: &'a Desk<W>) -> Option<Seat<'a, W>> {
+        Some(self.seat(desk, desk.try_take()?))
+    }
+
+    #[inline(always)]
+    fn seat<'a>(
+        self: &'a Arc<Self>,
+        desk: &'a Desk<W>,
+        mut work: MutexGuard<'a, W>,
+    ) -> Seat<'a, W> {
         let has_jobs = desk.empty_tray(&mut work) || desk.backlog() > 0;
         Seat { work: Some(work), hub: self, desk, has_jobs }
     }

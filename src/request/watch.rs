@@ -1,7 +1,7 @@
 //! The ways to wait for a started call: blocking, with a limit, by testing, and as a future.
 
 use super::completion::Completion;
-use crate::engine::Channel;
+use crate::engine::{Channel, Vigil};
 use crate::progress::{Look, Status, Turn, Wait};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
@@ -94,8 +94,9 @@ pub(super) fn wait_on<'a>(
     for (turn, world) in worlds.iter().enumerate().cycle() {
         let end_of_turn = (worlds.len() > 1).then(|| Instant::now() + TURN);
         let until = deadline.into_iter().chain(end_of_turn).min();
+        let mut vigil = until.is_none().then(|| Vigil::new(world[0]));
         world[0].hub.resume(&mut waits[turn], |look: Look| {
-            let mut status = Status::STILL;
+            let mut status = vigil.as_mut().map_or(Status::STILL, |vigil| vigil.keep(look, None));
             for channel in *world {
                 channel.desk.visit();
                 status = status.and(channel.attempt(look, &mut done)?);

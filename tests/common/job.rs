@@ -98,7 +98,12 @@ impl Marker {
 /// Has a command run the current test again, as a rank.
 pub fn this_test(command: &mut Command) {
     command
-        .args(["--exact", "--nocapture", std::thread::current().name().unwrap()])
+        .args([
+            "--exact",
+            "--nocapture",
+            "--test-threads=1",
+            std::thread::current().name().unwrap(),
+        ])
         .env("AS_RANK", "1");
 }
 

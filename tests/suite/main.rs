@@ -9,6 +9,8 @@ mod awaiting;
 mod collectives;
 mod communicators;
 #[cfg(feature = "cli")]
+mod deadlocks;
+#[cfg(feature = "cli")]
 mod deaths;
 mod devices;
 mod dynamic;

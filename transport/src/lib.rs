@@ -33,7 +33,7 @@ pub use host::logbook;
 pub use join::{Joined, MAX_RANKS, confirm, join, join_over};
 pub use lane::{AT_ONCE, Delivery, Fill, Header, Inbox, Lane, MAX_MESSAGE, PER_PEER, WINDOW};
 pub use options::{Options, TransportChoice, UnknownTransport};
-pub use process::{Process, without_signals};
+pub use process::{Process, Thread, without_signals};
 pub use shm::ShmLane;
 pub use tcp::reach::interfaces;
 pub use ticket::{Lender, Ticket};

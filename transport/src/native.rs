@@ -15,6 +15,8 @@ use std::time::Duration;
 
 /// A rank that waits for its neighbours polls its wire once in so many looks.
 const POLL_EVERY: u32 = 64;
+/// By then TCP has sent again what was lost in any outage that a job survives.
+const LAST_RESEND: Duration = Duration::from_secs(30);
 
 pub(crate) struct Native {
     pub host: Arc<Host>,
@@ -118,6 +120,11 @@ impl Transport for Native {
     /// the end of the connection gives the news much sooner.
     fn delivery_lag(&self) -> Duration {
         if self.tcp.is_some() { Duration::from_millis(500) } else { Duration::ZERO }
+    }
+
+    fn longest_transit(&self) -> Option<Duration> {
+        let transit = if self.tcp.is_some() { LAST_RESEND } else { Duration::ZERO };
+        self.wire.is_none().then_some(transit)
     }
 
     fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {

@@ -34,6 +34,23 @@ impl Process {
     }
 }
 
+/// One of this process's threads.
+#[derive(Clone, Copy, Debug)]
+pub struct Thread(u32);
+
+impl Thread {
+    /// The one that is running.
+    pub fn current() -> Self {
+        Self(crate::system::own_thread())
+    }
+
+    /// A number that stays the same until another thread runs, if each of them but `exempt` is at
+    /// rest: asleep with no time limit, on something that only this process can end.
+    pub fn others_at_rest(self, exempt: Option<Self>) -> Option<u64> {
+        crate::system::rest_of_threads(|it| it == self.0 || exempt.is_some_and(|one| it == one.0))
+    }
+}
+
 /// Takes up the numbers of standard streams that are closed. If one of raben's descriptors got such
 /// a number, whatever the program printed would go into a message or into shared memory.
 pub(crate) fn stand_in_for_closed_streams() {

@@ -85,6 +85,11 @@ pub trait Transport: Send + Sync {
         Duration::ZERO
     }
 
+    /// How long a message can be on its way from a peer that is not taken for gone, if that is known.
+    fn longest_transit(&self) -> Option<Duration> {
+        None
+    }
+
     /// Who else needs the calling thread's core, while it waits for the `awaited` ranks.
     fn company(&self, awaited: &mut dyn Iterator<Item = usize>) -> Company {
         let _ = awaited;

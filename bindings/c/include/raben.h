@@ -121,6 +121,9 @@ typedef void (*raben_combine_fn)(const void *left, void *right, int64_t count, v
 // A buffer on a device could not be reached.
 #define RABEN_ERR_DEVICE 9
 
+// All ranks wait for each other.
+#define RABEN_ERR_DEADLOCK 10
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

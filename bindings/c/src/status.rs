@@ -23,6 +23,8 @@ pub const RABEN_ERR_TRANSPORT: Status = 7;
 pub const RABEN_ERR_OTHER: Status = 8;
 /// A buffer on a device could not be reached.
 pub const RABEN_ERR_DEVICE: Status = 9;
+/// All ranks wait for each other.
+pub const RABEN_ERR_DEADLOCK: Status = 10;
 
 /// What is wrong with an argument. It has one word, so that checks which pass stay in registers.
 pub struct Problem(pub Box<Error>);
@@ -124,6 +126,7 @@ fn record(error: Error) -> Status {
         Error::Disagreement { .. } => RABEN_ERR_DISAGREEMENT,
         Error::RankLost { .. } => RABEN_ERR_RANK_LOST,
         Error::TimedOut { .. } => RABEN_ERR_TIMED_OUT,
+        Error::Deadlock { .. } => RABEN_ERR_DEADLOCK,
         Error::Aborted { .. } => RABEN_ERR_ABORTED,
         Error::Transport(_) => RABEN_ERR_TRANSPORT,
         Error::Device { .. } => RABEN_ERR_DEVICE,

@@ -12,6 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 mod exceptions {
     pyo3::import_exception!(raben._errors, Error);
     pyo3::import_exception!(raben._errors, Disagreement);
+    pyo3::import_exception!(raben._errors, Deadlock);
     pyo3::import_exception!(raben._errors, RankLost);
     pyo3::import_exception!(raben._errors, TimedOut);
     pyo3::import_exception!(raben._errors, Aborted);
@@ -110,6 +111,7 @@ pub fn exception(error: Error) -> PyErr {
         | Error::UnexpectedMessage { .. }
         | Error::InvalidSetting { .. } => PyValueError::new_err(message),
         Error::Disagreement { .. } => exceptions::Disagreement::new_err(message),
+        Error::Deadlock { .. } => exceptions::Deadlock::new_err(message),
         Error::RankLost { rank, .. } => exceptions::RankLost::new_err((message, rank)),
         Error::TimedOut { rank, .. } => exceptions::TimedOut::new_err((message, rank)),
         Error::Aborted { rank, .. } => exceptions::Aborted::new_err((message, rank)),

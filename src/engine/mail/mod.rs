@@ -123,6 +123,19 @@ impl Mail {
         self.queues.transfers.iter().map(|(_, transfer)| &transfer.call)
     }
 
+    /// The transfers in words, with ranks by their numbers in the world.
+    pub fn waits(&self, control: &Controller) -> impl Iterator<Item = String> {
+        let rank = |rank: usize| format!("rank {}", control.members[rank]);
+        self.queues.transfers.iter().map(move |(_, Transfer { route, .. })| {
+            let what = match (route.from, route.to) {
+                (Some((Some(from), _)), _) => format!("a receive from {}", rank(from)),
+                (None, Some((to, _))) => format!("a send to {}", rank(to)),
+                _ => "a receive from any rank".into(),
+            };
+            format!("{what} with tag {} on `{}`", route.tag, control.state.name())
+        })
+    }
+
     /// The peers that may have sent something, or been sent it.
     pub fn correspondents(&mut self) -> &[usize] {
         let peers = &self.queues.peers;

@@ -68,3 +68,11 @@ pub(crate) fn step_to(_: usize) {}
 pub(crate) fn scheduled_times() -> Option<[Duration; 2]> {
     None
 }
+
+pub(crate) fn own_thread() -> u32 {
+    0
+}
+
+pub(crate) fn rest_of_threads(_: impl Fn(u32) -> bool) -> Option<u64> {
+    None
+}

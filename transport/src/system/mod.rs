@@ -6,8 +6,10 @@ mod elsewhere;
 mod forks;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod threads;
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) use elsewhere::*;
 #[cfg(target_os = "linux")]
-pub(crate) use {forks::keep_from_children, linux::*};
+pub(crate) use {forks::keep_from_children, linux::*, threads::*};

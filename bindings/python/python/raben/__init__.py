@@ -12,7 +12,7 @@ import sys
 from . import _native
 from ._collectives import Blocks, Collectives, Graph, Operator
 from ._communicator import Communicator
-from ._errors import Aborted, Disagreement, Error, RankLost, TimedOut
+from ._errors import Aborted, Deadlock, Disagreement, Error, RankLost, TimedOut
 from ._native import Request
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Blocks",
     "Collectives",
     "Communicator",
+    "Deadlock",
     "Disagreement",
     "Error",
     "Graph",

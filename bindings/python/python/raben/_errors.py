@@ -13,6 +13,10 @@ class Disagreement(Error):
     """Ranks made different calls. The message shows each."""
 
 
+class Deadlock(Error):
+    """All ranks wait for each other. The message shows what each waits for."""
+
+
 class RankLost(Error):
     """A rank has died, or has left too soon."""
 
