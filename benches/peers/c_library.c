@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static int ranks;
+static int me, next, last, ranks;
 static int64_t counts[256];
 
 static void check(raben_status status) {
@@ -15,7 +15,8 @@ static raben_status make(raben_comm *world, const struct call *call) {
     raben_type type = (raben_type[]){RABEN_F32, RABEN_F64, RABEN_I32, RABEN_U8}[call->kind];
     raben_op op = call->kind == I32_MAX ? RABEN_MAX : RABEN_SUM;
     void *in = call->input, *out = call->output;
-    int64_t n = call->count;
+    int64_t n = call->count, bytes = n * (int[]){4, 8, 4, 1}[call->kind];
+    raben_request *sending;
     int root = call->root;
     if (counts[0] != n)
         for (int rank = 0; rank < ranks; rank++) counts[rank] = n;
@@ -35,7 +36,14 @@ static raben_status make(raben_comm *world, const struct call *call) {
     case ALLTOALL: return raben_alltoall(world, in, out, n, type, NULL);
     case ALLTOALLV: return raben_alltoallv(world, in, out, counts, NULL, counts, NULL, type, NULL);
     case REDUCE_SCATTER_BLOCK: return raben_reduce_scatter_block(world, in, out, n, type, op, NULL);
-    default: return raben_reduce_scatter(world, in, out, counts, NULL, type, op, NULL);
+    case REDUCE_SCATTER: return raben_reduce_scatter(world, in, out, counts, NULL, type, op, NULL);
+    case SEND:
+        if (root == me) return raben_send(world, in, bytes, next, 0, NULL);
+        return root == last ? raben_receive(world, out, bytes, last, 0, NULL, NULL) : RABEN_OK;
+    default:
+        check(raben_send(world, in, bytes, next, 0, &sending));
+        check(raben_receive(world, out, bytes, last, 0, NULL, NULL));
+        return raben_wait(sending);
     }
 }
 
@@ -44,7 +52,8 @@ static void run(void *world, const struct call *call) { check(make(world, call))
 int main(void) {
     raben_comm *world;
     check(raben_comm_from_env(&world));
-    ranks = raben_comm_size(world);
-    harness(raben_comm_rank(world), ranks, world, run);
+    me = raben_comm_rank(world), ranks = raben_comm_size(world);
+    next = (me + 1) % ranks, last = (me + ranks - 1) % ranks;
+    harness(me, ranks, world, run);
     raben_comm_free(world);
 }

@@ -16,13 +16,14 @@ import statistics
 from collections import defaultdict
 
 from job import Sample, running
-from libraries import Contestant, contestants
+from libraries import MESSAGES, Contestant, contestants
 
 # In the order of harness.h.
 COLLECTIVES = [
     *("allreduce", "reduce", "barrier", "broadcast", "scan", "exscan"),
     *("gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv"),
     *("alltoall", "alltoallv", "reduce-scatter-block", "reduce-scatter"),
+    *MESSAGES,
 ]
 KINDS = {"f32-sum": 4, "f64-sum": 8, "i32-max": 4, "u8-sum": 1, "i32-max-loc": 8}
 LIBRARIES = ["openmpi", "mpich", "intel", "gloo"]

@@ -19,6 +19,7 @@ struct Rank {
     world: Communicator,
     /// Made once for each size, as an MPI program's arrays are.
     counts: (usize, Counts),
+    neighbours: [usize; 2],
 }
 
 #[expect(improper_ctypes, reason = "the harness only hands the rank back")]
@@ -48,7 +49,7 @@ impl Rank {
         let input = |len| unsafe { slice::from_raw_parts(call.input.cast::<T>(), len) };
         // SAFETY: as above.
         let output = |len| unsafe { slice::from_raw_parts_mut(call.output.cast::<T>(), len) };
-        let counts = &self.counts.1;
+        let (counts, [next, last]) = (&self.counts.1, self.neighbours);
         match call.collective {
             0 => world.allreduce_into(input(one), output(one), op),
             1 => world.reduce_into(input(one), output(one), op, root),
@@ -65,7 +66,11 @@ impl Rank {
             12 => world.alltoall_into(input(all), output(all)),
             13 => world.alltoallv_into(input(all), output(all), counts, counts),
             14 => world.reduce_scatter_block_into(input(all), output(one), op),
-            _ => world.reduce_scatter_into(input(all), output(one), counts, op),
+            15 => world.reduce_scatter_into(input(all), output(one), counts, op),
+            16 if root == world.rank() => world.send(input(one), next, 0),
+            16 if root == last => world.receive(output(one), last, 0).map(drop),
+            16 => Ok(()),
+            _ => world.sendrecv(input(one), next, output(one), last, 0).map(drop),
         }
     }
 }
@@ -74,7 +79,8 @@ fn main() -> Result<(), Error> {
     let world = Communicator::from_env()?;
     let (number, size) = (world.rank() as c_int, world.size() as c_int);
     let counts = (0, Counts::new(&vec![0; world.size()]));
+    let neighbours = [1, world.size() - 1].map(|ahead| (world.rank() + ahead) % world.size());
     // SAFETY: the callback has the signature that harness.h declares.
-    unsafe { harness(number, size, &mut Rank { world, counts }, run) };
+    unsafe { harness(number, size, &mut Rank { world, counts, neighbours }, run) };
     Ok(())
 }

@@ -76,6 +76,7 @@ static size_t blocks(const struct call *call, int is_output) {
     case ALLGATHER: case ALLGATHERV: return is_output ? ranks : 1;
     case ALLTOALL: case ALLTOALLV: return ranks;
     case REDUCE_SCATTER_BLOCK: case REDUCE_SCATTER: return is_output ? 1 : ranks;
+    case SEND: return is_output ? rank == (call->root + 1) % ranks : at_root;
     default: return 1;
     }
 }
@@ -120,7 +121,8 @@ static void check_output(const struct call *call, int iteration) {
         case SCAN: last = rank; break;
         case EXSCAN: last = rank - 1; break;
         case SCATTER: case SCATTERV: index += own_block; // fall through
-        case BROADCAST: first = last = call->root; break;
+        case BROADCAST: case SEND: first = last = call->root; break;
+        case SENDRECV: first = last = (rank + ranks - 1) % ranks; break;
         case ALLTOALL: case ALLTOALLV: index += own_block; // fall through
         case GATHER: case GATHERV: case ALLGATHER: case ALLGATHERV: first = last = at / call->count; break;
         case REDUCE_SCATTER_BLOCK: case REDUCE_SCATTER: index += own_block;

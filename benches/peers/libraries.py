@@ -14,6 +14,7 @@ BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 OWN = BUILT / "peers"
 RABEN = BUILT / "release/raben"
 CC = ["gcc", "-O3", "-march=native", "-pthread", "-fPIC"]
+MESSAGES = ("send", "sendrecv")
 PASSED_THROUGH = ("gather", "gatherv", "scatter", "scatterv", "allgatherv", "alltoall", "alltoallv")
 TORCH_LACKS = ("scan", "exscan", "gatherv", "scatterv", "allgatherv", "alltoallv", "reduce-scatter")
 
@@ -54,7 +55,8 @@ def contestants(peers: list[str], ranks: int, transport: str, interface: str) ->
             str(OWN / "harness.so"),
             "gloo",
         ]
-        everyone.append(Contestant("gloo", command, {"GLOO_SOCKET_IFNAME": "lo"}, TORCH_LACKS))
+        lacks = TORCH_LACKS + MESSAGES
+        everyone.append(Contestant("gloo", command, {"GLOO_SOCKET_IFNAME": "lo"}, lacks))
     return everyone
 
 
@@ -84,7 +86,8 @@ def accelerated(ranks: int) -> Contestant:
     host = next(mpi("openmpi", ranks, "shm"))
     preload = f"LD_PRELOAD={build_binding('raben-mpi', 'release')}/libraben_mpi.so"
     *mpiexec, program = host.command
-    return Contestant("raben", [*mpiexec, "env", preload, program], host.env, PASSED_THROUGH)
+    command = [*mpiexec, "env", preload, program]
+    return Contestant("raben", command, host.env, PASSED_THROUGH + MESSAGES)
 
 
 def build_binding(package: str, profile: str) -> Path:

@@ -2,7 +2,7 @@
 #include "harness.h"
 #include <mpi.h>
 
-static int ranks, counts[256], starts[256];
+static int me, next, last, ranks, counts[256], starts[256];
 
 static void run(void *state, const struct call *call) {
     (void)state;
@@ -30,14 +30,19 @@ static void run(void *state, const struct call *call) {
     case ALLTOALLV: MPI_Alltoallv(in, counts, starts, type, out, counts, starts, type, world); break;
     case REDUCE_SCATTER_BLOCK: MPI_Reduce_scatter_block(in, out, n, type, op, world); break;
     case REDUCE_SCATTER: MPI_Reduce_scatter(in, out, counts, type, op, world); break;
+    case SEND:
+        if (root == me) MPI_Send(in, n, type, next, 0, world);
+        if (root == last) MPI_Recv(out, n, type, last, 0, world, MPI_STATUS_IGNORE);
+        break;
+    case SENDRECV: MPI_Sendrecv(in, n, type, next, 0, out, n, type, last, 0, world, MPI_STATUS_IGNORE); break;
     }
 }
 
 int main(int argc, char **argv) {
-    int rank;
     MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_rank(MPI_COMM_WORLD, &me);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    harness(rank, ranks, NULL, run);
+    next = (me + 1) % ranks, last = (me + ranks - 1) % ranks;
+    harness(me, ranks, NULL, run);
     MPI_Finalize();
 }
