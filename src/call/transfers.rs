@@ -46,13 +46,15 @@ struct Addresses<T> {
 }
 
 impl<T: Element> Addresses<T> {
+    #[inline(always)]
     fn new(to: Option<usize>, from: Option<Option<usize>>, tag: u32) -> Self {
         let element = (std::any::type_name::<T>(), size_of::<T>());
         Self { to, from, tag, element, kernel: Typed::new(Keep) }
     }
 
+    #[inline(always)]
     fn route(&self, [input, output]: [usize; 2], place: Place) -> Result<Route, Error> {
-        let ((element, element_size), last) = (self.element, place.size - 1);
+        let ((_, element_size), last) = (self.element, place.size - 1);
         if let Some(peer) = self.to.into_iter().chain(self.from.flatten()).find(|&peer| peer > last)
         {
             return Err(Error::argument(format!(
@@ -70,9 +72,10 @@ impl<T: Element> Addresses<T> {
             return Err(Error::argument("the buffer is not a whole number of elements"));
         }
         let (to, from) = (self.to.map(|peer| (peer, input)), self.from.map(|peer| (peer, output)));
-        Ok(Route { to, from, tag: self.tag, element, element_size })
+        Ok(Route::new((to, from), self.tag, self.element))
     }
 
+    #[inline(always)]
     fn data<'a>(&'a self, (input, output): (Source<'a>, Sink<'a>)) -> Data<'a> {
         Data { input, output, kernel: &self.kernel, blocks: None }
     }
@@ -94,6 +97,7 @@ impl<B: Buffer<Element = u8>> Send<B> {
 }
 
 impl<B: Buffer> Operation for Send<B> {
+    #[inline(always)]
     fn route(&self, place: Place) -> Result<Route, Error> {
         self.0.check().and_then(|()| self.1.route([self.0.element_count(), 0], place))
     }
@@ -102,6 +106,7 @@ impl<B: Buffer> Operation for Send<B> {
         self.0.element_count().saturating_mul(size_of::<B::Element>())
     }
 
+    #[inline(always)]
     fn data(&mut self, _: Place) -> Data<'_> {
         self.1.data((Source::of(&self.0), Sink::Plain(&mut [])))
     }
@@ -116,6 +121,7 @@ impl<B: Buffer> Call for Send<B> {
         &mut self.0
     }
 
+    #[inline(always)]
     fn into_buffers(self) -> B {
         self.0
     }
@@ -158,6 +164,7 @@ impl<I: Buffer, R: BufferMut<Element = I::Element>> SendReceive<I, R> {
 macro_rules! receivers {
     ($([$($generics:tt)*] $name:ty: $buffers:ty;)*) => {$(
         impl<$($generics)*> Operation for $name {
+            #[inline(always)]
             fn route(&self, place: Place) -> Result<Route, Error> {
                 self.1.route(self.0.buffers.lengths()?, place)
             }
@@ -166,10 +173,12 @@ macro_rules! receivers {
                 self.0.buffers.bytes()
             }
 
+            #[inline(always)]
             fn data(&mut self, _: Place) -> Data<'_> {
                 self.1.data(self.0.buffers.open(self.1.to.is_some(), true))
             }
 
+            #[inline(always)]
             fn received(&mut self, len: usize, from: usize) {
                 (self.0.len, self.0.from) = (len, from);
             }
@@ -184,6 +193,7 @@ macro_rules! receivers {
                 &mut self.0
             }
 
+            #[inline(always)]
             fn into_buffers(self) -> Self::Buffers {
                 self.0
             }

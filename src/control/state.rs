@@ -131,7 +131,8 @@ impl State {
         self.failure.as_ref().map(|(_, error)| error.clone())
     }
 
-    pub(super) fn has_failed(&self) -> bool {
+    #[inline]
+    pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }
 
@@ -320,6 +321,12 @@ impl State {
     /// Fails the current call everywhere, and names this rank as the cause.
     pub(super) fn give_up(&mut self, how: Departure) -> Error {
         self.announce(self.sequence(), Error::RankLost { rank: self.rank, how })
+    }
+
+    /// It is quick, and true of each peer that has.
+    #[inline]
+    pub fn may_have_left(&self, rank: usize) -> bool {
+        self.departed.contains(&rank) || self.last_records.contains_key(&rank)
     }
 
     /// Why a peer will send no more, if it has said.

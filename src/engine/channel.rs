@@ -4,8 +4,7 @@ use super::driver::{Driver, Ended};
 use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
-use super::{Data, Form, Job, Place, Prepared, Submission, Vigil, Worker, World};
-use crate::control::Stall;
+use super::{Data, Form, Headway, Job, Place, Prepared, Route, Submission, Vigil, Worker, World};
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
 use crate::{Departure, Error};
@@ -57,7 +56,7 @@ impl Channel {
         let (placement, machine) = (world.placement(&members), world.machine);
         let piece = machine.best_message(&placement, 1, true);
         let transfers = world.transport.open(LaneId(lane.0 + 1), &members)?;
-        let mail = Mail::new(transfers, place, piece, Stall::new(world.now(), size));
+        let mail = Mail::new(transfers, place, piece, world);
         let network = if placement.runs() > 1 { machine.link } else { machine.network };
         let heavy_bytes = (HEAVY / network.per_byte_taken) as usize;
         let desk = hub.add(Worker::new(
@@ -94,6 +93,31 @@ impl Channel {
         seat.leave();
         std::mem::forget(seat);
         Ok(())
+    }
+
+    /// Tries a transfer before it is queued. Only a quick look waits for the desk.
+    pub fn try_transfer(&self, route: &Route, data: &mut Data, look: Look) -> Headway {
+        let mut seat = match look {
+            Look::Quick => self.hub.occupy(&self.desk),
+            _ if let Some(seat) = self.hub.try_occupy(&self.desk) => seat,
+            _ => return Headway::None,
+        };
+        let worker = seat.work();
+        let headway = worker.try_directly(route, data, look);
+        // A caller that keeps coming keeps the progress thread away.
+        if look == Look::Quick && worker.is_busy() {
+            worker.advance(Look::Glance);
+        }
+        seat.leave();
+        std::mem::forget(seat);
+        headway
+    }
+
+    /// Queues a blocking transfer, and keeps the desk until it is `done`.
+    pub fn see_transfer_through(&self, transfer: Submission, done: impl Fn() -> bool) {
+        let mut seat = self.hub.occupy(&self.desk);
+        seat.work().accept(Order::Call(transfer));
+        self.wait_while(&mut seat, |_| !done());
     }
 
     #[cold]
@@ -134,7 +158,7 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn wait_while(&self, seat: &mut Seat<Worker>, is_busy: fn(&Worker) -> bool) {
+    fn wait_while(&self, seat: &mut Seat<Worker>, is_busy: impl Fn(&Worker) -> bool) {
         if is_busy(seat.work()) {
             let mut vigil = Vigil::new(self);
             seat.wait(move |worker, look| match is_busy(worker) {

@@ -33,7 +33,7 @@ pub(super) struct Driver {
     lane: AnyLane,
     workspace: Workspace,
     /// Polls of a missing message between two looks at the clock and at who needs the core.
-    spins: u32,
+    pub spins: u32,
     stall: Stall,
     /// The call that the stall is in, and how far it had got.
     stalled_at: (u64, u64),

@@ -70,6 +70,8 @@ pub(crate) struct Submission {
     /// A persistent call brings its plan, which the cache may have let go.
     pub prepared: Option<Arc<Prepared>>,
     pub form: Form,
+    /// Whether the lane already has a transfer's message.
+    pub is_sent: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,6 +91,6 @@ impl Submission {
         bytes: usize,
     ) -> Self {
         let signature = signature.map(|signature| signature.map_err(Box::new));
-        Self { job, signature, bytes, prepared: None, form: Form::Started }
+        Self { job, signature, bytes, prepared: None, form: Form::Started, is_sent: false }
     }
 }

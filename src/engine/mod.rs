@@ -32,6 +32,7 @@ pub(crate) use data::Blocks;
 pub use data::Data;
 pub(crate) use job::{Form, Job, Submission};
 pub use job::{Operation, Place};
+pub(crate) use mail::Headway;
 pub use mail::Route;
 pub(crate) use plans::Prepared;
 pub(crate) use vigil::Vigil;

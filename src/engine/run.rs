@@ -55,10 +55,8 @@ enum Course {
 }
 
 impl Workspace {
-    /// A cache keeps much of what is only a little too long for it.
     pub fn new(world: &World, place: Place, lane: &AnyLane) -> Self {
-        let cache_share = world.cache_share();
-        let cached = cache_share.saturating_add(cache_share / 4);
+        let cached = world.cached_bytes();
         let detour = Detour::new(place.rank, place.size);
         let ledger = Ledger::new(place.size, world.machine.crowding, cached);
         Self {

@@ -2,7 +2,7 @@
 
 use super::driver::{Driver, Ended};
 use super::mail::Mail;
-use super::{Data, Form, Job, Submission};
+use super::{Data, Form, Headway, Job, Route, Submission};
 use crate::control::Controller;
 use crate::progress::{Load, Look, Status, Work};
 use crate::{Departure, Error};
@@ -87,7 +87,7 @@ impl Worker {
     }
 
     #[inline]
-    fn is_busy(&self) -> bool {
+    pub(super) fn is_busy(&self) -> bool {
         self.has_calls() || self.mail.len() > 0
     }
 
@@ -148,25 +148,46 @@ impl Worker {
         }
     }
 
+    /// Tries a transfer without queueing it, unless something may stand in its way.
+    #[inline(always)]
+    pub(super) fn try_directly(&mut self, route: &Route, data: &mut Data, look: Look) -> Headway {
+        let control = &mut self.driver.control;
+        let is_open = self.life == Life::Open && !self.mail.is_closing();
+        if !is_open || control.catch_up() || control.state.has_failed() {
+            return Headway::None;
+        }
+        let spins = if look == Look::Quick { self.driver.spins } else { 0 };
+        self.with_mail(
+            #[inline(always)]
+            |mail, control| mail.try_directly(route, data, spins, control),
+        )
+        .unwrap_or(Headway::None)
+    }
+
     fn post(&mut self, call: Submission) {
-        let (place, mut route) = (self.driver.place, Err(Error::Closed));
-        self.with_mail(|_, _| call.job.with(&mut |call| route = call.route(place)));
-        if self.driver.control.catch_up() && !self.has_calls() {
-            self.mail.take_news(&mut self.driver.control);
+        let (place, mut route) = (self.driver.place, None);
+        self.with_mail(|_, _| call.job.with(&mut |call| route = Some(call.route(place))));
+        let control = &mut self.driver.control;
+        if control.catch_up() && self.queue.is_empty() {
+            self.mail.take_news(control);
         }
-        match self.driver.control.state.failure().map_or(route, Err) {
-            Ok(route) => self.with_mail(|mail, _| mail.post(call, route)).unwrap_or(()),
-            Err(refusal) => self.scope.finish(call, Some(Box::new(refusal))),
-        }
+        let refusal = match route {
+            Some(Ok(route)) if !control.state.has_failed() => {
+                return self.with_mail(|mail, _| mail.post(call, route)).unwrap_or(());
+            }
+            route => control.state.failure().or(route.and_then(Result::err)),
+        };
+        self.scope.finish(call, Some(Box::new(refusal.unwrap_or(Error::Closed))));
     }
 
     #[inline]
     fn advance_transfers(&mut self, look: Look) -> Status {
-        if self.mail.len() == 0 && look != Look::Thorough {
-            return Status::STILL;
-        }
-        let mut status =
-            self.with_mail(|mail, control| mail.advance(control, look)).unwrap_or(Status::MOVED);
+        if self.mail.is_worth(look) { self.advance_mail(look) } else { Status::STILL }
+    }
+
+    fn advance_mail(&mut self, look: Look) -> Status {
+        let status = self.with_mail(|mail, control| mail.advance(control, look));
+        let mut status = status.unwrap_or(Status::MOVED);
         for (call, failure) in self.mail.ended() {
             self.scope.finish(call, failure.map(Box::new));
             status.moved = true;
@@ -175,6 +196,7 @@ impl Worker {
     }
 
     /// A panic in a user's buffer may leave a message half moved, so it ends the communicator.
+    #[inline(always)]
     fn with_mail<T>(&mut self, action: impl FnOnce(&mut Mail, &mut Controller) -> T) -> Option<T> {
         let outcome =
             catch_unwind(AssertUnwindSafe(|| action(&mut self.mail, &mut self.driver.control)));

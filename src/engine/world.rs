@@ -105,9 +105,12 @@ impl World {
         Planner::new(self.placement(members), self.machine).tuned(self.settings.tuning.rules())
     }
 
-    pub fn cache_share(&self) -> usize {
+    /// The most bytes of buffers that stay in this rank's share of the caches. A cache keeps much of
+    /// what is only a little too long for it.
+    pub fn cached_bytes(&self) -> usize {
         let neighbours = self.hosts.iter().filter(|&&host| host == self.hosts[self.rank]);
-        raben_transport::cache_share(neighbours.count(), self.machine.crowding)
+        let share = raben_transport::cache_share(neighbours.count(), self.machine.crowding);
+        share.saturating_add(share / 4)
     }
 
     pub fn is_forked(&self) -> bool {

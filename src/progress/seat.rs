@@ -25,6 +25,7 @@ impl<W: Work> Hub<W> {
     }
 
     /// Like `occupy`, unless another thread is at the desk.
+    #[inline(always)]
     pub fn try_occupy<'a>(self: &'a Arc<Self>, desk: &'a Desk<W>) -> Option<Seat<'a, W>> {
         Some(self.seat(desk, desk.try_take()?))
     }

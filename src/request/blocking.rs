@@ -2,11 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use super::Request;
 use super::scope::{lend, without_unwinding};
+use super::task::{Slot, Task};
+use super::{Request, try_transfer};
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Form, Place};
+use crate::engine::{Channel, Form, Headway, Place, Submission};
+use crate::progress::Look;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
@@ -15,11 +17,17 @@ use std::sync::Arc;
 pub(crate) fn run<C: Call>(
     channel: &Arc<Channel>,
     place: Place,
-    call: C,
+    mut call: C,
     form: Form,
 ) -> Result<C::Buffers, Error> {
     if const { C::IS_TRANSFER } {
-        return run_transfer(channel, place, call, form);
+        return match form {
+            Form::Blocking => match try_transfer(channel, place, &mut call, Look::Quick) {
+                Headway::Ended(_) => Ok(call.into_buffers()),
+                headway => queue_transfer(channel, call, headway),
+            },
+            _ => start_and_finish(channel, place, call),
+        };
     }
     let mut held = Held(ManuallyDrop::new(Some(call)));
     let call = held.0.as_mut().expect("the call is held");
@@ -45,16 +53,30 @@ impl<C> Drop for Held<C> {
     }
 }
 
-/// A transfer has to queue with those that were started.
-fn run_transfer<C: Call>(
+#[inline(never)]
+fn queue_transfer<C: Call>(
+    channel: &Channel,
+    call: C,
+    headway: Headway,
+) -> Result<C::Buffers, Error> {
+    let (bytes, task) = (call.bytes(), Arc::new(Task::new(Some(call))));
+    // SAFETY: this ends only once the job has finished, and the call has been taken from it.
+    let transfer = Submission::new(unsafe { lend(Arc::clone(&task) as _) }, None, bytes);
+    let transfer =
+        Submission { form: Form::Blocking, is_sent: headway == Headway::Sent, ..transfer };
+    without_unwinding(|| channel.see_transfer_through(transfer, || task.completion.is_done()));
+    let Slot { call, failure, .. } = &mut *task.slot();
+    let buffers = call.take().map(C::into_buffers).ok_or(Error::Claimed);
+    failure.take().map_or(buffers, |failure| Err(*failure))
+}
+
+/// Other threads may need the desk meanwhile.
+fn start_and_finish<C: Call>(
     channel: &Arc<Channel>,
     place: Place,
     call: C,
-    form: Form,
 ) -> Result<C::Buffers, Error> {
-    without_unwinding(|| {
-        // SAFETY: this ends only once the job has finished, and the call has been taken from it.
-        Request::start_as(channel, place, call, form, |task| unsafe { lend(task) }).finish()
-    })
-    .map_err(Error::from)
+    // SAFETY: as above.
+    let start = || Request::start_as(channel, place, call, Form::Started, |it| unsafe { lend(it) });
+    without_unwinding(|| start().finish()).map_err(Error::from)
 }

@@ -13,7 +13,8 @@ pub use scope::Scope;
 
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Form, Job, Place, Submission};
+use crate::engine::{Channel, Form, Headway, Job, Place, Submission};
+use crate::progress::Look;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -88,16 +89,19 @@ impl<C: Call> Request<C> {
     fn start_as(
         channel: &Arc<Channel>,
         place: Place,
-        call: C,
+        mut call: C,
         form: Form,
         erase: impl FnOnce(Arc<Task<C>>) -> Arc<dyn Job>,
     ) -> Self {
+        let headway = try_transfer(channel, place, &mut call, Look::Glance);
         let (signature, bytes) = (call.signature(place), call.bytes());
         let task = Arc::new(Task::new(Some(call)));
-        channel.submit(Submission {
-            form,
-            ..Submission::new(erase(Arc::clone(&task)), signature, bytes)
-        });
+        if let Headway::Ended(_) = headway {
+            task.completion.complete();
+        } else {
+            let submission = Submission::new(erase(Arc::clone(&task)), signature, bytes);
+            channel.submit(Submission { form, is_sent: headway == Headway::Sent, ..submission });
+        }
         Self { task, watch: Watch::new(channel) }
     }
 
@@ -112,6 +116,20 @@ impl<C: Call> Request<C> {
         slot.claim()?;
         slot.call.take().map(C::into_buffers).ok_or(Error::Claimed)
     }
+}
+
+/// A short transfer may end before it is queued. A collective gets nowhere.
+#[inline(always)]
+fn try_transfer<C: Call>(channel: &Channel, place: Place, call: &mut C, look: Look) -> Headway {
+    if const { !C::IS_TRANSFER } {
+        return Headway::None;
+    }
+    let Ok(route) = call.route(place) else { return Headway::None };
+    let headway = channel.try_transfer(&route, &mut call.data(place), look);
+    if let (Headway::Ended(bytes), Some((Some(from), _))) = (headway, route.from) {
+        call.received(bytes / route.element_size, from);
+    }
+    headway
 }
 
 /// Waits for all of the requests, and gives back their buffers in order, or the first failure.

@@ -1,10 +1,12 @@
 //! A call that is prepared once and made many times.
 
 use super::task::{Slot, Task};
+use super::try_transfer;
 use super::watch::{Watch, wait_on};
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Place, Prepared, Submission};
+use crate::engine::{Channel, Headway, Place, Prepared, Submission};
+use crate::progress::Look;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -42,15 +44,19 @@ pub struct Plan<C> {
 impl<C: Call + 'static> Plan<C> {
     /// Starts a run. The one before must have been waited for.
     pub fn start(&mut self) -> Result<(), Error> {
-        let call = self.idle.take().ok_or(Error::Running)?;
+        let mut call = self.idle.take().ok_or(Error::Running)?;
+        let headway = try_transfer(&self.watch.channel, self.place, &mut call, Look::Glance);
         let (signature, bytes) = (call.signature(self.place), call.bytes());
         *self.task.slot() = Slot { call: Some(call), failure: None, claimed: false };
+        if let Headway::Ended(_) = headway {
+            return Ok(());
+        }
         self.task.completion.reset();
         self.watch.reset();
         let (job, prepared) = (Arc::clone(&self.task), self.prepared.clone());
-        self.watch
-            .channel
-            .submit(Submission { prepared, ..Submission::new(job, signature, bytes) });
+        let (submission, is_sent) =
+            (Submission::new(job, signature, bytes), headway == Headway::Sent);
+        self.watch.channel.submit(Submission { prepared, is_sent, ..submission });
         Ok(())
     }
 

@@ -21,7 +21,8 @@ impl Queues {
             Some((early[at].number, from, at))
         };
         let Some((_, from, at)) = senders.filter_map(first_from).min() else {
-            let posted = Posted { tag, number: self.tick(), id };
+            let expected = self.transfers[id].route.expected();
+            let posted = Posted { tag, number: self.tick(), id, expected };
             return self.engage(from).receives.push_back(posted);
         };
         if let Err(misfit) = self.transfers[id].adopt(from, self.peers[from].early[at].header) {

@@ -3,33 +3,39 @@
 //! A message goes at once, in pieces. Its receiver takes it straight into the buffer of the receive
 //! that it matches, and keeps a copy only if it must get past the message, or is stuck anyway.
 
+mod direct;
 mod judge;
 mod matching;
 mod queues;
 mod transfer;
 
+pub(crate) use direct::Headway;
 pub use transfer::Route;
 
-use super::{Form, Place, Submission};
+use super::lane::AnyLane;
+use super::{Form, Place, Submission, World};
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::{Departure, Error};
 use queues::{Peer, Queues, Waiting};
 use raben_transport::Lane;
-use raben_transport::logbook::Page;
 use transfer::{Piece, Transfer};
 
 /// The pieces to or from one peer after which a look gives way.
 const BATCH: usize = 8;
 
 pub(super) struct Mail {
-    lane: Box<dyn Lane>,
+    lane: AnyLane,
     place: Place,
     /// The bytes in a piece.
     piece: usize,
+    /// The most bytes of buffers for which an output goes through the caches.
+    cached: usize,
     queues: Queues,
-    /// The peers of the transfer that has just been started, which are all that a glance is for.
-    latest: [Option<usize>; 2],
+    /// What the lane has said once, to a transfer with this peer that was not yet queued.
+    unheeded: Option<(usize, Error)>,
+    /// The peer of the send that has just been queued, which is all that a glance is for.
+    latest: Option<usize>,
     /// The transfers whose buffers may hold up the thread.
     slow: usize,
     /// The peer that a piece was last taken from. The others come first next time.
@@ -42,18 +48,20 @@ pub(super) struct Mail {
 }
 
 impl Mail {
-    pub fn new(lane: Box<dyn Lane>, place: Place, piece: usize, stall: Stall) -> Self {
-        let (queues, ranks, own_piece) = Default::default();
+    pub fn new(lane: Box<dyn Lane>, place: Place, piece: usize, world: &World) -> Self {
+        let (queues, unheeded, ranks, own_piece) = Default::default();
         Self {
-            lane,
+            lane: AnyLane::new(lane),
             place,
             piece,
+            cached: world.cached_bytes(),
             queues,
-            latest: [None; 2],
+            unheeded,
+            latest: None,
             slow: 0,
             last_served: 0,
             awaits_itself: false,
-            stall,
+            stall: Stall::new(world.now(), place.size),
             ranks,
             own_piece,
         }
@@ -64,18 +72,36 @@ impl Mail {
         self.queues.transfers.len()
     }
 
+    /// Whether such a look could come to anything.
+    #[inline]
+    pub fn is_worth(&self, look: Look) -> bool {
+        match look {
+            Look::Glance => {
+                self.latest.is_some()
+                    || !self.queues.ended.is_empty()
+                    || self.queues.fault.is_some()
+            }
+            Look::Quick => self.len() > 0,
+            Look::Thorough => true,
+        }
+    }
+
     pub fn post(&mut self, call: Submission, route: Route) {
-        let transfer = Transfer::new(call, route, self.place);
+        let is_sent = call.is_sent;
+        let transfer = Transfer::new(call, route, self.place, self.cached);
         let (to, from) = (route.to.map(|(to, _)| to), route.from.and_then(|(from, _)| from));
-        self.latest = [to, from.filter(|&from| Some(from) != to)];
+        // A receive has just been tried, and one more poll would only take the line from its sender.
+        self.latest = to;
         let lone = (self.place.size == 1).then_some(0);
         if transfer.call.form == Form::Blocking {
             self.awaits_itself = route.from.is_some() && from.or(lone) == Some(self.place.rank);
         }
         self.slow += usize::from(transfer.may_wait);
         let id = self.queues.transfers.insert(transfer);
-        if to.is_some() {
-            self.queues.engage(to).sends.push_back(id);
+        match to {
+            None => {}
+            _ if is_sent => self.queues.engage(to).handed_over.push(id),
+            _ => self.queues.engage(to).sends.push_back(id),
         }
         if route.from.is_some() {
             self.queues.post_receive(id, from);
@@ -126,7 +152,9 @@ impl Mail {
     /// The transfers in words, with ranks by their numbers in the world.
     pub fn waits(&self, control: &Controller) -> impl Iterator<Item = String> {
         let rank = |rank: usize| format!("rank {}", control.members[rank]);
-        self.queues.transfers.iter().map(move |(_, Transfer { route, .. })| {
+        let mut transfers = Vec::from_iter(self.queues.transfers.iter().map(|(_, one)| one));
+        transfers.sort_by_key(|one| one.call.form != Form::Blocking);
+        transfers.into_iter().map(move |Transfer { route, .. }| {
             let what = match (route.from, route.to) {
                 (Some((Some(from), _)), _) => format!("a receive from {}", rank(from)),
                 (None, Some((to, _))) => format!("a send to {}", rank(to)),
@@ -142,7 +170,7 @@ impl Mail {
         self.ranks.clear();
         self.ranks
             .extend((0..peers.len()).filter(|&rank| peers[rank].sent > 0 || peers[rank].taken > 0));
-        let _ = self.lane.senders(&mut self.ranks);
+        let _ = self.lane.get().senders(&mut self.ranks);
         &self.ranks
     }
 
@@ -163,9 +191,13 @@ impl Mail {
             self.queues.forget_the_idle();
             ranks.extend(self.queues.busy.iter().copied());
         } else if self.slow == 0 {
-            latest.into_iter().flatten().for_each(|rank| ranks.push(rank));
+            ranks.extend(latest);
         }
         let mut moved = thorough && control.listen(&mut self.stall);
+        if let Some((peer, error)) = self.unheeded.take() {
+            self.queues.fail_peer(error.culprit().unwrap_or(peer), &error);
+            moved = true;
+        }
         for &to in &ranks {
             moved |= self.send(to, control);
         }
@@ -176,7 +208,7 @@ impl Mail {
         }
         // A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
         if thorough || look == Look::Quick && self.queues.has_open_receives() {
-            let _ = self.lane.senders(&mut ranks);
+            let _ = self.lane.get().senders(&mut ranks);
             ranks.sort_unstable();
             ranks.dedup();
             let served = ranks.partition_point(|&rank| rank <= self.last_served);
@@ -210,9 +242,9 @@ impl Mail {
     /// Ends the sends to `ranks` that the lane has finished with. Returns whether it has failed.
     fn flush(&mut self, ranks: &mut Vec<usize>) -> bool {
         let concerned = ranks.len();
-        match self.lane.flush().map_err(Error::from) {
+        match self.lane.get().flush().map_err(Error::from) {
             Ok(true) => {}
-            Ok(false) => self.lane.laggards(ranks),
+            Ok(false) => self.lane.get().laggards(ranks),
             Err(error) => {
                 match error {
                     Error::RankLost { rank, .. } => self.queues.fail_sends(rank, &error),
@@ -239,7 +271,7 @@ impl Mail {
                     control.blame(&left);
                     Err(left)
                 }
-                _ => self.send_piece(id, to, control.page.as_ref()),
+                _ => self.send_piece(id, to, control),
             };
             self.queues.note_fault(id);
             let peer = self.queues.peer(to);
@@ -248,11 +280,7 @@ impl Mail {
                 Ok(Some(Piece::Earlier)) => {}
                 Ok(Some(Piece::Last)) => peer.handed_over.extend(peer.sends.pop_front()),
                 Err(error) => {
-                    self.queues.fail_sends(to, &error);
-                    // What a lost peer has sent can still be received.
-                    if !matches!(error, Error::RankLost { .. }) {
-                        self.queues.fail_receives(Some(to), &error);
-                    }
+                    self.queues.fail_peer(to, &error);
                     return true;
                 }
             }
@@ -265,20 +293,15 @@ impl Mail {
         &mut self,
         id: queues::Id,
         to: usize,
-        page: Option<&Page>,
+        control: &Controller,
     ) -> Result<Option<Piece>, Error> {
-        let transfer = &mut self.queues.transfers[id];
+        let Queues { transfers, peers, .. } = &mut self.queues;
+        let transfer = &mut transfers[id];
         if to != self.place.rank {
-            // Counted first, so that a rank which dies here has never counted too few.
-            page.inspect(|page| page.count_sent(to, 1));
-            let sent = transfer.send_piece(self.piece, |header, piece| {
-                Ok(self.lane.send(&[to], header, piece)?)
+            return transfer.send_piece(self.piece, |header, piece| {
+                Ok(peers[to]
+                    .count_sent(to, control, || self.lane.get().send(&[to], header, piece))?)
             });
-            match sent {
-                Ok(Some(_)) => self.queues.peer(to).sent += 1,
-                _ => page.into_iter().for_each(|page| page.count_sent(to, -1)),
-            }
-            return sent;
         }
         let mut header = [0; 2];
         let sent = transfer.send_piece(self.piece, |its_header, piece| {
@@ -309,17 +332,15 @@ impl Mail {
     }
 
     fn receive_piece(&mut self, from: usize, eager: bool) -> Result<bool, Error> {
-        let Self { queues, lane, .. } = self;
-        let is_wanted = eager || queues.peer(from).is_listened_to() || queues.has_open_receives();
-        let Some(header) = is_wanted.then(|| lane.receive(from, 0)).transpose()?.flatten() else {
-            return Ok(false);
-        };
+        let (queues, lane) = (&mut self.queues, self.lane.get());
+        let is_wanted = queues.peer(from).is_listened_to() || eager || queues.has_open_receives();
+        let expected = queues.peers[from].receives.front().map_or(0, |posted| posted.expected);
+        let header = if is_wanted { lane.receive(from, expected)? } else { None };
+        let Some(header) = header else { return Ok(false) };
         let taken = queues.sort(from, header, lane.payload(from), eager)?;
         if taken {
             lane.release(from);
-            let peer = queues.peer(from);
-            (peer.taken, peer.waiting) = (peer.taken + 1, Waiting::default());
-            queues.anyone.waiting = Waiting::default();
+            queues.note_taken(from);
             self.last_served = from;
         }
         Ok(taken)

@@ -2,6 +2,7 @@
 
 use super::transfer::Transfer;
 use crate::Error;
+use crate::control::Controller;
 use crate::engine::Submission;
 use raben_transport::Header;
 use slab::Slab;
@@ -58,6 +59,7 @@ pub(super) struct Posted {
     pub tag: u32,
     pub number: u64,
     pub id: Id,
+    pub expected: usize,
 }
 
 /// A message that has no receive yet, or as much as has come of it.
@@ -77,6 +79,29 @@ pub(super) struct Waiting {
 }
 
 impl Peer {
+    /// Whether its next message is free for a new receive.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        !self.is_listened_to() && self.early.is_empty() && self.unwanted == 0
+    }
+
+    /// Counts a piece before it is sent, so that a rank which dies has never counted too few.
+    #[inline(always)]
+    pub fn count_sent<E>(
+        &mut self,
+        rank: usize,
+        control: &Controller,
+        send: impl FnOnce() -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        control.page.iter().for_each(|page| page.count_sent(rank, 1));
+        let sent = send();
+        match sent {
+            Ok(true) => (self.sent, self.waiting) = (self.sent + 1, Waiting::default()),
+            _ => control.page.iter().for_each(|page| page.count_sent(rank, -1)),
+        }
+        sent
+    }
+
     #[inline]
     pub fn is_listened_to(&self) -> bool {
         self.taker.is_some() || !self.receives.is_empty()
@@ -151,9 +176,24 @@ impl Queues {
     }
 
     #[inline]
+    pub fn note_taken(&mut self, from: usize) {
+        let peer = self.peer(from);
+        (peer.taken, peer.waiting) = (peer.taken + 1, Waiting::default());
+        self.anyone.waiting = Waiting::default();
+    }
+
+    #[inline]
     pub fn note_flush(&mut self, to: usize) {
         while let Some(id) = self.peer(to).handed_over.pop() {
             self.end_half(id, None);
+        }
+    }
+
+    /// What a lost peer has sent can still be received.
+    pub fn fail_peer(&mut self, rank: usize, error: &Error) {
+        self.fail_sends(rank, error);
+        if !matches!(error, Error::RankLost { .. }) {
+            self.fail_receives(Some(rank), error);
         }
     }
 

@@ -4,7 +4,7 @@ use crate::Error;
 use crate::buffer::{Pack, Sink, Source};
 use crate::engine::{Place, Submission};
 use crate::signature::{fingerprint, short};
-use raben_transport::Header;
+use raben_transport::{Header, copy, stream};
 use std::ops::Range;
 
 /// Where a transfer's message goes, and where its own comes from.
@@ -17,6 +17,38 @@ pub struct Route {
     pub(crate) tag: u32,
     pub(crate) element: &'static str,
     pub(crate) element_size: usize,
+    /// The tag and the element type, as the first word of a header.
+    pub(super) label: u64,
+}
+
+impl Route {
+    #[inline(always)]
+    pub(crate) fn new(
+        (to, from): (Option<(usize, usize)>, Option<(Option<usize>, usize)>),
+        tag: u32,
+        (element, element_size): (&'static str, usize),
+    ) -> Self {
+        let words = std::iter::once(element_size as u64).chain(element.bytes().map(u64::from));
+        let label = u64::from(tag) << 32 | fingerprint(words) >> 32;
+        Self { to, from, tag, element, element_size, label }
+    }
+
+    /// The bytes of a message, if it is one that this receive can take.
+    #[inline(always)]
+    pub(super) fn len_of(&self, [label, len]: Header) -> Option<usize> {
+        Some(len as usize).filter(|&len| label == self.label && len <= self.room())
+    }
+
+    /// A guess at the first piece. A buffer that is long says little of it.
+    #[inline(always)]
+    pub(super) fn expected(&self) -> usize {
+        self.room().min(8 << 10)
+    }
+
+    #[inline(always)]
+    fn room(&self) -> usize {
+        self.from.map_or(0, |(_, room)| room)
+    }
 }
 
 pub(super) struct Transfer {
@@ -30,8 +62,8 @@ pub(super) struct Transfer {
     /// Whether reaching its buffers may hold up the thread.
     pub may_wait: bool,
     place: Place,
-    /// The tag and the element type, as the first word of a header.
-    label: u64,
+    /// Whether the output will not stay in any cache.
+    streams: bool,
     /// The bytes of each message that have yet to move.
     unsent: Range<usize>,
     untaken: Range<usize>,
@@ -51,24 +83,21 @@ pub(super) fn tag_of([label, _]: Header) -> u32 {
 }
 
 impl Transfer {
-    pub fn new(call: Submission, route: Route, place: Place) -> Self {
-        let element = route.element.bytes().map(u64::from);
-        let element = fingerprint(std::iter::once(route.element_size as u64).chain(element));
-        let label = u64::from(route.tag) << 32 | element >> 32;
+    pub fn new(call: Submission, route: Route, place: Place, cached: usize) -> Self {
         let mut may_wait = false;
         call.job.with(&mut |call| may_wait = call.data(place).may_wait());
         Self {
-            call,
             route,
             halves: u8::from(route.to.is_some()) + u8::from(route.from.is_some()),
             failure: None,
             fault: None,
             may_wait,
             place,
-            label,
+            streams: call.bytes > cached,
             unsent: 0..route.to.map_or(0, |(_, total)| total),
             untaken: 0..0,
             packed: Vec::new(),
+            call,
         }
     }
 
@@ -81,7 +110,7 @@ impl Transfer {
         let (Range { start: at, end: total }, None) = (self.unsent.clone(), &self.fault) else {
             return Ok(None);
         };
-        let (size, header) = (self.route.element_size, [self.label, total as u64]);
+        let (size, header) = (self.route.element_size, [self.route.label, total as u64]);
         let len = if total - at <= most { total - at } else { (most / size).max(1) * size };
         let mut taken = Ok(false);
         self.call.job.with(&mut |call| match call.data(self.place).input {
@@ -107,16 +136,17 @@ impl Transfer {
     /// Takes on a message that has its tag, unless that does not fit.
     pub fn adopt(&mut self, from: usize, [label, total]: Header) -> Result<(), Error> {
         let (Route { tag, element, .. }, size) = (self.route, self.route.element_size);
-        let (total, room) = (total as usize, self.route.from.map_or(0, |(_, room)| room));
-        if label == self.label && total <= room {
+        if let Some(total) = self.route.len_of([label, total]) {
             self.untaken = 0..total;
             self.call.job.with(&mut |call| call.received(total / size, from));
             return Ok(());
         }
         let of = |bytes: usize| format!("{} x {}", short(element), bytes / size);
-        let sent =
-            if label == self.label { of(total) } else { format!("{total} bytes of another type") };
-        Err(Error::UnexpectedMessage { from, tag, sent, buffer: of(room) })
+        let sent = match label == self.route.label {
+            true => of(total as usize),
+            false => format!("{total} bytes of another type"),
+        };
+        Err(Error::UnexpectedMessage { from, tag, sent, buffer: of(self.route.room()) })
     }
 
     /// `None` if the piece cannot be part of the message.
@@ -127,7 +157,8 @@ impl Transfer {
             return None;
         }
         self.call.job.with(&mut |call| match call.data(self.place).output {
-            Sink::Plain(bytes) => raben_transport::copy(&mut bytes[at..end], piece),
+            Sink::Plain(bytes) if self.streams => stream(&mut bytes[at..end], piece),
+            Sink::Plain(bytes) => copy(&mut bytes[at..end], piece),
             Sink::Packed(buffer) if self.fault.is_none() => {
                 let settle =
                     |buffer: &dyn Pack, due| if due { buffer.end_copies() } else { Ok(()) };
