@@ -4,7 +4,9 @@ use super::driver::{Driver, Ended};
 use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
-use super::{Data, Form, Headway, Job, Place, Prepared, Route, Submission, Vigil, Worker, World};
+use super::{
+    Data, Form, Headway, Job, Place, Prepared, Retry, Route, Submission, Vigil, Worker, World,
+};
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
 use crate::{Departure, Error};
@@ -19,6 +21,8 @@ use std::time::{Duration, Instant};
 const BACKLOG: usize = 1 << 16;
 /// How long a rank that leaves waits for its desk. In a waker, its own thread may be what holds it.
 const PARTING: Duration = Duration::from_secs(1);
+/// After so many looks, what it costs to queue a transfer is small beside the wait.
+const TRIES: u32 = 64;
 /// The nanoseconds of work that make a thread worth waking.
 const HEAVY: f64 = 100_000.0;
 
@@ -54,9 +58,10 @@ impl Channel {
         let (size, identity) = (members.len(), name.as_ptr().addr());
         let place = Place { rank, size, algorithm: None, purpose: Purpose::Itself, identity };
         let (placement, machine) = (world.placement(&members), world.machine);
-        let piece = machine.best_message(&placement, 1, true);
+        let pieces =
+            [true, false].map(|is_one_way| machine.best_message(&placement, 1, is_one_way));
         let transfers = world.transport.open(LaneId(lane.0 + 1), &members)?;
-        let mail = Mail::new(transfers, place, piece, world);
+        let mail = Mail::new(transfers, place, pieces, world);
         let network = if placement.runs() > 1 { machine.link } else { machine.network };
         let heavy_bytes = (HEAVY / network.per_byte_taken) as usize;
         let desk = hub.add(Worker::new(
@@ -95,18 +100,17 @@ impl Channel {
         Ok(())
     }
 
-    /// Tries a transfer before it is queued. Only a quick look waits for the desk.
+    /// Tries a transfer before it is queued. With a quick look, it waits a little.
     pub fn try_transfer(&self, route: &Route, data: &mut Data, look: Look) -> Headway {
         let mut seat = match look {
             Look::Quick => self.hub.occupy(&self.desk),
             _ if let Some(seat) = self.hub.try_occupy(&self.desk) => seat,
             _ => return Headway::None,
         };
-        let worker = seat.work();
-        let headway = worker.try_directly(route, data, look);
-        // A caller that keeps coming keeps the progress thread away.
-        if look == Look::Quick && worker.is_busy() {
-            worker.advance(Look::Glance);
+        let mut headway = Headway::None;
+        let retry = seat.work().try_directly((route, data, &mut headway), look);
+        if look == Look::Quick && (retry.is_continue() || seat.work().is_busy()) {
+            keep_trying(&mut seat, retry, (route, data, &mut headway));
         }
         seat.leave();
         std::mem::forget(seat);
@@ -310,6 +314,27 @@ impl Channel {
 /// As much of a user's reason as peers are sent.
 fn brief(reason: &str) -> String {
     reason[..reason.floor_char_boundary(1024)].into()
+}
+
+/// Other calls go on meanwhile: a caller that keeps coming keeps the progress thread from them.
+#[inline(never)]
+fn keep_trying(seat: &mut Seat<Worker>, first: Retry, transfer: (&Route, &mut Data, &mut Headway)) {
+    let ((route, data, headway), mut first) = (transfer, Some(first));
+    let peers = [route.from.and_then(|(from, _)| from), route.to.map(|(to, _)| to)];
+    let mut tries = 0..TRIES;
+    seat.wait(|worker, look| {
+        tries.next().map_or(Break(()), Continue)?;
+        let retry =
+            first.take().unwrap_or_else(|| worker.try_directly((route, data, headway), look));
+        let others = match retry {
+            _ if !worker.is_busy() => Status::STILL,
+            Continue(()) => worker.advance(look),
+            Break(()) => worker.advance(Look::Glance),
+        };
+        retry?;
+        let company = worker.driver.control.company(peers.into_iter().flatten().take(1));
+        Continue(others.and(Status::still(company)))
+    });
 }
 
 /// Why a blocking call has failed. Its caller may exit at once, and peers on connections that were

@@ -2,7 +2,7 @@
 
 use super::driver::{Driver, Ended};
 use super::mail::Mail;
-use super::{Data, Form, Headway, Job, Route, Submission};
+use super::{Data, Form, Headway, Job, Retry, Route, Submission};
 use crate::control::Controller;
 use crate::progress::{Load, Look, Status, Work};
 use crate::{Departure, Error};
@@ -150,18 +150,22 @@ impl Worker {
 
     /// Tries a transfer without queueing it, unless something may stand in its way.
     #[inline(always)]
-    pub(super) fn try_directly(&mut self, route: &Route, data: &mut Data, look: Look) -> Headway {
+    pub(super) fn try_directly(
+        &mut self,
+        transfer: (&Route, &mut Data, &mut Headway),
+        look: Look,
+    ) -> Retry {
         let control = &mut self.driver.control;
         let is_open = self.life == Life::Open && !self.mail.is_closing();
-        if !is_open || control.catch_up() || control.state.has_failed() {
-            return Headway::None;
+        if !is_open || look == Look::Thorough || control.catch_up() || control.state.has_failed() {
+            return Break(());
         }
         let spins = if look == Look::Quick { self.driver.spins } else { 0 };
         self.with_mail(
             #[inline(always)]
-            |mail, control| mail.try_directly(route, data, spins, control),
+            |mail, control| mail.try_directly(transfer, spins, control),
         )
-        .unwrap_or(Headway::None)
+        .unwrap_or(Break(()))
     }
 
     fn post(&mut self, call: Submission) {

@@ -8,6 +8,7 @@ use crate::control::Controller;
 use crate::engine::Data;
 use crate::engine::lane::AnyLane;
 use raben_transport::{Lane, copy};
+use std::ops::ControlFlow::{self, Break, Continue};
 
 /// How far a transfer has got without a queue.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,9 +20,15 @@ pub(crate) enum Headway {
     Ended(usize),
 }
 
-struct Attempt<'a, L: ?Sized> {
+/// It breaks once the transfer has ended, or has to be queued. Until then it can be tried again.
+pub(crate) type Retry = ControlFlow<()>;
+
+struct Attempt<'a> {
     route: &'a Route,
-    lane: &'a mut L,
+    input: &'a [u8],
+    output: &'a mut [u8],
+    headway: &'a mut Headway,
+    spins: u32,
     queues: &'a mut Queues,
     unheeded: &'a mut Option<(usize, Error)>,
 }
@@ -31,22 +38,20 @@ impl Mail {
     #[inline(always)]
     pub fn try_directly(
         &mut self,
-        route: &Route,
-        data: &mut Data,
+        (route, data, headway): (&Route, &mut Data, &mut Headway),
         spins: u32,
         control: &Controller,
-    ) -> Headway {
+    ) -> Retry {
         let (Source::Plain(input), Sink::Plain(output), true) =
             (&data.input, &mut data.output, self.is_first(route, control))
         else {
-            return Headway::None;
+            return Break(());
         };
         let Self { lane, queues, unheeded, .. } = self;
+        let mut attempt = Attempt { route, input, output, headway, spins, queues, unheeded };
         match lane {
-            AnyLane::Shared(lane) => Attempt { route, lane: &mut **lane, queues, unheeded }
-                .make(input, output, spins, control),
-            AnyLane::Other(lane) => Attempt { route, lane: &mut **lane, queues, unheeded }
-                .make(input, output, spins, control),
+            AnyLane::Shared(lane) => attempt.make(&mut **lane, control),
+            AnyLane::Other(lane) => attempt.make(&mut **lane, control),
         }
     }
 
@@ -56,7 +61,7 @@ impl Mail {
         let (me, peer) = (self.place.rank, |rank: usize| self.queues.peers.get(rank));
         let may_send = |(to, len)| {
             to != me
-                && len <= self.piece
+                && len <= self.piece_for(route)
                 && peer(to).is_none_or(|it| it.sends.is_empty())
                 && !control.state.may_have_left(to)
         };
@@ -70,60 +75,61 @@ impl Mail {
     }
 }
 
-impl<L: Lane + ?Sized> Attempt<'_, L> {
+impl Attempt<'_> {
     #[inline(never)]
-    fn make(
-        mut self,
-        input: &[u8],
-        output: &mut [u8],
-        spins: u32,
-        control: &Controller,
-    ) -> Headway {
-        let mut headway = Headway::None;
+    fn make(&mut self, lane: &mut (impl Lane + ?Sized), control: &Controller) -> Retry {
+        // An exchange that cannot send is queued, since its peer may be waiting for room too.
         if let Some((to, len)) = self.route.to {
-            let send = || self.lane.send(&[to], [self.route.label, len as u64], input);
-            let sent = self.queues.peer(to).count_sent(to, control, send);
-            if !self.is_done(to, sent) {
-                return headway;
+            if *self.headway == Headway::None {
+                let send = || lane.send(&[to], [self.route.label, len as u64], self.input);
+                let sent = self.queues.peer(to).count_sent(to, control, send);
+                if !self.heed(to, sent)? {
+                    return if self.route.from.is_some() { Break(()) } else { Continue(()) };
+                }
+                *self.headway = Headway::Sent;
             }
-            headway = Headway::Sent;
-            let flushed = self.lane.flush();
-            if !self.is_done(to, flushed) {
-                return headway;
+            if !self.heed(to, lane.flush())? {
+                return Break(());
             }
         }
         match self.route.from {
-            Some((Some(from), _)) => self.take(from, output, spins).map_or(headway, Headway::Ended),
-            _ => Headway::Ended(0),
+            Some((Some(from), _)) => self.take(from, lane),
+            _ => {
+                *self.headway = Headway::Ended(0);
+                Break(())
+            }
         }
     }
 
     /// Anything but its whole message is left for the queues, which will meet an error again.
     #[inline(always)]
-    fn take(&mut self, from: usize, output: &mut [u8], spins: u32) -> Option<usize> {
+    fn take(&mut self, from: usize, lane: &mut (impl Lane + ?Sized)) -> Retry {
         let (expected, mut polls) = (self.route.expected(), 0);
         let header = loop {
-            match self.lane.receive(from, expected).ok()? {
-                Some(header) => break header,
-                None if polls < spins => polls += 1,
-                None => return None,
+            match lane.receive(from, expected) {
+                Ok(Some(header)) => break header,
+                Ok(None) if polls < self.spins => polls += 1,
+                Ok(None) => return Continue(()),
+                Err(_) => return Break(()),
             }
         };
-        let payload = self.lane.payload(from);
-        let len = self.route.len_of(header).filter(|&len| len == payload.len())?;
-        copy(&mut output[..len], payload);
-        self.lane.release(from);
-        self.queues.note_taken(from);
-        let flushed = self.lane.flush();
-        self.is_done(from, flushed);
-        Some(len)
+        let payload = lane.payload(from);
+        if self.route.len_of(header) == Some(payload.len()) {
+            copy(&mut self.output[..payload.len()], payload);
+            *self.headway = Headway::Ended(payload.len());
+            lane.release(from);
+            self.queues.note_taken(from);
+            self.heed(from, lane.flush())?;
+        }
+        Break(())
     }
 
     #[inline(always)]
-    fn is_done(&mut self, peer: usize, outcome: Result<bool, raben_transport::Error>) -> bool {
-        outcome.unwrap_or_else(|error| {
-            *self.unheeded = Some((peer, error.into()));
-            false
-        })
+    fn heed(
+        &mut self,
+        peer: usize,
+        outcome: Result<bool, raben_transport::Error>,
+    ) -> ControlFlow<(), bool> {
+        outcome.map_or_else(|error| Break(*self.unheeded = Some((peer, error.into()))), Continue)
     }
 }

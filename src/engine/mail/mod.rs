@@ -9,7 +9,7 @@ mod matching;
 mod queues;
 mod transfer;
 
-pub(crate) use direct::Headway;
+pub(crate) use direct::{Headway, Retry};
 pub use transfer::Route;
 
 use super::lane::AnyLane;
@@ -27,8 +27,8 @@ const BATCH: usize = 8;
 pub(super) struct Mail {
     lane: AnyLane,
     place: Place,
-    /// The bytes in a piece.
-    piece: usize,
+    /// The bytes in a piece that goes one way, and in one that crosses another.
+    pieces: [usize; 2],
     /// The most bytes of buffers for which an output goes through the caches.
     cached: usize,
     queues: Queues,
@@ -48,12 +48,12 @@ pub(super) struct Mail {
 }
 
 impl Mail {
-    pub fn new(lane: Box<dyn Lane>, place: Place, piece: usize, world: &World) -> Self {
+    pub fn new(lane: Box<dyn Lane>, place: Place, pieces: [usize; 2], world: &World) -> Self {
         let (queues, unheeded, ranks, own_piece) = Default::default();
         Self {
             lane: AnyLane::new(lane),
             place,
-            piece,
+            pieces,
             cached: world.cached_bytes(),
             queues,
             unheeded,
@@ -88,7 +88,8 @@ impl Mail {
 
     pub fn post(&mut self, call: Submission, route: Route) {
         let is_sent = call.is_sent;
-        let transfer = Transfer::new(call, route, self.place, self.cached);
+        let transfer =
+            Transfer::new(call, route, self.place, [self.piece_for(&route), self.cached]);
         let (to, from) = (route.to.map(|(to, _)| to), route.from.and_then(|(from, _)| from));
         // A receive has just been tried, and one more poll would only take the line from its sender.
         self.latest = to;
@@ -181,6 +182,12 @@ impl Mail {
             self.slow -= usize::from(transfer.may_wait);
             (transfer.call, transfer.fault.or(transfer.failure))
         })
+    }
+
+    #[inline]
+    fn piece_for(&self, route: &Route) -> usize {
+        let peer = route.to.and_then(|(to, _)| self.queues.peers.get(to));
+        self.pieces[usize::from(route.from.is_some() || peer.is_some_and(Peer::is_listened_to))]
     }
 
     fn move_pieces(&mut self, control: &mut Controller, look: Look) -> Status {
@@ -298,13 +305,13 @@ impl Mail {
         let Queues { transfers, peers, .. } = &mut self.queues;
         let transfer = &mut transfers[id];
         if to != self.place.rank {
-            return transfer.send_piece(self.piece, |header, piece| {
+            return transfer.send_piece(|header, piece| {
                 Ok(peers[to]
                     .count_sent(to, control, || self.lane.get().send(&[to], header, piece))?)
             });
         }
         let mut header = [0; 2];
-        let sent = transfer.send_piece(self.piece, |its_header, piece| {
+        let sent = transfer.send_piece(|its_header, piece| {
             piece.clone_into(&mut self.own_piece);
             header = its_header;
             Ok(true)

@@ -62,6 +62,8 @@ pub(super) struct Transfer {
     /// Whether reaching its buffers may hold up the thread.
     pub may_wait: bool,
     place: Place,
+    /// About the most bytes that it sends at once.
+    piece: usize,
     /// Whether the output will not stay in any cache.
     streams: bool,
     /// The bytes of each message that have yet to move.
@@ -83,7 +85,7 @@ pub(super) fn tag_of([label, _]: Header) -> u32 {
 }
 
 impl Transfer {
-    pub fn new(call: Submission, route: Route, place: Place, cached: usize) -> Self {
+    pub fn new(call: Submission, route: Route, place: Place, [piece, cached]: [usize; 2]) -> Self {
         let mut may_wait = false;
         call.job.with(&mut |call| may_wait = call.data(place).may_wait());
         Self {
@@ -93,6 +95,7 @@ impl Transfer {
             fault: None,
             may_wait,
             place,
+            piece,
             streams: call.bytes > cached,
             unsent: 0..route.to.map_or(0, |(_, total)| total),
             untaken: 0..0,
@@ -101,16 +104,16 @@ impl Transfer {
         }
     }
 
-    /// Offers the next piece of at most about `most` bytes to `carry`, which says if it took it.
+    /// Offers the next piece to `carry`, which says if it took it.
     pub fn send_piece(
         &mut self,
-        most: usize,
         mut carry: impl FnMut(Header, &[u8]) -> Result<bool, Error>,
     ) -> Result<Option<Piece>, Error> {
         let (Range { start: at, end: total }, None) = (self.unsent.clone(), &self.fault) else {
             return Ok(None);
         };
-        let (size, header) = (self.route.element_size, [self.route.label, total as u64]);
+        let (most, size, header) =
+            (self.piece, self.route.element_size, [self.route.label, total as u64]);
         let len = if total - at <= most { total - at } else { (most / size).max(1) * size };
         let mut taken = Ok(false);
         self.call.job.with(&mut |call| match call.data(self.place).input {
