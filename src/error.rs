@@ -1,6 +1,6 @@
 //! The one error type.
 
-use raben_transport::{MAX_RANKS, name_ranks};
+use raben_transport::{MAX_MESSAGE, MAX_RANKS, name_ranks};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Write};
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// Why a call failed.
 ///
-/// The kinds before `Disagreement` refuse a call before it touches a buffer, and if all ranks are
+/// The kinds before `Closed` refuse a call before it touches a buffer, and if all ranks are
 /// refused the communicator goes on working. After a collective fails in any other way, every later
 /// call returns the same error, and [`shrink`](crate::Communicator::shrink) is the way on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -70,7 +70,8 @@ pub enum Error {
     /// An earlier `await` has already taken the request's result.
     #[error("the request has already given up its result")]
     Claimed,
-    /// The communicator was dropped, or the call's scope failed, before the call could run.
+    /// The communicator was dropped, or the call's scope failed. A call that had begun by then may
+    /// have written to its output.
     #[error("the communicator has been dropped")]
     Closed,
     /// A receive was [cancelled](crate::Request::cancel), and has taken no message.
@@ -161,6 +162,23 @@ impl Error {
             | Self::Aborted { rank, .. } => Some(rank),
             _ => None,
         }
+    }
+
+    /// It cuts what a user's text or a large job could make too long for a message.
+    pub(crate) fn abridged(mut self) -> Self {
+        match &mut self {
+            Self::RankLost { how: Departure::Failed { cause: text }, .. }
+            | Self::Aborted { reason: text, .. }
+            | Self::InvalidArgument { problem: text }
+            | Self::Unsupported { reason: text }
+            | Self::Device { problem: text } => text.truncate(text.floor_char_boundary(1024)),
+            Self::Disagreement { calls, .. } => {
+                let most = MAX_MESSAGE / calls.len().max(1) - 8;
+                calls.iter_mut().flatten().for_each(|it| it.truncate(it.floor_char_boundary(most)));
+            }
+            _ => {}
+        }
+        self
     }
 
     /// Whether it is of a kind that all ranks get, and not one rank's own.

@@ -72,7 +72,7 @@ impl<T: Element> Addresses<T> {
             return Err(Error::argument("the buffer is not a whole number of elements"));
         }
         let (to, from) = (self.to.map(|peer| (peer, input)), self.from.map(|peer| (peer, output)));
-        Ok(Route::new((to, from), self.tag, self.element))
+        Ok(Route::new(to, from, self.tag, self.element))
     }
 
     #[inline(always)]

@@ -62,8 +62,7 @@ fn main() -> ExitCode {
 /// The Python package calls this too, with the path of its script.
 pub(crate) fn command(path: Option<PathBuf>, arguments: Vec<OsString>) -> ExitCode {
     OWN_PATH.get_or_init(|| path);
-    // If it was inherited as ignored, no rank's status could be had.
-    run::restore(rustix::process::Signal::CHILD);
+    run::heed_signals();
     let outcome = match Cli::parse_from(arguments).command {
         Command::Run(arguments) => run::run(arguments, None),
         Command::Bench(arguments) => bench::bench(&arguments),

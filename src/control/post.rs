@@ -118,6 +118,15 @@ impl Post {
         (0..=*size).find_map(|_| lane.flush().ok()).unwrap_or(true)
     }
 
+    /// Holds up a rank that has had a verdict. Its next call could otherwise end one that a peer has
+    /// yet to fail.
+    pub fn let_it_spread(&self, transport: &dyn Transport) {
+        for _ in 0..20 {
+            self.send(transport, LaneId::CONTROL, 0, |to| to, &mut lock(&self.rolls).outbox);
+            std::thread::sleep(ROLL_AFTER / 100);
+        }
+    }
+
     /// Hands a roll call its letters, and sends what it has to say.
     pub fn attend(
         &self,

@@ -358,6 +358,7 @@ impl State {
     }
 
     fn announce(&mut self, sequence: u64, error: Error) -> Error {
+        let error = error.abridged();
         self.outbox.post(0..self.size, &Message::Failed { sequence, error: error.clone() });
         self.failure.insert((sequence, error)).1.clone()
     }

@@ -5,7 +5,8 @@ use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
 use super::{
-    Data, Form, Headway, Job, Place, Prepared, Retry, Route, Submission, Vigil, Worker, World,
+    Data, Form, Headway, Holding, Job, Place, Prepared, Retry, Route, Standstill, Submission,
+    Worker, World,
 };
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
@@ -164,10 +165,12 @@ impl Channel {
     #[inline(always)]
     fn wait_while(&self, seat: &mut Seat<Worker>, is_busy: impl Fn(&Worker) -> bool) {
         if is_busy(seat.work()) {
-            let mut vigil = Vigil::new(self);
-            seat.wait(move |worker, look| match is_busy(worker) {
-                true => Continue(vigil.keep(look, Some(worker)).and(worker.advance(look))),
-                false => Break(()),
+            let mut standstill = Standstill::default();
+            seat.wait(move |worker, look| {
+                is_busy(worker).then_some(()).map_or(Break(()), Continue)?;
+                Continue(
+                    standstill.check(self, look, Holding::Desk(worker)).and(worker.advance(look)),
+                )
             });
         }
     }
@@ -175,10 +178,13 @@ impl Channel {
     /// Waits for a blocking collective that has had its first look.
     #[inline(never)]
     fn see_through(&self, seat: &mut Seat<Worker>, data: &mut Data, status: Status) -> Ended {
-        let (mut first, mut vigil) = (Some(status), Vigil::in_a_collective(self));
+        let (mut first, mut standstill) = (Some(status), Standstill::default());
         let look = |worker: &mut Worker, look| match first.take() {
             Some(status) => Continue(status),
-            None => Continue(vigil.keep(look, Some(worker)).and(worker.drive(data, look)?)),
+            None => {
+                let due = standstill.check(self, look, Holding::Collective(worker));
+                Continue(due.and(worker.drive(data, look)?))
+            }
         };
         // A wait runs users' code, such as a wire's, and unwinding may free the buffers.
         catch_unwind(AssertUnwindSafe(|| seat.wait(look))).unwrap_or_else(|panic| {
@@ -208,10 +214,12 @@ impl Channel {
     /// Advances this communicator's calls, and any others, until `done`.
     #[inline]
     pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
-        let mut vigil = Vigil::new(self);
+        let mut standstill = Standstill::default();
         self.hub.wait(|look| {
             self.desk.visit();
-            Continue(vigil.keep(look, None).and(self.attempt(look, &mut done)?))
+            Continue(
+                standstill.check(self, look, Holding::Nothing).and(self.attempt(look, &mut done)?),
+            )
         });
         self.hub.hand_over(&self.desk, false);
     }
@@ -255,7 +263,7 @@ impl Channel {
     }
 
     pub fn abort(&self, reason: &str) {
-        let (rank, reason) = (self.place.rank, brief(reason));
+        let (rank, reason) = (self.place.rank, reason.into());
         self.hub.submit(&self.desk, Order::Abort(Box::new(Error::Aborted { rank, reason })));
     }
 
@@ -294,9 +302,7 @@ impl Channel {
     pub fn leave(&self, ending: Ending) {
         let order = match ending {
             _ if std::thread::panicking() => Order::Abandon(Box::new(Departure::Panicked)),
-            Ending::Abandoned(cause) => {
-                Order::Abandon(Box::new(Departure::Failed { cause: brief(&cause) }))
-            }
+            Ending::Abandoned(cause) => Order::Abandon(Box::new(Departure::Failed { cause })),
             Ending::Closed => Order::Leave(Parting::Agreed),
             Ending::Dropped if self.hub.has_background_thread() => Order::Leave(Parting::WhenDone),
             Ending::Dropped => Order::Leave(Parting::Now),
@@ -309,11 +315,6 @@ impl Channel {
         }
         self.hub.join_if_over();
     }
-}
-
-/// As much of a user's reason as peers are sent.
-fn brief(reason: &str) -> String {
-    reason[..reason.floor_char_boundary(1024)].into()
 }
 
 /// Other calls go on meanwhile: a caller that keeps coming keeps the progress thread from them.

@@ -21,9 +21,9 @@ mod plans;
 mod program;
 mod run;
 mod segment;
+mod standstill;
 mod star;
 mod step;
-mod vigil;
 mod worker;
 mod world;
 
@@ -35,6 +35,6 @@ pub use job::{Operation, Place};
 pub use mail::Route;
 pub(crate) use mail::{Headway, Retry};
 pub(crate) use plans::Prepared;
-pub(crate) use vigil::Vigil;
+pub(crate) use standstill::{Holding, Standstill};
 pub(crate) use worker::Worker;
 pub(crate) use world::{Launcher, World};

@@ -232,6 +232,10 @@ impl Worker {
         }
     }
 
+    pub(super) fn has_timeout(&self) -> bool {
+        self.driver.control.state.timeout.is_some()
+    }
+
     pub(super) fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.driver.control.state.timeout = timeout;
         self.mail.restart_clocks();

@@ -65,7 +65,7 @@ pub trait Operator<T: Element>: Send + Sync {
         total
     }
 
-    /// What a GPU can run in its place.
+    /// What a GPU, or the kernel for half floats, can run in its place.
     #[doc(hidden)]
     fn built_in() -> Option<(Type, BuiltIn)> {
         None

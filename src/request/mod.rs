@@ -13,7 +13,7 @@ pub use scope::Scope;
 
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Form, Headway, Job, Place, Submission};
+use crate::engine::{Channel, Form, Headway, Job, Place, Standstill, Submission};
 use crate::progress::Look;
 use std::fmt;
 use std::pin::Pin;
@@ -52,7 +52,14 @@ impl<C: Call> Request<C> {
 
     /// Waits for at most `timeout`, and returns whether the call has ended. If not, it goes on.
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
-        wait_on([&self.watch.channel].into_iter(), Some(timeout), || self.is_done())
+        wait_on([&self.watch.channel].into_iter(), (Some(timeout), None), || self.is_done())
+    }
+
+    /// One slice of a wait that has no limit, for a runtime that looks for signals in between. Unlike
+    /// [`wait_timeout`](Self::wait_timeout), it takes part in finding a [deadlock](Error::Deadlock).
+    pub fn wait_a_while(&mut self, slice: Duration) -> bool {
+        let (Watch { channel, standstill, .. }, call) = (&mut self.watch, &self.task.completion);
+        wait_on([&*channel].into_iter(), (Some(slice), Some(standstill)), || call.is_done())
     }
 
     /// Ends a receive that has no message yet, with [`Error::Cancelled`]. Any other call goes on, so
@@ -137,7 +144,7 @@ pub fn wait_all<C: Call>(
     requests: impl IntoIterator<Item = Request<C>>,
 ) -> Result<Vec<C::Buffers>, Error> {
     let (requests, mut ended): (Vec<_>, _) = (requests.into_iter().collect(), 0);
-    wait_on(requests.iter().map(|request| &request.watch.channel), None, || {
+    wait_for(&requests, || {
         ended += requests[ended..].iter().take_while(|request| request.is_done()).count();
         ended == requests.len()
     });
@@ -149,9 +156,14 @@ pub fn wait_all<C: Call>(
 pub fn wait_any<C: Call>(requests: &[Request<C>]) -> Option<usize> {
     let ended = || requests.iter().position(Request::is_done);
     ended().or_else(|| {
-        wait_on(requests.iter().map(|request| &request.watch.channel), None, || ended().is_some());
+        wait_for(requests, || ended().is_some());
         ended()
     })
+}
+
+fn wait_for<C>(requests: &[Request<C>], done: impl FnMut() -> bool) {
+    let channels = requests.iter().map(|request| &request.watch.channel);
+    wait_on(channels, (None, Some(&mut Standstill::default())), done);
 }
 
 impl<C: Call> Future for Request<C> {

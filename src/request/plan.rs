@@ -67,7 +67,9 @@ impl<C: Call + 'static> Plan<C> {
 
     /// Waits for at most `timeout`, and returns whether `wait` would return at once.
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
-        wait_on([&self.watch.channel].into_iter(), Some(timeout), || self.task.completion.is_done())
+        wait_on([&self.watch.channel].into_iter(), (Some(timeout), None), || {
+            self.task.completion.is_done()
+        })
     }
 
     /// Waits for the latest run, if there has been one, and says how it ended.

@@ -1,7 +1,7 @@
 //! The ways to wait for a started call: blocking, with a limit, by testing, and as a future.
 
 use super::completion::Completion;
-use crate::engine::{Channel, Vigil};
+use crate::engine::{Channel, Holding, Standstill};
 use crate::progress::{Look, Status, Turn, Wait};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
@@ -17,12 +17,18 @@ pub(super) struct Watch {
     pub channel: Arc<Channel>,
     /// Carries over from one test or poll to the next.
     wait: Wait,
+    /// The same, from one slice of a wait to the next.
+    pub standstill: Standstill,
 }
 
 impl Watch {
     #[inline]
     pub fn new(channel: &Arc<Channel>) -> Self {
-        Self { channel: Arc::clone(channel), wait: Wait::default() }
+        Self {
+            channel: Arc::clone(channel),
+            wait: Wait::default(),
+            standstill: Standstill::default(),
+        }
     }
 
     pub fn reset(&mut self) {
@@ -78,10 +84,11 @@ impl Watch {
     }
 }
 
-/// Advances the channels until `done`, or for `timeout`. Returns whether it is done.
+/// Advances the channels until `done`, or for `timeout`. Returns whether it is done. A wait that will
+/// go on without limit brings its `standstill`.
 pub(super) fn wait_on<'a>(
     channels: impl Iterator<Item = &'a Arc<Channel>>,
-    timeout: Option<Duration>,
+    (timeout, mut standstill): (Option<Duration>, Option<&mut Standstill>),
     mut done: impl FnMut() -> bool,
 ) -> bool {
     let mut channels: Vec<_> = channels.collect();
@@ -94,9 +101,10 @@ pub(super) fn wait_on<'a>(
     for (turn, world) in worlds.iter().enumerate().cycle() {
         let end_of_turn = (worlds.len() > 1).then(|| Instant::now() + TURN);
         let until = deadline.into_iter().chain(end_of_turn).min();
-        let mut vigil = until.is_none().then(|| Vigil::new(world[0]));
+        let mut standstill = standstill.as_deref_mut().filter(|_| worlds.len() == 1);
         world[0].hub.resume(&mut waits[turn], |look: Look| {
-            let mut status = vigil.as_mut().map_or(Status::STILL, |vigil| vigil.keep(look, None));
+            let due = standstill.as_mut().map(|it| it.check(world[0], look, Holding::Nothing));
+            let mut status = due.unwrap_or(Status::STILL);
             for channel in *world {
                 channel.desk.visit();
                 status = status.and(channel.attempt(look, &mut done)?);

@@ -4,6 +4,7 @@ use crate::common::job::{Ended, as_rank, job};
 use raben::call::{Allreduce, Barrier, Receive};
 use raben::op::{Sum, from_fn};
 use raben::{Communicator, Error};
+use std::assert_matches;
 use std::thread::{park, sleep, spawn};
 use std::time::Duration;
 
@@ -22,7 +23,8 @@ fn deadlock(world: &mut Communicator) -> Result<(), Error> {
     let (mut other, rank) = (world.duplicate()?, world.rank());
     match (&*case(), rank) {
         ("ring", _) => world.receive(&mut [0], (rank + 1) % 3, 7).map(drop),
-        ("orders", 0) => other.barrier(),
+        // The barrier that the others wait for comes too late to end theirs.
+        ("orders", 0) => other.barrier().inspect_err(|_| drop(world.barrier())),
         ("orders", _) => world.barrier(),
         ("tags", 1) => world.send(&[1], 2, 5).and_then(|()| world.barrier()),
         ("tags", 2) => world.start(Receive::new([0], 1, 6)).wait().map(drop),
@@ -79,6 +81,11 @@ fn standstill(world: &mut Communicator) -> Result<(), Error> {
             assert!(!world.start(Receive::new([0], 0, 0)).wait_timeout(WHILE));
             other.barrier()?;
         }
+        ("timeout", 0) => {
+            other.set_timeout(Some(WHILE));
+            assert_matches!(other.barrier(), Err(Error::TimedOut { .. }));
+        }
+        ("timeout", _) => {}
         ("operator", rank) => {
             // The progress thread takes it up, and is in the operator while this thread waits.
             let sum = other.start(Allreduce::in_place([1], from_fn(slowly)));
@@ -93,7 +100,7 @@ fn standstill(world: &mut Communicator) -> Result<(), Error> {
 #[test]
 fn a_rank_that_may_yet_act_is_waited_for() {
     as_rank(standstill);
-    for job in side_by_side(["thread", "limit", "operator"]) {
+    for job in side_by_side(["thread", "limit", "timeout", "operator"]) {
         assert_eq!(job.status, Some(0), "{job:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! Sends and receives.
 
-use crate::common::{Form, everywhere, on};
+use crate::common::{Form, TRANSPORTS, everywhere, on, scramble};
 use raben::call::{Allreduce, Receive, Send, SendReceive};
 use raben::op::Sum;
 use raben::{Buffer, BufferMut, Departure, Error, Strided, TransportChoice as Transport, wait_all};
@@ -48,6 +48,54 @@ fn tags_are_taken_in_any_order_and_each_tags_messages_in_theirs() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn short_messages_never_overtake_those_that_are_queued() {
+    const COUNT: u64 = 600;
+    let message = |number: u64| {
+        let len = if scramble(number).is_multiple_of(8) { 50_000 } else { scramble(number) % 70 };
+        (vec![number; len as usize], (scramble(!number) % 2) as u32)
+    };
+    for transport in TRANSPORTS {
+        let outcome = on(transport, 2, |mut world| {
+            let (me, mut sends, mut receives) = (world.rank(), Vec::new(), Vec::new());
+            for number in 0..COUNT {
+                let ((values, tag), mut room) = (message(number), vec![0; 50_000]);
+                let (len, form) = (values.len(), scramble(number * 2 + me as u64 + COUNT) % 4);
+                match form {
+                    0 => assert_eq!(world.sendrecv(&values, 1 - me, &mut room, 1 - me, tag)?, len),
+                    1 => sends.push(world.start(Send::new(values.clone(), 1 - me, tag))),
+                    _ => world.send(&values, 1 - me, tag)?,
+                }
+                if form == 3 {
+                    receives.push((number, world.start(Receive::new(room, 1 - me, tag))));
+                } else {
+                    assert!(form == 0 || world.receive(&mut room, 1 - me, tag)? == len);
+                    assert!(room[..len] == values, "message {number}");
+                }
+            }
+            for (number, receive) in receives {
+                let received = receive.wait()?;
+                assert!(received.buffers[..received.len] == message(number).0, "message {number}");
+            }
+            wait_all(sends).and_then(|_| world.close())
+        });
+        assert_eq!(outcome, Ok(vec![(); 2]));
+    }
+}
+
+#[test]
+fn a_cause_that_is_too_long_for_a_message_is_cut_short() {
+    let outcome = on(Transport::Shm, 2, |mut world| {
+        let problem = "é".repeat(1 << 20);
+        let _ = world.team(2, |member| match member.rank() {
+            0 => Err::<(), _>(Error::InvalidArgument { problem: problem.clone() }),
+            _ => Ok(()),
+        });
+        world.barrier()
+    });
+    assert!(outcome.unwrap_err().to_string().len() < 1100);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! Cost: `direct` has one hop, in which the root sends n(p-1), or n once on shared memory.
 //! `binomial` has ceil(log2 p) hops, and the root sends n at each. `pipelined` has about as many,
-//! and no rank sends more than 2n. `scatter` has two hops, and no rank sends more than 2n.
+//! and no rank sends more than 2n. `scatter` has two hops, and no rank sends more than n.
 //! `chain` has p-1 hops, and a rank sends n in one message.
 
 use crate::builder::Builder;

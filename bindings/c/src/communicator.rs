@@ -95,7 +95,7 @@ pub extern "C" fn raben_comm_duplicate(
     comm: Option<&mut Comm>,
     copy: Option<&mut *mut Comm>,
 ) -> Status {
-    create(copy, || usable(comm)?.world.duplicate().map(Comm::from))
+    derive(comm, copy, |world| world.duplicate().map(Comm::from))
 }
 
 /// The ranks that give the same colour, in the order of their keys. It is collective.
@@ -106,7 +106,7 @@ pub extern "C" fn raben_comm_split(
     key: i64,
     part: Option<&mut *mut Comm>,
 ) -> Status {
-    create(part, || usable(comm)?.world.split(colour as usize, key).map(Comm::from))
+    derive(comm, part, |world| world.split(colour as usize, key).map(Comm::from))
 }
 
 /// A working communicator of the ranks that are left after a failure.
@@ -115,15 +115,16 @@ pub extern "C" fn raben_comm_shrink(
     comm: Option<&mut Comm>,
     survivors: Option<&mut *mut Comm>,
 ) -> Status {
-    create(survivors, || usable(comm)?.world.shrink().map(Comm::from))
+    derive(comm, survivors, |world| world.shrink().map(Comm::from))
 }
 
 /// Replaces the flag by whether all ranks that are left have set it.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bool>) -> Status {
     guard(|| {
-        let flag = given(flag, "flag")?;
-        usable(comm)?.world.agree(*flag).map(|all| *flag = all)
+        let world = &mut usable(comm)?.world;
+        let flag = given(flag, "flag").map_err(|problem| world.refuse(problem.0))?;
+        world.agree(*flag).map(|all| *flag = all)
     })
 }
 
@@ -189,8 +190,7 @@ pub unsafe extern "C" fn raben_graph_create(
     destination_count: c_int,
     graph: Option<&mut *mut Neighbours>,
 ) -> Status {
-    create(graph, || {
-        let world = &mut usable(comm)?.world;
+    derive(comm, graph, |world| {
         let ranks = |ranks, count: c_int| {
             naturals(unsafe { array(ranks, natural(count, "count")?, "neighbour") }?, "neighbour")
         };
@@ -204,6 +204,18 @@ pub unsafe extern "C" fn raben_graph_create(
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_graph_free(graph: Option<Box<Neighbours>>) {
     drop(graph);
+}
+
+/// Like `create`, by a collective call. The other ranks hear of a refusal.
+fn derive<T>(
+    comm: Option<&mut Comm>,
+    place: Option<&mut *mut T>,
+    make: impl FnOnce(&mut Communicator) -> Result<T, Error>,
+) -> Status {
+    match given(place, "result") {
+        Ok(place) => create(Some(place), || make(&mut usable(comm)?.world)),
+        Err(problem) => guard(|| Err(usable(comm)?.world.refuse(problem.0))),
+    }
 }
 
 fn create<T>(place: Option<&mut *mut T>, make: impl FnOnce() -> Result<T, Error>) -> Status {

@@ -83,13 +83,14 @@ impl Channel {
         self.with(py, Communicator::duplicate).map(Self::new)
     }
 
-    /// With no colour, by host.
-    fn split(&self, py: Python, colour: Option<i64>, key: i64) -> PyResult<Self> {
-        self.with(py, |world| match colour {
-            Some(colour) => world.split(colour as usize, key),
-            None => world.split_by_host(),
-        })
-        .map(Self::new)
+    fn split(&self, py: Python, colour: &Bound<PyAny>, key: &Bound<PyAny>) -> PyResult<Self> {
+        let numbers = colour.extract().and_then(|colour: i64| Ok((colour, key.extract()?)));
+        let (colour, key) = numbers.map_err(|error| self.refuse(py, error))?;
+        self.with(py, |world| world.split(colour as usize, key)).map(Self::new)
+    }
+
+    fn split_by_host(&self, py: Python) -> PyResult<Self> {
+        self.with(py, Communicator::split_by_host).map(Self::new)
     }
 
     fn graph(

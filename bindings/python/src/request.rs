@@ -61,7 +61,8 @@ enum State {
 }
 
 trait Running: Send {
-    fn wait(&mut self, timeout: Duration) -> bool;
+    /// With no limit, it waits for one slice.
+    fn wait(&mut self, limit: Option<Duration>) -> bool;
 
     fn cancel(&self);
 
@@ -69,8 +70,12 @@ trait Running: Send {
 }
 
 impl<C: Call> Running for (raben::Request<C>, fn(C::Buffers) -> Taken) {
-    fn wait(&mut self, timeout: Duration) -> bool {
-        if timeout.is_zero() { self.0.test() } else { self.0.wait_timeout(timeout) }
+    fn wait(&mut self, limit: Option<Duration>) -> bool {
+        match limit {
+            None => self.0.wait_a_while(SLICE),
+            Some(Duration::ZERO) => self.0.test(),
+            Some(limit) => self.0.wait_timeout(limit.min(SLICE)),
+        }
     }
 
     fn cancel(&self) {
@@ -102,7 +107,7 @@ impl Request {
     fn advance(
         &self,
         py: Python,
-        timeout: Duration,
+        limit: Option<Duration>,
         waker: Option<&Waker>,
     ) -> PyResult<Option<Taken>> {
         let state = self.state.get()?;
@@ -110,7 +115,7 @@ impl Request {
             let mut state = match state.try_lock() {
                 Ok(state) => state,
                 // Another thread is waiting, and a mere test must not wait for that.
-                Err(_) if timeout.is_zero() => {
+                Err(_) if limit == Some(Duration::ZERO) => {
                     waker.into_iter().for_each(Waker::wake_by_ref);
                     return None;
                 }
@@ -122,7 +127,7 @@ impl Request {
                 request.cancel();
             }
             if let State::Running(request) = &mut *state
-                && (waker.is_some() || request.wait(timeout))
+                && (waker.is_some() || request.wait(limit))
                 && let Poll::Ready(outcome) = request.poll(waker.unwrap_or(Waker::noop()))
             {
                 *state = State::Ended(outcome);
@@ -143,10 +148,10 @@ impl Request {
         let limit = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
         let taken = loop {
-            let left = deadline.map_or(Duration::MAX, |end| end.duration_since(Instant::now()));
-            match self.advance(py, left.min(SLICE), None)? {
+            let left = deadline.map(|end| end.duration_since(Instant::now()));
+            match self.advance(py, left, None)? {
                 Some(taken) => break taken,
-                None if left > SLICE => py.check_signals()?,
+                None if left.is_none_or(|left| left > SLICE) => py.check_signals()?,
                 None => {
                     let seconds = timeout.unwrap_or_default();
                     return Err(PyTimeoutError::new_err(format!(
@@ -164,7 +169,7 @@ impl Request {
 
     /// Advances the call a little, and says whether `wait` would return or raise at once.
     pub fn test(&self, py: Python) -> bool {
-        !matches!(self.advance(py, Duration::ZERO, None), Ok(None))
+        !matches!(self.advance(py, Some(Duration::ZERO), None), Ok(None))
     }
 
     /// Ends a receive that has no message yet, whose `wait` then raises. Any other call goes on.
@@ -197,7 +202,7 @@ impl Request {
         let awaiters = Arc::clone(self.awaiters.get_or_init(Arc::default));
         awaiters.add(bell, task);
         let waker = Waker::from(awaiters);
-        let has_ended = !matches!(self.advance(py, Duration::ZERO, Some(&waker)), Ok(None));
+        let has_ended = !matches!(self.advance(py, Some(Duration::ZERO), Some(&waker)), Ok(None));
         if has_ended {
             waker.wake();
         }

@@ -316,6 +316,12 @@ def test_an_exception_in_a_with_block_reaches_a_receive_from_any_rank(world, is_
     WORLD.barrier()
 
 
+def output_of(program):
+    launcher = [os.path.join(os.path.dirname(sys.executable), "raben"), "run", "--keep-going"]
+    command = [*launcher, "-n", "3", sys.executable, "-c", program]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, env={}).stdout
+
+
 def test_a_rank_that_ends_by_an_exception_is_lost():
     program = """if True:
         import raben
@@ -328,7 +334,22 @@ def test_a_rank_that_ends_by_an_exception_is_lost():
             print("lost", lost.rank)
     """
     if ME == 0:
-        launcher = [os.path.join(os.path.dirname(sys.executable), "raben"), "run", "--keep-going"]
-        command = [*launcher, "-n", "3", sys.executable, "-c", program]
-        job = subprocess.run(command, capture_output=True, text=True, timeout=60, env={})
-        assert job.stdout == "lost 1\n" * 2
+        assert output_of(program) == "lost 1\n" * 2
+
+
+def test_ranks_that_all_receive_first_are_told():
+    program = """if True:
+        import numpy, raben
+        world, room = raben.Communicator.from_env(), numpy.zeros(1)
+        try:
+            world.receive(room, 0) if world.rank else world.start.receive(room, 1).wait()
+        except raben.Deadlock as deadlock:
+            print(str(deadlock).splitlines()[-1])
+    """
+    if ME == 0:
+        assert output_of(program) == "  ranks 1-2: a receive from rank 0 with tag 0 on `world`\n" * 3
+
+
+def test_a_colour_that_is_no_number_fails_the_split_on_all_ranks(world):
+    with pytest.raises(TypeError if ME == 1 else raben.Error):
+        world.split(None if ME == 1 else 0)

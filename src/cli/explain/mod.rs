@@ -53,8 +53,9 @@ pub fn explain(arguments: &Arguments) -> Result<ExitCode> {
     let (collective, ranks) = (model::collective(&arguments.collective)?, arguments.ranks as usize);
     ensure!(algorithm.as_deref() != Some("all"), "explain shows one algorithm at a time");
     Subject::check_algorithms(&[Subject::Collective(collective)], algorithm.as_slice())?;
-    let algorithm =
-        &algorithm.clone().or(variable(Settings::ALGORITHM_VARIABLE)).unwrap_or_default();
+    let algorithm = algorithm.clone().or(variable(Settings::ALGORITHM_VARIABLE));
+    algorithm.as_deref().map(|name| Settings::default().algorithm(name)).transpose()?;
+    let algorithm = &algorithm.unwrap_or_default();
     ensure!(*root < ranks && arguments.rank < Some(ranks), "the ranks are 0 to {}", ranks - 1);
     ensure!(
         arguments.svg.is_none() || ranks <= diagram::MAX_RANKS,

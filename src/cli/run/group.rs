@@ -111,6 +111,13 @@ pub fn guard() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Undoes what a parent may have left: no rank's end would be seen with SIGCHLD ignored or blocked.
+pub fn heed_signals() {
+    restore(Signal::CHILD);
+    // SAFETY: zeroes are an empty set, and this changes only the thread's mask.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
+}
+
 pub fn restore(signal: Signal) {
     // SAFETY: this installs no handler.
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };

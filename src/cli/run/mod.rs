@@ -11,7 +11,7 @@ mod remote;
 mod supervise;
 mod survey;
 
-pub use group::{guard, restore};
+pub use group::{guard, heed_signals};
 pub use remote::agent;
 pub use supervise::end_if_interrupted;
 

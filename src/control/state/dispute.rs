@@ -106,7 +106,8 @@ impl State {
         };
         let calls = (0..self.size).map(call).collect();
         let error =
-            Error::Disagreement { communicator: self.communicator.to_string(), sequence, calls };
+            Error::Disagreement { communicator: self.communicator.to_string(), sequence, calls }
+                .abridged();
         self.outbox.post(latecomers, &Message::Failed { sequence, error: error.clone() });
         Err(self.failure.insert((sequence, error)).1.clone())
     }

@@ -130,6 +130,7 @@ impl Attempt<'_> {
         peer: usize,
         outcome: Result<bool, raben_transport::Error>,
     ) -> ControlFlow<(), bool> {
-        outcome.map_or_else(|error| Break(*self.unheeded = Some((peer, error.into()))), Continue)
+        let outcome = outcome.map_err(|error| *self.unheeded = Some((peer, error.into())));
+        outcome.map_or_else(Break, Continue)
     }
 }

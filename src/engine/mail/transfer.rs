@@ -24,7 +24,8 @@ pub struct Route {
 impl Route {
     #[inline(always)]
     pub(crate) fn new(
-        (to, from): (Option<(usize, usize)>, Option<(Option<usize>, usize)>),
+        to: Option<(usize, usize)>,
+        from: Option<(Option<usize>, usize)>,
         tag: u32,
         (element, element_size): (&'static str, usize),
     ) -> Self {

@@ -51,7 +51,7 @@ class Communicator(Collectives[Any]):
 
     def split_by_host(self) -> Self:
         """The ranks on this one's host."""
-        return type(self)(self._channel.split(None, 0))
+        return type(self)(self._channel.split_by_host())
 
     def graph(self, sources: Sequence[int], destinations: Sequence[int]) -> Graph:
         """A graph in which this rank takes from `sources` and gives to `destinations`."""
