@@ -66,10 +66,15 @@ def sweep(world: raben.Communicator, cases: Cases) -> None:
 def beside_mpi4py() -> None:
     mpi = importlib.import_module("mpi4py.MPI").COMM_WORLD
     world = raben.Communicator.join(mpi.rank, mpi.size, mpi.allgather)
+    me, before, after = ((world.rank + ahead) % world.size for ahead in (0, -1, 1))
 
     def cases(count: int) -> tuple[Pairs, Call]:
         whole, into = (numpy.ones(world.size * count, "f4") for _ in range(2))
         own, out, counts = whole[:count], into[:count], [count] * world.size
+
+        def take(root: int, receive: Callable[[Any, int], object]) -> object:
+            return root == before and receive(out, root)
+
         pairs: Pairs = {
             "allreduce": (
                 lambda _: world.allreduce(own, out=out),
@@ -111,6 +116,10 @@ def beside_mpi4py() -> None:
             "reduce-scatter-block": (
                 lambda _: world.reduce_scatter(whole, out=out),
                 lambda _: mpi.Reduce_scatter_block(whole, out),
+            ),
+            "send": (
+                lambda root: world.send(own, after) if root == me else take(root, world.receive),
+                lambda root: mpi.Send(own, after) if root == me else take(root, mpi.Recv),
             ),
         }
         if 4 * count == SIZES[0]:

@@ -326,7 +326,9 @@ impl State {
     /// It is quick, and true of each peer that has.
     #[inline]
     pub fn may_have_left(&self, rank: usize) -> bool {
-        self.departed.contains(&rank) || self.last_records.contains_key(&rank)
+        self.departed.contains(&rank)
+            || self.failed.contains(&rank)
+            || self.last_records.contains_key(&rank)
     }
 
     /// Why a peer will send no more, if it has said.

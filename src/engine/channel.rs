@@ -5,8 +5,8 @@ use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
 use super::{
-    Data, Form, Headway, Holding, Job, Place, Prepared, Retry, Route, Standstill, Submission,
-    Worker, World,
+    Data, Form, Headway, Holding, Job, Place, Prepared, Route, Standstill, Submission, Worker,
+    World,
 };
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
@@ -103,15 +103,12 @@ impl Channel {
 
     /// Tries a transfer before it is queued. With a quick look, it waits a little.
     pub fn try_transfer(&self, route: &Route, data: &mut Data, look: Look) -> Headway {
-        let mut seat = match look {
-            Look::Quick => self.hub.occupy(&self.desk),
-            _ if let Some(seat) = self.hub.try_occupy(&self.desk) => seat,
-            _ => return Headway::None,
-        };
+        // It is no visit, since the progress thread would then leave started calls to this one.
+        let Some(mut seat) = self.hub.try_occupy(&self.desk) else { return Headway::None };
         let mut headway = Headway::None;
         let retry = seat.work().try_directly((route, data, &mut headway), look);
-        if look == Look::Quick && (retry.is_continue() || seat.work().is_busy()) {
-            keep_trying(&mut seat, retry, (route, data, &mut headway));
+        if look == Look::Quick && retry.is_continue() {
+            keep_trying(&mut seat, (route, data, &mut headway));
         }
         seat.leave();
         std::mem::forget(seat);
@@ -317,24 +314,20 @@ impl Channel {
     }
 }
 
-/// Other calls go on meanwhile: a caller that keeps coming keeps the progress thread from them.
+/// Waits for a transfer that has had its first try. Other calls go on meanwhile.
 #[inline(never)]
-fn keep_trying(seat: &mut Seat<Worker>, first: Retry, transfer: (&Route, &mut Data, &mut Headway)) {
-    let ((route, data, headway), mut first) = (transfer, Some(first));
-    let peers = [route.from.and_then(|(from, _)| from), route.to.map(|(to, _)| to)];
-    let mut tries = 0..TRIES;
+fn keep_trying(seat: &mut Seat<Worker>, (route, data, headway): (&Route, &mut Data, &mut Headway)) {
+    let peer = route.from.and_then(|(from, _)| from).or(route.to.map(|(to, _)| to));
+    let mut tries = 0;
     seat.wait(|worker, look| {
-        tries.next().map_or(Break(()), Continue)?;
-        let retry =
-            first.take().unwrap_or_else(|| worker.try_directly((route, data, headway), look));
-        let others = match retry {
-            _ if !worker.is_busy() => Status::STILL,
-            Continue(()) => worker.advance(look),
-            Break(()) => worker.advance(Look::Glance),
-        };
-        retry?;
-        let company = worker.driver.control.company(peers.into_iter().flatten().take(1));
-        Continue(others.and(Status::still(company)))
+        match tries {
+            0 => {}
+            1..TRIES => worker.try_directly((route, data, headway), look)?,
+            _ => return Break(()),
+        }
+        tries += 1;
+        let others = if worker.is_busy() { worker.advance(look) } else { Status::STILL };
+        Continue(others.and(Status::still(worker.driver.control.company(peer.into_iter()))))
     });
 }
 

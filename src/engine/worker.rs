@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The calls, and the passes of one call, after which a look gives way to whatever else is due.
 const BATCH: usize = 8;
@@ -39,6 +39,8 @@ pub(crate) enum Order {
     Abort(Box<Error>),
     /// The receive whose job has this address.
     Cancel(usize),
+    /// Has the futures that are parked on its calls polled again.
+    Recall,
     Leave(Parting),
     /// Leaves at once, and fails the communicator.
     Abandon(Box<Departure>),
@@ -232,8 +234,10 @@ impl Worker {
         }
     }
 
+    /// One that can pass: it is about a peer, and has an end.
     pub(super) fn has_timeout(&self) -> bool {
-        self.driver.control.state.timeout.is_some()
+        let timeout = self.driver.control.state.timeout.filter(|_| self.driver.place.size > 1);
+        timeout.is_some_and(|timeout| Instant::now().checked_add(timeout).is_some())
     }
 
     pub(super) fn set_timeout(&mut self, timeout: Option<Duration>) {
@@ -354,6 +358,9 @@ impl Work for Worker {
                 self.mail.cancel_unmatched(is_it, &Error::Cancelled);
                 self.advance_transfers(Look::Glance);
             }
+            Order::Recall => {
+                self.queue.iter().chain(self.mail.calls()).for_each(|it| it.job.wake())
+            }
             Order::Leave(parting) => self.part(parting, None),
             Order::Abandon(how) => self.part(Parting::Now, Some(*how)),
         }
@@ -386,8 +393,8 @@ impl Work for Worker {
         status
     }
 
-    fn recall_callers(&mut self) {
-        self.queue.iter().chain(self.mail.calls()).for_each(|call| call.job.wake());
+    fn recall() -> Option<Order> {
+        Some(Order::Recall)
     }
 
     #[inline]

@@ -99,10 +99,15 @@ impl<W: Work> Desk<W> {
         fence(SeqCst);
     }
 
+    #[inline]
+    pub(super) fn has_tray(&self) -> bool {
+        self.in_tray.load(Relaxed) > 0
+    }
+
     /// Returns whether there was anything in it.
     #[inline]
     pub(super) fn empty_tray(&self, work: &mut W) -> bool {
-        let waiting = self.in_tray.load(Relaxed) > 0;
+        let waiting = self.has_tray();
         if waiting {
             self.accept_all(work);
         }

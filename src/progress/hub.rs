@@ -4,7 +4,7 @@ use super::background::Background;
 use super::desk::Desk;
 use super::pace::Wait;
 use super::sleepers::Sleepers;
-use super::sync::{Mutex, MutexGuard, lock};
+use super::sync::{Mutex, MutexGuard, lock, yield_now};
 use super::work::{Bell, Look, Status, Work};
 use raben_transport::Company;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -197,8 +197,12 @@ impl<W: Work> Hub<W> {
     pub fn detach_event_loop(self: &Arc<Self>) {
         self.sleepers.count_event_loop(false);
         for desk in self.desks().iter() {
-            if !self.is_attended() {
-                self.occupy(desk).work().recall_callers();
+            if let Some(recall) = W::recall().filter(|_| !self.is_attended()) {
+                self.submit(desk, recall);
+                // A caller that is blocked at the desk empties its tray, and one that is leaving may not.
+                while desk.has_tray() && self.try_look(desk, Look::Glance).is_none() {
+                    yield_now();
+                }
             }
             self.hand_over(desk, true);
         }

@@ -55,9 +55,10 @@ impl<W: Work> Seat<'_, W> {
     ) -> T {
         let (hub, desk) = (self.hub, self.desk);
         hub.wait(|look| {
-            self.has_jobs |= desk.empty_tray(self.work());
+            let took_in = desk.empty_tray(self.work());
+            self.has_jobs |= took_in;
             let outcome = attempt(self.work(), look);
-            if self.has_jobs && matches!(outcome, Continue(Status { moved: true, .. })) {
+            if took_in || self.has_jobs && matches!(outcome, Continue(Status { moved: true, .. })) {
                 hub.sleepers.wake_all();
             }
             outcome

@@ -13,8 +13,10 @@ pub(crate) trait Work: Send + 'static {
 
     fn load(&self) -> Load;
 
-    /// Nobody attends to the work any more, so those who are parked on it must.
-    fn recall_callers(&mut self) {}
+    /// The job that tells those who are parked on the work that nobody else attends to it any more.
+    fn recall() -> Option<Self::Job> {
+        None
+    }
 }
 
 pub(crate) trait Bell: Send + Sync {

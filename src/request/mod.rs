@@ -32,6 +32,8 @@ use watch::{Watch, wait_on};
 pub struct Request<C> {
     task: Arc<Task<C>>,
     watch: Watch,
+    /// Carries over from one slice of a wait to the next.
+    standstill: Standstill,
 }
 
 /// A request's error, and its buffers.
@@ -58,8 +60,10 @@ impl<C: Call> Request<C> {
     /// One slice of a wait that has no limit, for a runtime that looks for signals in between. Unlike
     /// [`wait_timeout`](Self::wait_timeout), it takes part in finding a [deadlock](Error::Deadlock).
     pub fn wait_a_while(&mut self, slice: Duration) -> bool {
-        let (Watch { channel, standstill, .. }, call) = (&mut self.watch, &self.task.completion);
-        wait_on([&*channel].into_iter(), (Some(slice), Some(standstill)), || call.is_done())
+        let (Self { task, watch, standstill }, slice) = (self, Some(slice));
+        wait_on([&watch.channel].into_iter(), (slice, Some(standstill)), || {
+            task.completion.is_done()
+        })
     }
 
     /// Ends a receive that has no message yet, with [`Error::Cancelled`]. Any other call goes on, so
@@ -109,7 +113,7 @@ impl<C: Call> Request<C> {
             let submission = Submission::new(erase(Arc::clone(&task)), signature, bytes);
             channel.submit(Submission { form, is_sent: headway == Headway::Sent, ..submission });
         }
-        Self { task, watch: Watch::new(channel) }
+        Self { task, watch: Watch::new(channel), standstill: Standstill::default() }
     }
 
     fn is_done(&self) -> bool {
@@ -144,7 +148,7 @@ pub fn wait_all<C: Call>(
     requests: impl IntoIterator<Item = Request<C>>,
 ) -> Result<Vec<C::Buffers>, Error> {
     let (requests, mut ended): (Vec<_>, _) = (requests.into_iter().collect(), 0);
-    wait_for(&requests, || {
+    wait_on(requests.iter().map(|request| &request.watch.channel), (None, None), || {
         ended += requests[ended..].iter().take_while(|request| request.is_done()).count();
         ended == requests.len()
     });
@@ -156,14 +160,10 @@ pub fn wait_all<C: Call>(
 pub fn wait_any<C: Call>(requests: &[Request<C>]) -> Option<usize> {
     let ended = || requests.iter().position(Request::is_done);
     ended().or_else(|| {
-        wait_for(requests, || ended().is_some());
+        let channels = requests.iter().map(|request| &request.watch.channel);
+        wait_on(channels, (None, None), || ended().is_some());
         ended()
     })
-}
-
-fn wait_for<C>(requests: &[Request<C>], done: impl FnMut() -> bool) {
-    let channels = requests.iter().map(|request| &request.watch.channel);
-    wait_on(channels, (None, Some(&mut Standstill::default())), done);
 }
 
 impl<C: Call> Future for Request<C> {

@@ -44,10 +44,10 @@ pub struct Plan<C> {
 impl<C: Call + 'static> Plan<C> {
     /// Starts a run. The one before must have been waited for.
     pub fn start(&mut self) -> Result<(), Error> {
-        let mut call = self.idle.take().ok_or(Error::Running)?;
-        let headway = try_transfer(&self.watch.channel, self.place, &mut call, Look::Glance);
-        let (signature, bytes) = (call.signature(self.place), call.bytes());
-        *self.task.slot() = Slot { call: Some(call), failure: None, claimed: false };
+        let idle = self.idle.as_mut().ok_or(Error::Running)?;
+        let headway = try_transfer(&self.watch.channel, self.place, idle, Look::Glance);
+        let (signature, bytes) = (idle.signature(self.place), idle.bytes());
+        *self.task.slot() = Slot { call: self.idle.take(), failure: None, claimed: false };
         if let Headway::Ended(_) = headway {
             return Ok(());
         }

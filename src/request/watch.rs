@@ -17,18 +17,12 @@ pub(super) struct Watch {
     pub channel: Arc<Channel>,
     /// Carries over from one test or poll to the next.
     wait: Wait,
-    /// The same, from one slice of a wait to the next.
-    pub standstill: Standstill,
 }
 
 impl Watch {
     #[inline]
     pub fn new(channel: &Arc<Channel>) -> Self {
-        Self {
-            channel: Arc::clone(channel),
-            wait: Wait::default(),
-            standstill: Standstill::default(),
-        }
+        Self { channel: Arc::clone(channel), wait: Wait::default() }
     }
 
     pub fn reset(&mut self) {
@@ -84,11 +78,11 @@ impl Watch {
     }
 }
 
-/// Advances the channels until `done`, or for `timeout`. Returns whether it is done. A wait that will
-/// go on without limit brings its `standstill`.
+/// Advances the channels until `done`, or for `timeout`. Returns whether it is done. A slice of a
+/// wait without limit brings the `standstill` of the whole.
 pub(super) fn wait_on<'a>(
     channels: impl Iterator<Item = &'a Arc<Channel>>,
-    (timeout, mut standstill): (Option<Duration>, Option<&mut Standstill>),
+    (timeout, standstill): (Option<Duration>, Option<&mut Standstill>),
     mut done: impl FnMut() -> bool,
 ) -> bool {
     let mut channels: Vec<_> = channels.collect();
@@ -96,6 +90,8 @@ pub(super) fn wait_on<'a>(
     channels.dedup_by_key(|channel| Arc::as_ptr(channel));
     let worlds: Vec<_> = channels.chunk_by(|a, b| Arc::ptr_eq(&a.hub, &b.hub)).collect();
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let mut own = Standstill::default();
+    let mut standstill = standstill.or(deadline.is_none().then_some(&mut own));
 
     let mut waits: Vec<_> = worlds.iter().map(|_| Wait::default()).collect();
     for (turn, world) in worlds.iter().enumerate().cycle() {

@@ -86,6 +86,24 @@ fn short_messages_never_overtake_those_that_are_queued() {
 }
 
 #[test]
+fn an_engine_can_be_dropped_while_a_receive_blocks() {
+    let outcome = raben::Settings::default().progress_thread(false).threads(2, |mut world| {
+        let (_deadline, mut other) = (crate::common::Deadline::start(), world.duplicate()?);
+        if world.rank() == 1 {
+            return other.barrier().and_then(|()| world.send(&[1], 0, 0));
+        }
+        let engine = world.engine();
+        std::thread::scope(|scope| {
+            let receive = scope.spawn(|| world.receive(&mut [0], 1, 0));
+            std::thread::sleep(Duration::from_millis(50));
+            drop(engine);
+            other.barrier().and(receive.join().unwrap().map(drop))
+        })
+    });
+    assert_eq!(outcome, Ok(vec![(); 2]));
+}
+
+#[test]
 fn a_cause_that_is_too_long_for_a_message_is_cut_short() {
     let outcome = on(Transport::Shm, 2, |mut world| {
         let problem = "é".repeat(1 << 20);

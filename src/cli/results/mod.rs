@@ -120,7 +120,7 @@ impl Setting {
         Self {
             collective: subject.to_string(),
             ranks: planner.placement().ranks(),
-            hosts: planner.placement().hosts(),
+            hosts: planner.placement().runs(),
             transport: if planner.machine().network.shares_memory { "shm" } else { "tcp" }.into(),
             element: element.to_string(),
             operator: operator.map(|operator| operator.to_string()),

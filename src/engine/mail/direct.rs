@@ -114,7 +114,8 @@ impl Attempt<'_> {
             }
         };
         let payload = lane.payload(from);
-        if self.route.len_of(header) == Some(payload.len()) {
+        let is_whole = payload.len().is_multiple_of(self.route.element_size);
+        if is_whole && self.route.len_of(header) == Some(payload.len()) {
             copy(&mut self.output[..payload.len()], payload);
             *self.headway = Headway::Ended(payload.len());
             lane.release(from);
