@@ -120,6 +120,13 @@ impl Driver {
         Ended::Badly
     }
 
+    /// The latest call goes no further, even if what it needs comes.
+    #[cold]
+    pub fn break_off(&mut self, deadlock: Error) {
+        self.run.halted = true;
+        self.control.break_off(deadlock);
+    }
+
     /// Keeps peers from copying out of the latest call's buffers.
     #[cold]
     pub fn recall_loans(&mut self) {

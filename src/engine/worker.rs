@@ -229,7 +229,7 @@ impl Worker {
     /// Fails the communicator if it has a call in the deadlock.
     pub(super) fn break_off(&mut self, deadlock: &Error, is_driving: bool) {
         if is_driving || self.is_busy() {
-            self.driver.control.break_off(deadlock.clone());
+            self.driver.break_off(deadlock.clone());
             self.mail.take_news(&mut self.driver.control);
         }
     }
