@@ -171,6 +171,15 @@ impl Controller {
         self.world.transport.company(&mut awaited.map(|rank| self.members[rank]))
     }
 
+    /// Like `company`, for a message that may be long in coming. Only an answer is worth spinning for
+    /// on a shared core.
+    pub fn company_unasked(&self, awaited: impl Iterator<Item = usize>) -> Company {
+        match self.company(awaited) {
+            Company::Bystanders => Company::Awaited,
+            company => company,
+        }
+    }
+
     /// Leaves a bad core now, where that would otherwise be done at the first wait.
     #[inline(never)]
     pub fn find_core(&self) {

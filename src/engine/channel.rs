@@ -327,7 +327,7 @@ fn keep_trying(seat: &mut Seat<Worker>, (route, data, headway): (&Route, &mut Da
         }
         tries += 1;
         let others = if worker.is_busy() { worker.advance(look) } else { Status::STILL };
-        Continue(others.and(Status::still(worker.driver.control.company(peer.into_iter()))))
+        Continue(others.and(Status::still(worker.driver.control.company_unasked(peer.into_iter()))))
     });
 }
 

@@ -316,10 +316,9 @@ fn report(halt: Halt, call: &Prepared, run: &Run, data: &Data, control: &mut Con
 
 #[inline(never)]
 fn company(run: &Run, call: &Prepared, control: &Controller) -> Company {
-    let is_leaf = matches!(call.program.whole[..], [Instruction { way: Way::Take(_), .. }]);
-    match control.company(run.pending(call).into_iter().flat_map(Pending::awaited)) {
-        // Only an answer can be expected soon enough to spin for.
-        Company::Bystanders if is_leaf => Company::Awaited,
-        company => company,
+    let awaited = run.pending(call).into_iter().flat_map(Pending::awaited);
+    match call.program.whole[..] {
+        [Instruction { way: Way::Take(_), .. }] => control.company_unasked(awaited),
+        _ => control.company(awaited),
     }
 }

@@ -239,7 +239,9 @@ impl Mail {
             _ if moved => Status::MOVED,
             Look::Quick => {
                 let others = self.place.others().take_while(|_| self.queues.has_open_receives());
-                Status::still(control.company(self.queues.busy.iter().copied().chain(others)))
+                Status::still(
+                    control.company_unasked(self.queues.busy.iter().copied().chain(others)),
+                )
             }
             Look::Thorough if self.len() > 0 => self.judge(control),
             _ => Status::STILL,
