@@ -85,6 +85,9 @@ pub(super) fn wait_on<'a>(
     (timeout, standstill): (Option<Duration>, Option<&mut Standstill>),
     mut done: impl FnMut() -> bool,
 ) -> bool {
+    if done() {
+        return true;
+    }
     let mut channels: Vec<_> = channels.collect();
     channels.sort_by_key(|channel| (Arc::as_ptr(&channel.hub), Arc::as_ptr(channel)));
     channels.dedup_by_key(|channel| Arc::as_ptr(channel));

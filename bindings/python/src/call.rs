@@ -173,7 +173,14 @@ impl Caller {
         call: impl Call + 'static,
         result: Py<PyAny>,
     ) -> PyResult<Py<PyAny>> {
-        let started = self.channel.get().with(py, |world| Ok(world.start(call)))?;
+        let start = |world: &mut raben::Communicator| {
+            let mut started = world.start(call);
+            Ok((!self.starts && started.test(), started))
+        };
+        let (has_ended, started) = self.channel.get().with(py, start)?;
+        if has_ended {
+            return started.wait().map(|_| result).map_err(exception);
+        }
         self.give(py, Request::new(started, |_| (0, 0), Answer::Fixed(result)))
     }
 
