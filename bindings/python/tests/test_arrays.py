@@ -347,7 +347,9 @@ def test_ranks_that_all_receive_first_are_told():
             print(str(deadlock).splitlines()[-1])
     """
     if ME == 0:
-        assert output_of(program) == "  ranks 1-2: a receive from rank 0 with tag 0 on `world`\n" * 3
+        assert (
+            output_of(program) == "  ranks 1-2: a receive from rank 0 with tag 0 on `world`\n" * 3
+        )
 
 
 def test_a_colour_that_is_no_number_fails_the_split_on_all_ranks(world):
