@@ -26,7 +26,7 @@ fn progress_threads() -> Vec<String> {
 }
 
 #[test]
-#[ignore = "slow: .ci/run runs it"]
+#[ignore = "slow"]
 fn duplicating_and_dropping_leaves_nothing_behind() {
     let _alone = alone();
     for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 2000]) {

@@ -97,7 +97,7 @@ fn every_root_up_to_65_ranks() {
 }
 
 #[test]
-#[ignore = "slow: .ci/run runs it"]
+#[ignore = "slow"]
 fn samples_up_to_1025_ranks() {
     in_parallel(algorithms(), |algorithm| {
         let samples = [(127, 255), (256, 257), (384, 100), (1024, 3), (1025, 5)];

@@ -68,7 +68,7 @@ fn a_rank_dies_at_every_step_of_every_algorithm() {
 }
 
 #[test]
-#[ignore = "slow: .ci/run runs it"]
+#[ignore = "slow"]
 fn a_rank_dies_at_every_step_of_up_to_9() {
     kill_at_every_step(6..=9);
 }

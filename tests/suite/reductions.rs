@@ -78,7 +78,7 @@ fn reducing_twice_from_the_same_buffers_gives_the_same() {
 /// Cells, slots, chunks and messages are powers of two, less a header of 32 bytes for cells. A
 /// segment is such a message for each of up to `ranks` blocks. Caches need not be powers of two.
 #[test]
-#[ignore = "slow: .ci/run runs it"]
+#[ignore = "slow"]
 fn one_byte_either_side_of_every_threshold() {
     let cache = |level| {
         std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{level}/size"))
