@@ -13,10 +13,7 @@ fn main() -> Result<(), Error> {
     let mut world = Communicator::from_env()?;
     let device = world.rank() % Cuda::devices()?.max(1);
     layouts::check(&mut world, device)?;
-    // The stand-in has no kernels for them, so one number of ranks shows all that it can.
-    if !has("--stand-in") || world.size() == 3 {
-        operators::check(&mut world, device, !has("--stand-in"))?;
-    }
+    operators::check(&mut world, device, !has("--stand-in"))?;
     // compute-sanitizer counts the driver's refusals as errors.
     if has("--no-faults") { world.close() } else { faults::check(world, device) }
 }
