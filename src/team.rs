@@ -1,7 +1,7 @@
 //! A rank's threads, as a group of their own and as part of all ranks' teams.
 
 use crate::call::{Allreduce, Broadcast, Reduce};
-use crate::op::{Max, Operator, Sum};
+use crate::op::{BuiltIn, Max, Operator, Sum, Type};
 use crate::progress::sync::{Mutex, lock};
 use crate::signature::Purpose;
 use crate::{BufferMut, Communicator, Departure, Element, Error, Settings};
@@ -145,6 +145,11 @@ impl<T: Element, O: Operator<T>, const TOP: bool> Operator<T> for Tier<'_, O, TO
 
     fn name() -> String {
         O::name()
+    }
+
+    /// Its own last step would count the ranks of one tier.
+    fn built_in() -> Option<(Type, BuiltIn)> {
+        O::built_in().filter(|_| !O::FINISHES)
     }
 
     #[inline(always)]

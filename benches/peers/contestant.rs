@@ -1,5 +1,6 @@
 //! The contestant for raben. `compare.py` builds it as a crate of its own, as a user's would be.
 
+use raben::call::{Receive, Send};
 use raben::op::{Located, Max, MaxLoc, Operator, Sum};
 use raben::{Communicator, Counts, Element, Error};
 use std::ffi::{c_int, c_void};
@@ -70,7 +71,12 @@ impl Rank {
             16 if root == world.rank() => world.send(input(one), next, 0),
             16 if root == last => world.receive(output(one), last, 0).map(drop),
             16 => Ok(()),
-            _ => world.sendrecv(input(one), next, output(one), last, 0).map(drop),
+            17 => world.sendrecv(input(one), next, output(one), last, 0).map(drop),
+            _ => {
+                let receiving = world.start(Receive::new(output(one), last, 0));
+                let sending = world.start(Send::new(input(one), next, 0));
+                receiving.wait().and(sending.wait()).map(drop)
+            }
         }
     }
 }

@@ -122,7 +122,7 @@ static void check_output(const struct call *call, int iteration) {
         case EXSCAN: last = rank - 1; break;
         case SCATTER: case SCATTERV: index += own_block; // fall through
         case BROADCAST: case SEND: first = last = call->root; break;
-        case SENDRECV: first = last = (rank + ranks - 1) % ranks; break;
+        case SENDRECV: case EXCHANGE: first = last = (rank + ranks - 1) % ranks; break;
         case ALLTOALL: case ALLTOALLV: index += own_block; // fall through
         case GATHER: case GATHERV: case ALLGATHER: case ALLGATHERV: first = last = at / call->count; break;
         case REDUCE_SCATTER_BLOCK: case REDUCE_SCATTER: index += own_block;

@@ -14,7 +14,7 @@ BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 OWN = BUILT / "peers"
 RABEN = BUILT / "release/raben"
 CC = ["gcc", "-O3", "-march=native", "-pthread", "-fPIC"]
-MESSAGES = ("send", "sendrecv")
+MESSAGES = ("send", "sendrecv", "exchange")
 PASSED_THROUGH = ("gather", "gatherv", "scatter", "scatterv", "allgatherv", "alltoall", "alltoallv")
 TORCH_LACKS = ("scan", "exscan", "gatherv", "scatterv", "allgatherv", "alltoallv", "reduce-scatter")
 

@@ -11,6 +11,7 @@ static void run(void *state, const struct call *call) {
     MPI_Comm world = MPI_COMM_WORLD;
     void *in = call->input, *out = call->output;
     int n = call->count, root = call->root;
+    MPI_Request halves[2];
     if (counts[0] != n)
         for (int rank = 0; rank < ranks; rank++) counts[rank] = n, starts[rank] = rank * n;
     switch (call->collective) {
@@ -35,6 +36,10 @@ static void run(void *state, const struct call *call) {
         if (root == last) MPI_Recv(out, n, type, last, 0, world, MPI_STATUS_IGNORE);
         break;
     case SENDRECV: MPI_Sendrecv(in, n, type, next, 0, out, n, type, last, 0, world, MPI_STATUS_IGNORE); break;
+    case EXCHANGE:
+        MPI_Irecv(out, n, type, last, 0, world, &halves[0]);
+        MPI_Isend(in, n, type, next, 0, world, &halves[1]);
+        MPI_Waitall(2, halves, MPI_STATUSES_IGNORE);
     }
 }
 

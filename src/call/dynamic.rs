@@ -53,25 +53,28 @@ impl<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send> Dynamic<B, R> {
     #[must_use]
     pub fn with_counts(self, input: Option<Counts>, output: Option<Counts>) -> Self {
         let collective = self.0.parts.collective;
-        match collective.unit() {
-            Unit::Element | Unit::EqualBlock => self,
-            _ => Self(self.0.counted(collective, [input, output])),
+        match (collective.unit(), [input, output]) {
+            (Unit::Element | Unit::EqualBlock, _) | (_, [None, None]) => self,
+            (_, counts) => Self(self.0.counted(collective, counts)),
         }
     }
 
-    /// Along the edges of `graph`, if the collective runs on one.
+    /// Along the edges of `graph`, if there is one and the collective runs on one.
     #[inline(always)]
     #[must_use]
-    pub fn on(self, graph: &Graph) -> Self {
-        if self.0.parts.collective.has_neighbours() { Self(self.0.on(graph)) } else { self }
+    pub fn on<'a>(self, graph: impl Into<Option<&'a Graph>>) -> Self {
+        match graph.into() {
+            Some(graph) if self.0.parts.collective.has_neighbours() => Self(self.0.on(graph)),
+            _ => self,
+        }
     }
 }
 
 impl<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send> Operation for Dynamic<B, R> {
     #[inline(always)]
-    fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
+    fn signature(&self, place: Place) -> Result<Signature, Error> {
         let collective = self.0.parts.collective;
-        Some(match collective.unit() {
+        match collective.unit() {
             _ if collective == Collective::Barrier => {
                 Ok(Signature { algorithm: place.algorithm, ..Signature::bare(Purpose::Itself) })
             }
@@ -80,7 +83,7 @@ impl<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send> Operation for Dynami
             ),
             Unit::Element => self.0.parts.signature_of_vectors(place),
             _ => self.0.signature(place),
-        })
+        }
     }
 
     #[inline]

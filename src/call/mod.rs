@@ -89,8 +89,8 @@ macro_rules! collectives {
 
         impl<B: Buffers $(, $operator: Operator<B::Element>)?> Operation for $name<B $(, $operator)?> {
             #[inline(always)]
-            fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
-                Some(self.0.signature(place))
+            fn signature(&self, place: Place) -> Result<Signature, Error> {
+                self.0.signature(place)
             }
 
             #[inline(always)]

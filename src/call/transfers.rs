@@ -161,6 +161,14 @@ impl<I: Buffer, R: BufferMut<Element = I::Element>> SendReceive<I, R> {
     }
 }
 
+impl<I: Buffer<Element = u8>, R: BufferMut<Element = u8>> SendReceive<I, R> {
+    /// Like [`Receive::of`], for both messages.
+    #[must_use]
+    pub fn of(self, element: &Reduction) -> Self {
+        Self(self.0, Addresses { element: element.name_and_size(), ..self.1 })
+    }
+}
+
 macro_rules! receivers {
     ($([$($generics:tt)*] $name:ty: $buffers:ty;)*) => {$(
         impl<$($generics)*> Operation for $name {

@@ -95,8 +95,8 @@ impl Barrier {
 
 impl Operation for Barrier {
     #[inline]
-    fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
-        Some(Ok(Signature { algorithm: place.algorithm, ..Signature::bare(place.purpose) }))
+    fn signature(&self, place: Place) -> Result<Signature, Error> {
+        Ok(Signature { algorithm: place.algorithm, ..Signature::bare(place.purpose) })
     }
 
     fn bytes(&self) -> usize {

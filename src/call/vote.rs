@@ -9,9 +9,9 @@ use crate::signature::{Purpose, Signature};
 pub(crate) struct Vote(pub Outcome);
 
 impl Operation for Vote {
-    fn signature(&self, place: Place) -> Option<Result<Signature, Error>> {
+    fn signature(&self, place: Place) -> Result<Signature, Error> {
         let shrinks = matches!(self.0.ballots[place.rank], Ballot::Shrink(_));
-        Some(Ok(Signature::bare(if shrinks { Purpose::Shrink } else { Purpose::Agree })))
+        Ok(Signature::bare(if shrinks { Purpose::Shrink } else { Purpose::Agree }))
     }
 
     fn bytes(&self) -> usize {

@@ -4,10 +4,7 @@ use super::driver::{Driver, Ended};
 use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
-use super::{
-    Data, Form, Headway, Holding, Job, Place, Prepared, Route, Standstill, Submission, Worker,
-    World,
-};
+use super::{Data, Form, Holding, Job, Place, Prepared, Queued, Standstill, Worker, World};
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
 use crate::{Departure, Error};
@@ -22,8 +19,6 @@ use std::time::{Duration, Instant};
 const BACKLOG: usize = 1 << 16;
 /// How long a rank that leaves waits for its desk. In a waker, its own thread may be what holds it.
 const PARTING: Duration = Duration::from_secs(1);
-/// After so many looks, what it costs to queue a transfer is small beside the wait.
-const TRIES: u32 = 64;
 /// The nanoseconds of work that make a thread worth waking.
 const HEAVY: f64 = 100_000.0;
 
@@ -35,7 +30,7 @@ pub(crate) struct Channel {
     /// Each rank's number in the world.
     pub members: Arc<[usize]>,
     pub place: Place,
-    heavy_bytes: usize,
+    pub(super) heavy_bytes: usize,
 }
 
 /// How a rank has done with a communicator.
@@ -101,27 +96,6 @@ impl Channel {
         Ok(())
     }
 
-    /// Tries a transfer before it is queued. With a quick look, it waits a little.
-    pub fn try_transfer(&self, route: &Route, data: &mut Data, look: Look) -> Headway {
-        // It is no visit, since the progress thread would then leave started calls to this one.
-        let Some(mut seat) = self.hub.try_occupy(&self.desk) else { return Headway::None };
-        let mut headway = Headway::None;
-        let retry = seat.work().try_directly((route, data, &mut headway), look);
-        if look == Look::Quick && retry.is_continue() {
-            keep_trying(&mut seat, (route, data, &mut headway));
-        }
-        seat.leave();
-        std::mem::forget(seat);
-        headway
-    }
-
-    /// Queues a blocking transfer, and keeps the desk until it is `done`.
-    pub fn see_transfer_through(&self, transfer: Submission, done: impl Fn() -> bool) {
-        let mut seat = self.hub.occupy(&self.desk);
-        seat.work().accept(Order::Call(transfer));
-        self.wait_while(&mut seat, |_| !done());
-    }
-
     #[cold]
     pub fn refuse(&self, refusal: Error) -> Error {
         let mut seat = self.take_turn();
@@ -160,7 +134,7 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn wait_while(&self, seat: &mut Seat<Worker>, is_busy: impl Fn(&Worker) -> bool) {
+    pub(super) fn wait_while(&self, seat: &mut Seat<Worker>, is_busy: impl Fn(&Worker) -> bool) {
         if is_busy(seat.work()) {
             let mut standstill = Standstill::default();
             seat.wait(move |worker, look| {
@@ -190,14 +164,13 @@ impl Channel {
         })
     }
 
-    pub fn submit(&self, submission: Submission) {
-        // A transfer may wait for long, so it does not count as heavy work after its start.
-        let is_long_transfer =
-            submission.signature.is_none() && submission.bytes >= self.heavy_bytes;
-        self.hub.submit(&self.desk, Order::Call(submission));
-        if is_long_transfer {
-            self.hub.hand_over(&self.desk, true);
-        }
+    pub fn start(&self, collective: Queued) {
+        self.hub.submit(&self.desk, Order::Collective(collective));
+        self.bound_backlog();
+    }
+
+    #[inline]
+    pub(super) fn bound_backlog(&self) {
         if self.desk.backlog() > BACKLOG {
             self.wait_until(|| self.desk.backlog() <= BACKLOG);
         }
@@ -312,23 +285,6 @@ impl Channel {
         }
         self.hub.join_if_over();
     }
-}
-
-/// Waits for a transfer that has had its first try. Other calls go on meanwhile.
-#[inline(never)]
-fn keep_trying(seat: &mut Seat<Worker>, (route, data, headway): (&Route, &mut Data, &mut Headway)) {
-    let peer = route.from.and_then(|(from, _)| from).or(route.to.map(|(to, _)| to));
-    let mut tries = 0;
-    seat.wait(|worker, look| {
-        match tries {
-            0 => {}
-            1..TRIES => worker.try_directly((route, data, headway), look)?,
-            _ => return Break(()),
-        }
-        tries += 1;
-        let others = if worker.is_busy() { worker.advance(look) } else { Status::STILL };
-        Continue(others.and(Status::still(worker.driver.control.company_unasked(peer.into_iter()))))
-    });
 }
 
 /// Why a blocking call has failed. Its caller may exit at once, and peers on connections that were

@@ -26,11 +26,11 @@ impl Place {
 /// What each call provides. Every call form is built on it.
 pub trait Operation: Send {
     /// For a collective: checks the arguments, and says what all ranks must agree on.
-    fn signature(&self, _: Place) -> Option<Result<Signature, Error>> {
-        None
+    fn signature(&self, _: Place) -> Result<Signature, Error> {
+        Err(Error::argument("a transfer has no signature"))
     }
 
-    /// For any other call: checks the arguments, and says whom it concerns.
+    /// For a transfer: checks the arguments, and says whom it concerns.
     fn route(&self, _: Place) -> Result<Route, Error> {
         Err(Error::argument("a collective has no route"))
     }
@@ -65,13 +65,16 @@ pub(crate) trait Job: Send + Sync {
 
 pub(crate) struct Submission {
     pub job: Arc<dyn Job>,
-    pub signature: Option<Result<Signature, Box<Error>>>,
     pub bytes: usize,
+    pub form: Form,
+}
+
+/// A started collective.
+pub(crate) struct Queued {
+    pub call: Submission,
+    pub signature: Result<Signature, Box<Error>>,
     /// A persistent call brings its plan, which the cache may have let go.
     pub prepared: Option<Arc<Prepared>>,
-    pub form: Form,
-    /// Whether the lane already has a transfer's message.
-    pub is_sent: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,16 +84,4 @@ pub(crate) enum Form {
     Scoped,
     /// Its caller holds the communicator until it has ended.
     Blocking,
-}
-
-impl Submission {
-    #[inline(always)]
-    pub fn new(
-        job: Arc<dyn Job>,
-        signature: Option<Result<Signature, Error>>,
-        bytes: usize,
-    ) -> Self {
-        let signature = signature.map(|signature| signature.map_err(Box::new));
-        Self { job, signature, bytes, prepared: None, form: Form::Started, is_sent: false }
-    }
 }

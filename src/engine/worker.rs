@@ -1,8 +1,8 @@
 //! A communicator's started calls. Collectives run one at a time, in the order that they came.
 
 use super::driver::{Driver, Ended};
-use super::mail::Mail;
-use super::{Data, Form, Headway, Job, Retry, Route, Submission};
+use super::mail::{Headway, Mail, Retry, Transfer};
+use super::{Data, Form, Job, Queued, Route, Submission};
 use crate::control::Controller;
 use crate::progress::{Load, Look, Status, Work};
 use crate::{Departure, Error};
@@ -19,7 +19,7 @@ pub(crate) struct Worker {
     /// First, so that its loans are revoked before the calls' buffers are dropped.
     pub(super) driver: Driver,
     mail: Mail,
-    queue: VecDeque<Submission>,
+    queue: VecDeque<Queued>,
     first_has_begun: bool,
     queued_bytes: usize,
     heavy_bytes: usize,
@@ -35,7 +35,11 @@ pub(super) struct Scoped {
 }
 
 pub(crate) enum Order {
-    Call(Submission),
+    Collective(Queued),
+    /// With whether the lane already has its message.
+    Transfer(Transfer, bool),
+    /// A transfer whose arguments are wrong.
+    Refuse(Submission, Box<Error>),
     Abort(Box<Error>),
     /// The receive whose job has this address.
     Cancel(usize),
@@ -79,7 +83,7 @@ impl Worker {
 
     /// Advances a blocking collective, and the transfers beside it.
     pub(super) fn drive(&mut self, data: &mut Data, look: Look) -> ControlFlow<Ended, Status> {
-        let transfers = self.advance_transfers(look);
+        let transfers = self.advance_transfers(look, 0);
         Continue(self.driver.drive(data, look, usize::MAX)?.and(transfers))
     }
 
@@ -102,20 +106,20 @@ impl Worker {
     fn advance_first(&mut self, look: Look) -> ControlFlow<Ended, Status> {
         let Self { driver, queue, first_has_begun, .. } = self;
         let Some(first) = queue.front() else { return Continue(Status::STILL) };
-        if matches!(&first.signature, Some(Ok(signature)) if signature.is_vote()) {
+        if matches!(&first.signature, Ok(signature) if signature.is_vote()) {
             return self.advance_vote(look);
         }
         if !std::mem::replace(first_has_begun, true) {
             match &first.signature {
-                Some(Ok(signature)) if driver.begin(signature, first.prepared.as_ref()) => {}
-                Some(Err(refusal)) => return Break(driver.refuse(Error::clone(refusal))),
+                Ok(signature) if driver.begin(signature, first.prepared.as_ref()) => {}
+                Err(refusal) => return Break(driver.refuse(Error::clone(refusal))),
                 _ => return Break(Ended::Badly),
             }
         }
         let (passes, mut outcome) = (if look == Look::Glance { 1 } else { BATCH }, None);
         // Reaching the data may run a user's code.
         let _ = catch_unwind(AssertUnwindSafe(|| {
-            first.job.with(&mut |call| {
+            first.call.job.with(&mut |call| {
                 outcome = Some(driver.drive(&mut call.data(driver.place), look, passes))
             });
         }));
@@ -126,8 +130,8 @@ impl Worker {
     fn advance_vote(&mut self, look: Look) -> ControlFlow<Ended, Status> {
         let (first, mut step) = (&self.queue[0], Break(Err(Error::Closed)));
         let is_new = !std::mem::replace(&mut self.first_has_begun, true);
-        let beginning = first.signature.iter().flatten().find(|_| is_new);
-        first.job.with(&mut |call| {
+        let beginning = first.signature.as_ref().ok().filter(|_| is_new);
+        first.call.job.with(&mut |call| {
             if let Some(own) = call.outcome() {
                 step = self.driver.vote(beginning, own, look);
             }
@@ -145,8 +149,8 @@ impl Worker {
     fn finish_first(&mut self, failure: Option<Box<Error>>) {
         self.first_has_begun = false;
         if let Some(first) = self.queue.pop_front() {
-            self.queued_bytes = self.queued_bytes.wrapping_sub(first.bytes);
-            self.scope.finish(first, failure);
+            self.queued_bytes = self.queued_bytes.wrapping_sub(first.call.bytes);
+            self.scope.finish(first.call, failure);
         }
     }
 
@@ -157,8 +161,7 @@ impl Worker {
         transfer: (&Route, &mut Data, &mut Headway),
         look: Look,
     ) -> Retry {
-        let control = &mut self.driver.control;
-        let is_open = self.life == Life::Open && !self.mail.is_closing();
+        let (is_open, control) = (self.is_open(), &mut self.driver.control);
         if !is_open || look == Look::Thorough || control.catch_up() || control.state.has_failed() {
             return Break(());
         }
@@ -170,32 +173,72 @@ impl Worker {
         .unwrap_or(Break(()))
     }
 
-    fn post(&mut self, call: Submission) {
-        let (place, mut route) = (self.driver.place, None);
-        self.with_mail(|_, _| call.job.with(&mut |call| route = Some(call.route(place))));
-        let control = &mut self.driver.control;
-        if control.catch_up() && self.queue.is_empty() {
-            self.mail.take_news(control);
-        }
-        let refusal = match route {
-            Some(Ok(route)) if !control.state.has_failed() => {
-                return self.with_mail(|mail, _| mail.post(call, route)).unwrap_or(());
-            }
-            route => control.state.failure().or(route.and_then(Result::err)),
-        };
-        self.scope.finish(call, Some(Box::new(refusal.unwrap_or(Error::Closed))));
+    #[inline]
+    fn is_open(&self) -> bool {
+        self.life == Life::Open && !self.mail.is_closing()
     }
 
     #[inline]
-    fn advance_transfers(&mut self, look: Look) -> Status {
-        if self.mail.is_worth(look) { self.advance_mail(look) } else { Status::STILL }
+    fn post(&mut self, transfer: Transfer, is_sent: bool) {
+        self.scope.count(&transfer.call);
+        let control = &mut self.driver.control;
+        if self.life == Life::Open && control.catch_up() && self.queue.is_empty() {
+            self.mail.take_news(control);
+        }
+        if self.is_open() && !self.driver.control.state.has_failed() {
+            self.with_mail(|mail, _| mail.post(transfer, is_sent));
+        } else {
+            self.turn_away(transfer.call, Error::Closed);
+        }
     }
 
-    fn advance_mail(&mut self, look: Look) -> Status {
-        let status = self.with_mail(|mail, control| mail.advance(control, look));
+    /// What has become of the communicator comes before the call's own `problem`.
+    #[cold]
+    fn turn_away(&mut self, call: Submission, problem: Error) {
+        let failure = self.driver.control.state.failure();
+        let reason = if self.is_open() { failure.unwrap_or(problem) } else { Error::Closed };
+        self.scope.finish(call, Some(Box::new(reason)));
+    }
+
+    /// It polls so many more times for a message, if that is all that it waits for.
+    pub(super) fn advance_calls(&mut self, mut look: Look, spins: u32) -> Status {
+        let is_thorough = look == Look::Thorough;
+        let mut status = self.advance_transfers(look, if self.has_calls() { 0 } else { spins });
+        for _ in 0..BATCH {
+            match self.advance_first(look) {
+                Break(Ended::Well) => self.finish_first(None),
+                Break(Ended::Badly) => {
+                    let failure = self.driver.failure();
+                    self.finish_first(Some(Box::new(failure)));
+                }
+                Continue(last) => {
+                    status = status.and(last);
+                    break;
+                }
+            }
+            // Whoever waits for the call that just ended should not be kept for the next.
+            (status, look) = (Status::MOVED, Look::Glance);
+        }
+        // A peer may be stuck in a call that has ended well here.
+        if is_thorough && !self.is_busy() && self.driver.owes_a_hearing() {
+            status = status.and(self.mail.take_news(&mut self.driver.control));
+        }
+        if !self.is_busy() && self.load().jobs > 0 {
+            status = status.and(self.wind_down());
+        }
+        status
+    }
+
+    #[inline]
+    fn advance_transfers(&mut self, look: Look, spins: u32) -> Status {
+        if self.mail.is_worth(look) { self.advance_mail(look, spins) } else { Status::STILL }
+    }
+
+    fn advance_mail(&mut self, look: Look, spins: u32) -> Status {
+        let status = self.with_mail(|mail, control| mail.advance(control, look, spins));
         let mut status = status.unwrap_or(Status::MOVED);
         for (call, failure) in self.mail.ended() {
-            self.scope.finish(call, failure.map(Box::new));
+            self.scope.finish(call, failure);
             status.moved = true;
         }
         status
@@ -248,16 +291,16 @@ impl Worker {
     /// Takes no more started calls, and takes in all messages that have come.
     pub(super) fn close(&mut self) -> [u64; 3] {
         self.mail.close();
-        self.advance_transfers(Look::Thorough);
+        self.advance_transfers(Look::Thorough, 0);
         self.mail.tally()
     }
 
     /// Ends the chosen receives that no message has come for.
     #[cold]
     pub(super) fn cancel_receives(&mut self, chosen: fn(&Submission) -> bool) {
-        while self.advance_transfers(Look::Quick).moved {}
+        while self.advance_transfers(Look::Quick, 0).moved {}
         self.mail.cancel_unmatched(chosen, &Error::Closed);
-        self.advance_transfers(Look::Quick);
+        self.advance_transfers(Look::Quick, 0);
     }
 
     #[cold]
@@ -319,6 +362,11 @@ impl Worker {
 
 impl Scoped {
     #[inline]
+    fn count(&mut self, call: &Submission) {
+        self.unfinished += usize::from(call.form == Form::Scoped);
+    }
+
+    #[inline]
     fn finish(&mut self, call: Submission, failure: Option<Box<Error>>) {
         self.unfinished -= usize::from(call.form == Form::Scoped);
         if call.form == Form::Scoped && failure.as_deref().is_some_and(|it| *it != Error::Cancelled)
@@ -337,15 +385,18 @@ impl Work for Worker {
     #[inline]
     fn accept(&mut self, order: Order) {
         match order {
-            Order::Call(call) => {
-                self.scope.unfinished += usize::from(call.form == Form::Scoped);
-                if self.life != Life::Open || self.mail.is_closing() {
-                    return self.scope.finish(call, Some(Box::new(Error::Closed)));
-                } else if call.signature.is_none() {
-                    return self.post(call);
+            Order::Collective(queued) => {
+                self.scope.count(&queued.call);
+                if !self.is_open() {
+                    return self.turn_away(queued.call, Error::Closed);
                 }
-                self.queued_bytes = self.queued_bytes.wrapping_add(call.bytes);
-                self.queue.push_back(call);
+                self.queued_bytes = self.queued_bytes.wrapping_add(queued.call.bytes);
+                self.queue.push_back(queued);
+            }
+            Order::Transfer(transfer, is_sent) => self.post(transfer, is_sent),
+            Order::Refuse(call, problem) => {
+                self.scope.count(&call);
+                self.turn_away(call, *problem);
             }
             Order::Abort(error) if self.life != Life::Left => {
                 self.driver.control.read();
@@ -356,41 +407,20 @@ impl Work for Worker {
             Order::Cancel(job) => {
                 let is_it = |call: &Submission| Arc::as_ptr(&call.job).addr() == job;
                 self.mail.cancel_unmatched(is_it, &Error::Cancelled);
-                self.advance_transfers(Look::Glance);
+                self.advance_transfers(Look::Glance, 0);
             }
             Order::Recall => {
-                self.queue.iter().chain(self.mail.calls()).for_each(|it| it.job.wake())
+                let collectives = self.queue.iter().map(|queued| &queued.call);
+                collectives.chain(self.mail.calls()).for_each(|call| call.job.wake());
             }
             Order::Leave(parting) => self.part(parting, None),
             Order::Abandon(how) => self.part(Parting::Now, Some(*how)),
         }
     }
 
-    fn advance(&mut self, mut look: Look) -> Status {
-        let (mut status, is_thorough) = (self.advance_transfers(look), look == Look::Thorough);
-        for _ in 0..BATCH {
-            match self.advance_first(look) {
-                Break(Ended::Well) => self.finish_first(None),
-                Break(Ended::Badly) => {
-                    let failure = self.driver.failure();
-                    self.finish_first(Some(Box::new(failure)));
-                }
-                Continue(last) => {
-                    status = status.and(last);
-                    break;
-                }
-            }
-            // Whoever waits for the call that just ended should not be kept for the next.
-            (status, look) = (Status::MOVED, Look::Glance);
-        }
-        // A peer may be stuck in a call that has ended well here.
-        if is_thorough && !self.is_busy() && self.driver.owes_a_hearing() {
-            status = status.and(self.mail.take_news(&mut self.driver.control));
-        }
-        if !self.is_busy() && self.load().jobs > 0 {
-            status = status.and(self.wind_down());
-        }
-        status
+    #[inline]
+    fn advance(&mut self, look: Look) -> Status {
+        self.advance_calls(look, self.driver.spins)
     }
 
     fn recall() -> Option<Order> {

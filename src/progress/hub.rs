@@ -42,16 +42,12 @@ impl<W: Work> Hub<W> {
     /// Sets a job going, and never waits for the desk.
     #[inline]
     pub fn submit(self: &Arc<Self>, desk: &Desk<W>, job: W::Job) {
-        if let Some(mut work) = desk.try_take() {
-            desk.empty_tray(&mut work);
-            work.accept(job);
-            work.advance(Look::Glance);
-            self.leave(desk, work, true);
-        } else {
-            desk.put_in_tray(job);
-            if self.sleepers.any() {
-                self.sleepers.wake_all();
-            }
+        if let Some(seat) = self.try_occupy(desk) {
+            return seat.submit(job);
+        }
+        desk.put_in_tray(job);
+        if self.sleepers.any() {
+            self.sleepers.wake_all();
         }
         self.hand_over(desk, false);
     }

@@ -47,6 +47,16 @@ impl<W: Work> Seat<'_, W> {
         self.work.as_mut().expect("the seat is held")
     }
 
+    /// Sets a job going, and leaves.
+    #[inline(always)]
+    pub fn submit(mut self, job: W::Job) {
+        self.work().accept(job);
+        self.work().advance(Look::Glance);
+        self.has_jobs = true;
+        self.leave();
+        std::mem::forget(self);
+    }
+
     /// Like [`Hub::wait`].
     #[inline(never)]
     pub fn wait<T>(

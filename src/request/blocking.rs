@@ -2,12 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use super::Request;
 use super::scope::{lend, without_unwinding};
 use super::task::{Slot, Task};
-use super::{Request, try_transfer};
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Form, Headway, Place, Submission};
+use crate::engine::{Channel, Form, Place, Posting, Submission};
 use crate::progress::Look;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -22,16 +22,16 @@ pub(crate) fn run<C: Call>(
 ) -> Result<C::Buffers, Error> {
     if const { C::IS_TRANSFER } {
         return match form {
-            Form::Blocking => match try_transfer(channel, place, &mut call, Look::Quick) {
-                Headway::Ended(_) => Ok(call.into_buffers()),
-                headway => queue_transfer(channel, call, headway),
+            Form::Blocking => match channel.try_transfer(&mut call, Look::Quick) {
+                None => Ok(call.into_buffers()),
+                Some(posting) => queue_transfer(posting, call),
             },
             _ => start_and_finish(channel, place, call),
         };
     }
     let mut held = Held(ManuallyDrop::new(Some(call)));
     let call = held.0.as_mut().expect("the call is held");
-    match call.signature(place).expect("a collective has a signature") {
+    match call.signature(place) {
         Ok(signature) => channel.run(&signature, &mut call.data(place))?,
         Err(refusal) => return Err(channel.refuse(refusal)),
     }
@@ -54,17 +54,12 @@ impl<C> Drop for Held<C> {
 }
 
 #[inline(never)]
-fn queue_transfer<C: Call>(
-    channel: &Channel,
-    call: C,
-    headway: Headway,
-) -> Result<C::Buffers, Error> {
+fn queue_transfer<C: Call>(posting: Posting, call: C) -> Result<C::Buffers, Error> {
     let (bytes, task) = (call.bytes(), Arc::new(Task::new(Some(call))));
     // SAFETY: this ends only once the job has finished, and the call has been taken from it.
-    let transfer = Submission::new(unsafe { lend(Arc::clone(&task) as _) }, None, bytes);
-    let transfer =
-        Submission { form: Form::Blocking, is_sent: headway == Headway::Sent, ..transfer };
-    without_unwinding(|| channel.see_transfer_through(transfer, || task.completion.is_done()));
+    let job = unsafe { lend(Arc::clone(&task) as _) };
+    let transfer = Submission { job, bytes, form: Form::Blocking };
+    without_unwinding(|| posting.see_through(transfer, || task.completion.is_done()));
     let Slot { call, failure, .. } = &mut *task.slot();
     let buffers = call.take().map(C::into_buffers).ok_or(Error::Claimed);
     failure.take().map_or(buffers, |failure| Err(*failure))

@@ -19,6 +19,11 @@ impl Completion {
         Self { state: AtomicUsize::new(RUNNING), waker: Mutex::new(None) }
     }
 
+    #[inline]
+    pub fn done() -> Self {
+        Self { state: AtomicUsize::new(DONE), ..Self::new() }
+    }
+
     /// Only between one run's end and the next one's submission.
     pub fn reset(&self) {
         self.state.store(RUNNING, Relaxed);

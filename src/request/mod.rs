@@ -13,7 +13,7 @@ pub use scope::Scope;
 
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Form, Headway, Job, Place, Standstill, Submission};
+use crate::engine::{Channel, Form, Job, Place, Prepared, Queued, Standstill, Submission};
 use crate::progress::Look;
 use std::fmt;
 use std::pin::Pin;
@@ -100,19 +100,14 @@ impl<C: Call> Request<C> {
     fn start_as(
         channel: &Arc<Channel>,
         place: Place,
-        mut call: C,
+        call: C,
         form: Form,
         erase: impl FnOnce(Arc<Task<C>>) -> Arc<dyn Job>,
     ) -> Self {
-        let headway = try_transfer(channel, place, &mut call, Look::Glance);
-        let (signature, bytes) = (call.signature(place), call.bytes());
-        let task = Arc::new(Task::new(Some(call)));
-        if let Headway::Ended(_) = headway {
-            task.completion.complete();
-        } else {
-            let submission = Submission::new(erase(Arc::clone(&task)), signature, bytes);
-            channel.submit(Submission { form, is_sent: headway == Headway::Sent, ..submission });
-        }
+        let mut shared = None;
+        let share = |call| erase(Arc::clone(shared.insert(Arc::new(Task::new(Some(call))))));
+        let ended = launch(channel, place, call, (form, None), share);
+        let task = shared.unwrap_or_else(|| Arc::new(Task::ended(ended)));
         Self { task, watch: Watch::new(channel), standstill: Standstill::default() }
     }
 
@@ -125,22 +120,33 @@ impl<C: Call> Request<C> {
     fn claim(&self) -> Result<C::Buffers, Error> {
         let mut slot = self.task.slot();
         slot.claim()?;
-        slot.call.take().map(C::into_buffers).ok_or(Error::Claimed)
+        let Some(call) = slot.call.take() else { return Err(Error::Claimed) };
+        Ok(call.into_buffers())
     }
 }
 
-/// A short transfer may end before it is queued. A collective gets nowhere.
+/// Sets a call going, as the job that `share` makes of it. A short transfer may end at once instead,
+/// and is then given back.
 #[inline(always)]
-fn try_transfer<C: Call>(channel: &Channel, place: Place, call: &mut C, look: Look) -> Headway {
-    if const { !C::IS_TRANSFER } {
-        return Headway::None;
+fn launch<C: Call>(
+    channel: &Channel,
+    place: Place,
+    mut call: C,
+    (form, prepared): (Form, Option<&Arc<Prepared>>),
+    share: impl FnOnce(C) -> Arc<dyn Job>,
+) -> Option<C> {
+    let bytes = call.bytes();
+    if const { C::IS_TRANSFER } {
+        let Some(posting) = channel.try_transfer(&mut call, Look::Glance) else {
+            return Some(call);
+        };
+        posting.start(Submission { job: share(call), bytes, form });
+    } else {
+        let (signature, prepared) = (call.signature(place).map_err(Box::new), prepared.cloned());
+        let call = Submission { job: share(call), bytes, form };
+        channel.start(Queued { call, signature, prepared });
     }
-    let Ok(route) = call.route(place) else { return Headway::None };
-    let headway = channel.try_transfer(&route, &mut call.data(place), look);
-    if let (Headway::Ended(bytes), Some((Some(from), _))) = (headway, route.from) {
-        call.received(bytes / route.element_size, from);
-    }
-    headway
+    None
 }
 
 /// Waits for all of the requests, and gives back their buffers in order, or the first failure.

@@ -1,12 +1,11 @@
 //! A call that is prepared once and made many times.
 
+use super::launch;
 use super::task::{Slot, Task};
-use super::try_transfer;
 use super::watch::{Watch, wait_on};
 use crate::Error;
 use crate::call::Call;
-use crate::engine::{Channel, Headway, Place, Prepared, Submission};
-use crate::progress::Look;
+use crate::engine::{Channel, Form, Place, Prepared};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -44,19 +43,17 @@ pub struct Plan<C> {
 impl<C: Call + 'static> Plan<C> {
     /// Starts a run. The one before must have been waited for.
     pub fn start(&mut self) -> Result<(), Error> {
-        let idle = self.idle.as_mut().ok_or(Error::Running)?;
-        let headway = try_transfer(&self.watch.channel, self.place, idle, Look::Glance);
-        let (signature, bytes) = (idle.signature(self.place), idle.bytes());
-        *self.task.slot() = Slot { call: self.idle.take(), failure: None, claimed: false };
-        if let Headway::Ended(_) = headway {
-            return Ok(());
-        }
-        self.task.completion.reset();
-        self.watch.reset();
-        let (job, prepared) = (Arc::clone(&self.task), self.prepared.clone());
-        let (submission, is_sent) =
-            (Submission::new(job, signature, bytes), headway == Headway::Sent);
-        self.watch.channel.submit(Submission { prepared, is_sent, ..submission });
+        let call = self.idle.take().ok_or(Error::Running)?;
+        let Self { task, watch, place, prepared, .. } = self;
+        let keep = |call| *task.slot() = Slot { call: Some(call), failure: None, claimed: false };
+        watch.reset();
+        let share = |call| {
+            keep(call);
+            task.completion.reset();
+            Arc::clone(task) as _
+        };
+        let how = (Form::Started, prepared.as_ref());
+        launch(&watch.channel, *place, call, how, share).into_iter().for_each(keep);
         Ok(())
     }
 
@@ -93,19 +90,12 @@ impl<C: Call + 'static> Plan<C> {
     }
 
     pub(crate) fn new(channel: &Arc<Channel>, place: Place, call: C) -> Result<Self, Error> {
-        let prepared = match call.signature(place) {
-            Some(signature) => Some(channel.prepare(&signature?)?),
-            None => call.route(place).map(|_| None)?,
+        let prepared = match C::IS_TRANSFER {
+            true => call.route(place).map(|_| None)?,
+            false => Some(channel.prepare(&call.signature(place)?)?),
         };
-        let task = Task::new(None);
-        task.completion.complete();
-        Ok(Self {
-            idle: Some(call),
-            task: Arc::new(task),
-            watch: Watch::new(channel),
-            place,
-            prepared,
-        })
+        let (task, watch) = (Arc::new(Task::ended(None)), Watch::new(channel));
+        Ok(Self { idle: Some(call), task, watch, place, prepared })
     }
 }
 

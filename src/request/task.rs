@@ -26,6 +26,11 @@ impl<C> Task<C> {
     }
 
     #[inline]
+    pub fn ended(call: Option<C>) -> Self {
+        Self { completion: Completion::done(), ..Self::new(call) }
+    }
+
+    #[inline]
     pub fn slot(&self) -> MutexGuard<'_, Slot<C>> {
         lock(&self.slot)
     }

@@ -81,11 +81,16 @@ impl Watch {
 /// Advances the channels until `done`, or for `timeout`. Returns whether it is done. A slice of a
 /// wait without limit brings the `standstill` of the whole.
 pub(super) fn wait_on<'a>(
-    channels: impl Iterator<Item = &'a Arc<Channel>>,
+    channels: impl Iterator<Item = &'a Arc<Channel>> + Clone,
     (timeout, standstill): (Option<Duration>, Option<&mut Standstill>),
     mut done: impl FnMut() -> bool,
 ) -> bool {
     if done() {
+        return true;
+    } else if let (Some(first), None) = (channels.clone().next(), timeout)
+        && channels.clone().all(|channel| Arc::ptr_eq(channel, first))
+    {
+        first.wait_until(done);
         return true;
     }
     let mut channels: Vec<_> = channels.collect();

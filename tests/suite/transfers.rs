@@ -1,7 +1,7 @@
 //! Sends and receives.
 
 use crate::common::{Form, TRANSPORTS, everywhere, on, scramble};
-use raben::call::{Allreduce, Receive, Send, SendReceive};
+use raben::call::{Allreduce, Receive, Received, Send, SendReceive};
 use raben::op::Sum;
 use raben::{Buffer, BufferMut, Departure, Error, Strided, TransportChoice as Transport, wait_all};
 use std::assert_matches;
@@ -83,6 +83,30 @@ fn short_messages_never_overtake_those_that_are_queued() {
         });
         assert_eq!(outcome, Ok(vec![(); 2]));
     }
+}
+
+#[test]
+fn started_receives_keep_their_order_whichever_is_waited_for() {
+    everywhere(3, |mut world| {
+        let me = world.rank();
+        let others = [(me + 1) % 3, (me + 2) % 3];
+        for round in 0..200_u64 {
+            // From each peer come two messages with one tag, and between them one with another.
+            let routes = others.into_iter().flat_map(|peer| [0, 1, 0].map(|tag| (peer, tag)));
+            let start = |(from, tag)| world.start(Receive::new(vec![0; 3], from, tag));
+            let mut receives: Vec<_> = routes.clone().map(start).enumerate().collect();
+            let message = |from: usize, at: usize| vec![round + from as u64; 1 + at % 3];
+            for (at, (to, tag)) in routes.enumerate() {
+                world.send(&message(me, at), to, tag)?;
+            }
+            receives.rotate_left(scramble(round + me as u64) as usize % 6);
+            for (at, receive) in receives {
+                let Received { buffers, len, from } = receive.wait()?;
+                assert_eq!((from, &buffers[..len]), (others[at / 3], &message(from, at)[..]));
+            }
+        }
+        Ok(())
+    });
 }
 
 #[test]

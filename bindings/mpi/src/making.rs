@@ -81,11 +81,8 @@ impl Making<'_> {
 
     #[inline(always)]
     fn run(self, buffers: impl Buffers<Element = u8>) -> Result<(), Stop> {
-        let mut call = Dynamic::new(self.collective, buffers, self.reduction).with_root(self.root);
-        if let Some(counts) = self.counts {
-            call = call.with_counts(Some(counts.clone()), None);
-        }
-        self.world.run(call)?;
+        let call = Dynamic::new(self.collective, buffers, self.reduction).with_root(self.root);
+        self.world.run(call.with_counts(self.counts.cloned(), None))?;
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::memory::Vector;
 use super::workload::{Shape, Workload};
 use crate::results::Row;
 use anyhow::{Result, ensure};
-use raben::algorithms::{Collective, Unit};
+use raben::algorithms::Collective;
 use raben::call::{Allreduce, Call, Dynamic, SendReceive};
 use raben::op::{Max, Reduction};
 use raben::{Communicator, Counts, Grid};
@@ -70,15 +70,10 @@ pub fn time<V: Vector>(
                 .has_neighbours()
                 .then(|| world.cartesian(&Grid::new(&[(ranks, true)])))
                 .transpose()?;
-            let is_uneven = matches!(collective.unit(), Unit::KnownBlock | Unit::PrivateBlock);
+            let counts = counts.filter(|_| ring.is_none());
             let make = &|root| {
-                let call =
-                    Dynamic::new(collective, (none(), none()), reduction.clone()).with_root(root);
-                match &ring {
-                    Some(ring) => call.on(ring),
-                    None if is_uneven => call.with_counts(counts.clone(), counts.clone()),
-                    None => call,
-                }
+                let call = Dynamic::new(collective, (none(), none()), reduction.clone());
+                call.with_root(root).with_counts(counts.clone(), counts.clone()).on(&ring)
             };
             Case { world, workload, make }.timings(variants, samples)
         }

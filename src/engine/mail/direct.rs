@@ -1,14 +1,15 @@
 //! Tries a short transfer before it is queued. Where nothing is ahead of it, most end there.
 
 use super::queues::Queues;
-use super::{Mail, Route};
+use super::{Mail, Route, Transfer};
 use crate::Error;
 use crate::buffer::{Sink, Source};
 use crate::control::Controller;
-use crate::engine::Data;
 use crate::engine::lane::AnyLane;
+use crate::engine::{Data, Operation};
 use raben_transport::{Lane, copy};
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 
 /// How far a transfer has got without a queue.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +19,16 @@ pub(crate) enum Headway {
     Sent,
     /// With the bytes that it has received.
     Ended(usize),
+}
+
+impl Headway {
+    /// Tells a receive that has ended what came.
+    #[inline(always)]
+    pub fn tell(self, call: &mut (impl Operation + ?Sized), route: &Route) {
+        if let (Self::Ended(bytes), Some((Some(from), _))) = (self, route.from) {
+            call.received(bytes / route.element_size, from);
+        }
+    }
 }
 
 /// It breaks once the transfer has ended, or has to be queued. Until then it can be tried again.
@@ -37,6 +48,41 @@ impl Mail {
     /// It polls for a missing message so many more times.
     #[inline(always)]
     pub fn try_directly(
+        &mut self,
+        transfer: (&Route, &mut Data, &mut Headway),
+        spins: u32,
+        control: &Controller,
+    ) -> Retry {
+        if transfer.0.from.is_some() {
+            self.queues.post_held();
+        }
+        self.attempt(transfer, spins, control)
+    }
+
+    /// Tries the held receives in turn. Returns whether some have ended, and nothing else is waiting.
+    #[inline(always)]
+    pub(super) fn try_held(&mut self, mut spins: u32, control: &Controller) -> bool {
+        let are_all = self.queues.held.len() == self.len();
+        spins *= u32::from(are_all);
+        let mut any = false;
+        while let Some(&id) = self.queues.held.front() {
+            let Transfer { ref call, route, .. } = self.queues.transfers[id];
+            let (job, mut headway) = (Arc::clone(&call.job), Headway::None);
+            job.with(&mut |call| {
+                let data = &mut call.data(self.place);
+                let _ = self.attempt((&route, data, &mut headway), spins, control);
+                headway.tell(call, &route);
+            });
+            let Headway::Ended(_) = headway else { break };
+            self.queues.held.pop_front();
+            self.queues.end_half(id, None);
+            (any, spins) = (true, 0);
+        }
+        any && are_all
+    }
+
+    #[inline(always)]
+    fn attempt(
         &mut self,
         (route, data, headway): (&Route, &mut Data, &mut Headway),
         spins: u32,

@@ -1,7 +1,7 @@
 //! Pairs messages with receives: by sender and tag, and then in order.
 
 use super::queues::{Early, Id, Peer, Posted, Queues};
-use super::transfer::{Piece, tag_of};
+use super::transfer::{Piece, Route, tag_of};
 use crate::Error;
 use raben_transport::Header;
 
@@ -12,8 +12,16 @@ const EARLY: usize = 1 << 30;
 const OVERHEAD: usize = 128;
 
 impl Queues {
-    pub fn post_receive(&mut self, id: Id, from: Option<usize>) {
-        let (tag, known) = (self.transfers[id].route.tag, self.peers.len());
+    #[inline]
+    pub fn post_held(&mut self) {
+        while let Some(id) = self.held.pop_front() {
+            self.post_receive(id);
+        }
+    }
+
+    pub fn post_receive(&mut self, id: Id) {
+        let Route { tag, from, .. } = self.transfers[id].route;
+        let (from, known) = (from.and_then(|(from, _)| from), self.peers.len());
         let senders = from.map_or(0..known, |from| from..known.min(from + 1));
         let first_from = |from: usize| {
             let early = &self.peers[from].early;
@@ -107,7 +115,7 @@ impl Queues {
 
     /// Hands a receive the next piece of its message.
     fn give(&mut self, id: Id, from: usize, piece: &[u8]) -> Result<(), Error> {
-        let place = self.transfers[id].take_piece(piece).ok_or_else(|| malformed(from))?;
+        let place = self.transfers[id].take_piece(from, piece).ok_or_else(|| malformed(from))?;
         self.note_fault(id);
         match place {
             Piece::Earlier => self.engage(Some(from)).taker = Some(id),

@@ -9,17 +9,18 @@ mod matching;
 mod queues;
 mod transfer;
 
-pub(crate) use direct::{Headway, Retry};
+pub(super) use direct::{Headway, Retry};
 pub use transfer::Route;
+pub(crate) use transfer::Transfer;
 
 use super::lane::AnyLane;
 use super::{Form, Place, Submission, World};
 use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::{Departure, Error};
-use queues::{Peer, Queues, Waiting};
+use queues::{Id, Peer, Queues, Waiting};
 use raben_transport::Lane;
-use transfer::{Piece, Transfer};
+use transfer::Piece;
 
 /// The pieces to or from one peer after which a look gives way.
 const BATCH: usize = 8;
@@ -86,38 +87,62 @@ impl Mail {
         }
     }
 
-    pub fn post(&mut self, call: Submission, route: Route) {
-        let is_sent = call.is_sent;
-        let transfer =
-            Transfer::new(call, route, self.place, [self.piece_for(&route), self.cached]);
+    #[inline]
+    pub fn post(&mut self, mut transfer: Transfer, is_sent: bool) {
+        let Route { to, from, .. } = transfer.route;
+        transfer.streams = transfer.call.bytes > self.cached;
+        self.slow += usize::from(transfer.may_wait);
+        let is_blocking = transfer.call.form == Form::Blocking;
+        let id = self.queues.transfers.insert(transfer);
+        match (to, from) {
+            (None, Some((Some(_), _))) if !is_blocking => self.queues.held.push_back(id),
+            _ => self.enqueue(id, is_sent),
+        }
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, id: Id, is_sent: bool) {
+        let Transfer { route, call: Submission { form, .. }, .. } = self.queues.transfers[id];
         let (to, from) = (route.to.map(|(to, _)| to), route.from.and_then(|(from, _)| from));
+        self.queues.post_held();
+        self.queues.transfers[id].piece = self.piece_for(&route);
         // A receive has just been tried, and one more poll would only take the line from its sender.
         self.latest = to;
         let lone = (self.place.size == 1).then_some(0);
-        if transfer.call.form == Form::Blocking {
+        if form == Form::Blocking {
             self.awaits_itself = route.from.is_some() && from.or(lone) == Some(self.place.rank);
         }
-        self.slow += usize::from(transfer.may_wait);
-        let id = self.queues.transfers.insert(transfer);
         match to {
             None => {}
             _ if is_sent => self.queues.engage(to).handed_over.push(id),
             _ => self.queues.engage(to).sends.push_back(id),
         }
         if route.from.is_some() {
-            self.queues.post_receive(id, from);
+            self.queues.post_receive(id);
         }
     }
 
-    pub fn advance(&mut self, control: &mut Controller, look: Look) -> Status {
+    /// It polls so many more times for a message, if that is all that it waits for.
+    #[inline]
+    pub fn advance(&mut self, control: &mut Controller, look: Look, spins: u32) -> Status {
+        if look == Look::Quick && self.try_held(spins, control) {
+            return Status::MOVED;
+        }
+        self.advance_queues(control, look)
+    }
+
+    fn advance_queues(&mut self, control: &mut Controller, look: Look) -> Status {
+        self.queues.post_held();
         let status = self.move_pieces(control, look);
         for &id in &self.queues.ended {
             let transfer = &mut self.queues.transfers[id];
             transfer.settle();
             // The end of a connection can be seen before the reason that its peer gave.
-            if let Some(Error::RankLost { rank, how: Departure::Vanished }) = transfer.failure {
+            if let Some(failure) = transfer.failure.as_deref_mut()
+                && let Error::RankLost { rank, how: Departure::Vanished } = *failure
+            {
                 control.read();
-                transfer.failure = control.state.farewell_of(rank).or(transfer.failure.take());
+                control.state.farewell_of(rank).into_iter().for_each(|reason| *failure = reason);
             }
         }
         status
@@ -128,6 +153,7 @@ impl Mail {
     }
 
     pub fn cancel_unmatched(&mut self, chosen: impl Fn(&Submission) -> bool, error: &Error) {
+        self.queues.post_held();
         self.queues.cancel_unmatched(chosen, error);
     }
 
@@ -176,7 +202,7 @@ impl Mail {
     }
 
     /// Takes out the transfers that have ended.
-    pub fn ended(&mut self) -> impl Iterator<Item = (Submission, Option<Error>)> {
+    pub fn ended(&mut self) -> impl Iterator<Item = (Submission, Option<Box<Error>>)> {
         self.queues.ended.drain(..).map(|id| {
             let transfer = self.queues.transfers.remove(id);
             self.slow -= usize::from(transfer.may_wait);
@@ -300,7 +326,7 @@ impl Mail {
 
     fn send_piece(
         &mut self,
-        id: queues::Id,
+        id: Id,
         to: usize,
         control: &Controller,
     ) -> Result<Option<Piece>, Error> {
@@ -343,7 +369,7 @@ impl Mail {
     fn receive_piece(&mut self, from: usize, eager: bool) -> Result<bool, Error> {
         let (queues, lane) = (&mut self.queues, self.lane.get());
         let is_wanted = queues.peer(from).is_listened_to() || eager || queues.has_open_receives();
-        let expected = queues.peers[from].receives.front().map_or(0, |posted| posted.expected);
+        let expected = queues.peers[from].expected();
         let header = if is_wanted { lane.receive(from, expected)? } else { None };
         let Some(header) = header else { return Ok(false) };
         let taken = queues.sort(from, header, lane.payload(from), eager)?;

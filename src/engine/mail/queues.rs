@@ -18,13 +18,15 @@ pub(super) struct Queues {
     pub transfers: Slab<Transfer>,
     /// By rank, up to the highest that has had anything to do with this one.
     pub peers: Vec<Peer>,
+    /// The latest receives, which are in no peer's queue until they have been tried directly.
+    pub held: VecDeque<Id>,
     /// The receives from any rank that have no message yet.
     pub anyone: Peer,
     /// The ranks that transfers may be waiting for.
     pub busy: Vec<usize>,
     pub ended: Vec<Id>,
     /// The first error of a transfer's own buffer, until it has been acted on.
-    pub fault: Option<Error>,
+    pub fault: Option<Box<Error>>,
     pub early_bytes: usize,
     /// Numbers receives and early messages, whose order counts across peers.
     pub clock: u64,
@@ -109,7 +111,18 @@ impl Peer {
 
     #[inline]
     pub fn is_awaited(&self) -> bool {
-        self.is_listened_to() || !self.sends.is_empty() || !self.handed_over.is_empty()
+        self.is_listened_to() || self.has_sends()
+    }
+
+    #[inline]
+    pub fn has_sends(&self) -> bool {
+        !self.sends.is_empty() || !self.handed_over.is_empty()
+    }
+
+    /// A guess at the bytes in its next piece.
+    #[inline]
+    pub fn expected(&self) -> usize {
+        self.receives.front().map_or(0, |posted| posted.expected)
     }
 }
 
@@ -152,15 +165,14 @@ impl Queues {
     }
 
     pub fn has_sends(&self) -> bool {
-        let mut peers = self.busy.iter().map(|&rank| &self.peers[rank]);
-        peers.any(|peer| !peer.sends.is_empty() || !peer.handed_over.is_empty())
+        self.busy.iter().any(|&rank| self.peers[rank].has_sends())
     }
 
     #[inline]
     pub fn end_half(&mut self, id: Id, failure: Option<&Error>) {
         let transfer = &mut self.transfers[id];
         if let Some(failure) = failure {
-            transfer.failure.get_or_insert_with(|| failure.clone());
+            transfer.fail(failure);
         }
         transfer.halves -= 1;
         if transfer.halves == 0 {
@@ -212,13 +224,14 @@ impl Queues {
     }
 
     pub fn fail_all(&mut self, error: &Error) {
+        self.held.clear();
         for peer in self.peers.iter_mut().chain([&mut self.anyone]) {
             (peer.sends, peer.handed_over, peer.receives, peer.taker) = Default::default();
         }
         // After a panic, one may be in no queue.
         for (id, transfer) in self.transfers.iter_mut().filter(|(_, one)| one.halves > 0) {
             transfer.halves = 0;
-            transfer.failure.get_or_insert_with(|| error.clone());
+            transfer.fail(error);
             self.ended.push(id);
         }
     }

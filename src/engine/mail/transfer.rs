@@ -1,7 +1,7 @@
 //! One started send, receive, or both.
 
 use crate::Error;
-use crate::buffer::{Pack, Sink, Source};
+use crate::buffer::{Sink, Source, Unpack};
 use crate::engine::{Place, Submission};
 use crate::signature::{fingerprint, short};
 use raben_transport::{Header, copy, stream};
@@ -52,21 +52,21 @@ impl Route {
     }
 }
 
-pub(super) struct Transfer {
+pub(crate) struct Transfer {
     pub call: Submission,
     pub route: Route,
     /// Its send and its receive, as far as they have yet to end.
     pub halves: u8,
-    pub failure: Option<Error>,
+    pub failure: Option<Box<Error>>,
     /// The error of one of its own buffers, which may have left a message half moved.
-    pub fault: Option<Error>,
+    pub fault: Option<Box<Error>>,
     /// Whether reaching its buffers may hold up the thread.
     pub may_wait: bool,
     place: Place,
     /// About the most bytes that it sends at once.
-    piece: usize,
+    pub(super) piece: usize,
     /// Whether the output will not stay in any cache.
-    streams: bool,
+    pub(super) streams: bool,
     /// The bytes of each message that have yet to move.
     unsent: Range<usize>,
     untaken: Range<usize>,
@@ -86,9 +86,8 @@ pub(super) fn tag_of([label, _]: Header) -> u32 {
 }
 
 impl Transfer {
-    pub fn new(call: Submission, route: Route, place: Place, [piece, cached]: [usize; 2]) -> Self {
-        let mut may_wait = false;
-        call.job.with(&mut |call| may_wait = call.data(place).may_wait());
+    #[inline(always)]
+    pub fn new(call: Submission, route: Route, place: Place, may_wait: bool) -> Self {
         Self {
             route,
             halves: u8::from(route.to.is_some()) + u8::from(route.from.is_some()),
@@ -96,8 +95,8 @@ impl Transfer {
             fault: None,
             may_wait,
             place,
-            piece,
-            streams: call.bytes > cached,
+            piece: 0,
+            streams: false,
             unsent: 0..route.to.map_or(0, |(_, total)| total),
             untaken: 0..0,
             packed: Vec::new(),
@@ -106,7 +105,7 @@ impl Transfer {
     }
 
     /// Offers the next piece to `carry`, which says if it took it.
-    pub fn send_piece(
+    pub(super) fn send_piece(
         &mut self,
         mut carry: impl FnMut(Header, &[u8]) -> Result<bool, Error>,
     ) -> Result<Option<Piece>, Error> {
@@ -123,7 +122,8 @@ impl Transfer {
                 if self.packed.is_empty() {
                     self.packed.resize(len, 0);
                     let settled = if at == 0 { buffer.end_copies() } else { Ok(()) };
-                    self.fault = settled.and_then(|()| buffer.copy_out(at, &mut self.packed)).err();
+                    let copied = settled.and_then(|()| buffer.copy_out(at, &mut self.packed));
+                    self.fault = copied.err().map(Box::new);
                 }
                 if self.fault.is_none() {
                     taken = carry(header, &self.packed);
@@ -138,40 +138,51 @@ impl Transfer {
     }
 
     /// Takes on a message that has its tag, unless that does not fit.
-    pub fn adopt(&mut self, from: usize, [label, total]: Header) -> Result<(), Error> {
+    #[inline]
+    pub fn adopt(&mut self, from: usize, header: Header) -> Result<(), Box<Error>> {
+        self.untaken = 0..self.route.len_of(header).ok_or_else(|| self.misfit(from, header))?;
+        Ok(())
+    }
+
+    #[cold]
+    fn misfit(&self, from: usize, [label, total]: Header) -> Box<Error> {
         let (Route { tag, element, .. }, size) = (self.route, self.route.element_size);
-        if let Some(total) = self.route.len_of([label, total]) {
-            self.untaken = 0..total;
-            self.call.job.with(&mut |call| call.received(total / size, from));
-            return Ok(());
-        }
         let of = |bytes: usize| format!("{} x {}", short(element), bytes / size);
         let sent = match label == self.route.label {
             true => of(total as usize),
             false => format!("{total} bytes of another type"),
         };
-        Err(Error::UnexpectedMessage { from, tag, sent, buffer: of(self.route.room()) })
+        Box::new(Error::UnexpectedMessage { from, tag, sent, buffer: of(self.route.room()) })
     }
 
     /// `None` if the piece cannot be part of the message.
-    pub fn take_piece(&mut self, piece: &[u8]) -> Option<Piece> {
-        let Range { start: at, end: total } = self.untaken;
+    #[inline]
+    pub(super) fn take_piece(&mut self, from: usize, piece: &[u8]) -> Option<Piece> {
+        let (Range { start: at, end: total }, size) =
+            (self.untaken.clone(), self.route.element_size);
         let end = at + piece.len();
-        if end > total || !piece.len().is_multiple_of(self.route.element_size) {
+        if end > total || !piece.len().is_multiple_of(size) {
             return None;
         }
-        self.call.job.with(&mut |call| match call.data(self.place).output {
-            Sink::Plain(bytes) if self.streams => stream(&mut bytes[at..end], piece),
-            Sink::Plain(bytes) => copy(&mut bytes[at..end], piece),
-            Sink::Packed(buffer) if self.fault.is_none() => {
-                let settle =
-                    |buffer: &dyn Pack, due| if due { buffer.end_copies() } else { Ok(()) };
-                let copied = settle(buffer, at == 0).and_then(|()| buffer.copy_in(at, piece));
-                self.fault = copied.and_then(|()| settle(buffer, end == total)).err();
+        self.call.job.with(&mut |call| {
+            if at == 0 {
+                call.received(total / size, from);
             }
-            Sink::Packed(_) => {}
+            match call.data(self.place).output {
+                Sink::Plain(bytes) if self.streams => stream(&mut bytes[at..end], piece),
+                Sink::Plain(bytes) => copy(&mut bytes[at..end], piece),
+                Sink::Packed(buffer) if self.fault.is_none() => {
+                    self.fault = unpack(buffer, at, piece, end == total).err().map(Box::new);
+                }
+                Sink::Packed(_) => {}
+            }
         });
         Some(Piece::off(&mut self.untaken, piece.len()))
+    }
+
+    #[cold]
+    pub fn fail(&mut self, error: &Error) {
+        self.failure.get_or_insert_with(|| Box::new(error.clone()));
     }
 
     /// Nothing may be written once a receive has ended, even in the middle of its message.
@@ -180,6 +191,15 @@ impl Transfer {
             self.call.job.with(&mut |call| drop(call.data(self.place).settle()));
         }
     }
+}
+
+#[inline(never)]
+fn unpack(buffer: &mut dyn Unpack, at: usize, piece: &[u8], is_last: bool) -> Result<(), Error> {
+    if at == 0 {
+        buffer.end_copies()?;
+    }
+    buffer.copy_in(at, piece)?;
+    if is_last { buffer.end_copies() } else { Ok(()) }
 }
 
 impl Piece {
