@@ -121,6 +121,10 @@ def beside_mpi4py() -> None:
                 lambda root: world.send(own, after) if root == me else take(root, world.receive),
                 lambda root: mpi.Send(own, after) if root == me else take(root, mpi.Recv),
             ),
+            "sendrecv": (
+                lambda _: world.sendrecv(own, after, out, before),
+                lambda _: mpi.Sendrecv(own, after, 0, out, before),
+            ),
         }
         if 4 * count == SIZES[0]:
             pairs["barrier"] = (lambda _: world.barrier(), lambda _: mpi.Barrier())

@@ -16,7 +16,7 @@ static raben_status make(raben_comm *world, const struct call *call) {
     raben_op op = call->kind == I32_MAX ? RABEN_MAX : RABEN_SUM;
     void *in = call->input, *out = call->output;
     int64_t n = call->count, bytes = n * (int[]){4, 8, 4, 1}[call->kind];
-    raben_request *sending;
+    raben_request *sending, *receiving;
     int root = call->root;
     if (counts[0] != n)
         for (int rank = 0; rank < ranks; rank++) counts[rank] = n;
@@ -40,9 +40,11 @@ static raben_status make(raben_comm *world, const struct call *call) {
     case SEND:
         if (root == me) return raben_send(world, in, bytes, next, 0, NULL);
         return root == last ? raben_receive(world, out, bytes, last, 0, NULL, NULL) : RABEN_OK;
+    case SENDRECV: return raben_sendrecv(world, in, bytes, next, out, bytes, last, 0, NULL, NULL);
     default:
+        check(raben_receive(world, out, bytes, last, 0, NULL, &receiving));
         check(raben_send(world, in, bytes, next, 0, &sending));
-        check(raben_receive(world, out, bytes, last, 0, NULL, NULL));
+        check(raben_wait(receiving));
         return raben_wait(sending);
     }
 }

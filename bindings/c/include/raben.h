@@ -408,6 +408,18 @@ raben_status raben_receive(raben_comm *comm,
                            int64_t *len,
                            raben_request **request);
 
+// A raben_send and a raben_receive at the same time. The buffers must not overlap.
+raben_status raben_sendrecv(raben_comm *comm,
+                            const void *input,
+                            int64_t sent,
+                            int to,
+                            void *output,
+                            int64_t room,
+                            int from,
+                            uint32_t tag,
+                            int64_t *len,
+                            raben_request **request);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

@@ -5,7 +5,7 @@ use crate::listing::{Listing, array};
 use crate::memory::Memory;
 use crate::reduction::{OpCode, TypeCode, reduction};
 use crate::request::{self, Request};
-use crate::status::{Problem, Status, argument, guard, natural};
+use crate::status::{Problem, Status, guard, natural};
 use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
 use raben::op::Reduction;
@@ -129,17 +129,10 @@ impl<'a> Call<'a> {
         &self,
         buffers: B,
         reduction: R,
-        counts: [Option<Counts>; 2],
+        [sent, taken]: [Option<Counts>; 2],
     ) -> Dynamic<B, R> {
-        let mut call =
-            Dynamic::new(self.collective, buffers, reduction).with_root(self.root as usize);
-        if let [input @ Some(_), output] | [input, output @ Some(_)] = counts {
-            call = call.with_counts(input, output);
-        }
-        match self.graph {
-            Some(graph) => call.on(&graph.0),
-            None => call,
-        }
+        let call = Dynamic::new(self.collective, buffers, reduction).with_root(self.root as usize);
+        call.with_counts(sent, taken).on(self.graph.map(|graph| &graph.0))
     }
 
     #[inline(always)]
@@ -178,15 +171,12 @@ impl<'a> Call<'a> {
             lengths[side] = elements.saturating_mul(size);
         }
 
-        let ([from, to], [read, written]) = ([self.input.addr(), self.output.addr()], lengths);
-        if from == to && !self.collective.has_neighbours() {
+        let [read, written] = lengths;
+        if self.input == self.output && !self.collective.has_neighbours() {
             return Ok((None, Memory::new(self.output, read.max(written), "buffer")?));
-        } else if from.max(to) < from.saturating_add(read).min(to.saturating_add(written)) {
-            return Err(argument("the input and the output overlap"));
         }
-        Ok((
-            Some(Memory::new(self.input, read, "input")?),
-            Memory::new(self.output, written, "output")?,
-        ))
+        let input = Memory::new(self.input, read, "input")?;
+        let output = Memory::new(self.output, written, "output")?;
+        input.keep_apart(output).map(|()| (Some(input), output))
     }
 }

@@ -1,7 +1,7 @@
 //! A C caller's pointer and length, as a buffer.
 
 use crate::communicator::OnCuda;
-use crate::status::{Problem, faulty};
+use crate::status::{Problem, argument, faulty};
 use raben::device::{Cuda, Device};
 use raben::{Buffer, BufferMut};
 use std::ffi::c_void;
@@ -20,6 +20,15 @@ impl Memory {
             (None, 1..) => Err(faulty(name, "pointer is null")),
             _ if len > isize::MAX as usize => Err(faulty(name, "has a size that overflows")),
             (start, len) => Ok(Self { start: start.unwrap_or(NonNull::dangling()), len }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn keep_apart(self, output: Self) -> Result<(), Problem> {
+        let [from, to] = [self, output].map(|memory| memory.start.addr().get());
+        match from.max(to) < from.saturating_add(self.len).min(to.saturating_add(output.len)) {
+            true => Err(argument("the input and the output overlap")),
+            false => Ok(()),
         }
     }
 

@@ -73,6 +73,9 @@ static void for_real(raben_request **request) {
     MAKE(raben_send(world, in, 4, (me + 1) % 3, 5, request));
     MAKE(raben_receive(world, out, sizeof out, previous, 5, &len, request)); HOLDS(out, previous + 1);
     EXPECT(len == 4);
+    MAKE(raben_sendrecv(world, in + 1, 8, (me + 1) % 3, out, sizeof out, previous, 5, &len, request));
+    HOLDS(out, previous + 11, previous + 21);
+    EXPECT(len == 8 && raben_sendrecv(world, in, 8, me, in + 1, 8, me, 5, NULL, request) == RABEN_ERR_ARGUMENT);
 }
 
 int main(void) {

@@ -4,7 +4,7 @@ use crate::array::Array;
 use crate::communicator::{Channel, Edges, natural, naturals};
 use crate::export::{Loan, borrow};
 use crate::process::{INTERRUPTED, exception};
-use crate::request::{Answer, Keeper, Request};
+use crate::request::{Answer, Keeper, Request, Taken};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -12,9 +12,12 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 use raben::algorithms::Collective::{self, *};
 use raben::algorithms::Unit;
-use raben::call::{self, Call, Dynamic, Receive, Send};
+use raben::call::{self, Call, Dynamic, Receive, Received, Send, SendReceive};
 use raben::op::{BuiltIn, Reduction};
 use raben::{Buffers, Counts, Graph};
+
+/// Most short transfers end within so many tests, and then need no request of Python's.
+const TESTS: usize = 16;
 
 /// A communicator's calls in one form. A call that `starts` returns a request.
 #[pyclass(frozen, module = "raben._native")]
@@ -141,23 +144,27 @@ impl Caller {
         let ((array, loan), py) = (borrow(values)?, values.py());
         check_output(&array)?;
         let (element, array) = (moving(&array), keep(py, array, vec![loan])?);
-        let (call, answer) = match from {
-            Some(from) => (Receive::new(array, natural(from, "peer")?, tag), Answer::Length),
-            None => (Receive::from_any(array, tag), Answer::LengthAndRank),
+        let from = from.map(|from| natural(from, "peer")).transpose()?;
+        let call = match from {
+            Some(from) => Receive::new(array, from, tag),
+            None => Receive::from_any(array, tag),
         };
-        let (call, channel) = (call.of(&element), self.channel.get());
-        // With no other thread to send, it could wait for ever, which only a blocking call finds out.
-        let is_alone = || py.import("threading")?.call_method0("active_count")?.eq(1);
-        let is_futile = match from {
-            Some(from) => from as usize == channel.rank && is_alone()?,
-            None => channel.members.len() == 1,
-        };
-        if !self.starts && is_futile {
-            let taken = channel.with(py, |world| world.run(call).map(|it| (it.len, it.from)))?;
-            return answer.given(py, taken);
-        }
-        let started = channel.with(py, |world| Ok(world.start(call)))?;
-        self.give(py, Request::new(started, |taken| (taken.len, taken.from), answer))
+        self.take(py, call.of(&element), from)
+    }
+
+    fn sendrecv(
+        &self,
+        values: &Bound<PyAny>,
+        to: i64,
+        out: &Bound<PyAny>,
+        from: i64,
+        tag: u32,
+    ) -> PyResult<Py<PyAny>> {
+        let ((input, loan), (output, other), py) = (borrow(values)?, borrow(out)?, out.py());
+        check_output(&output).and_then(|()| check_pair(&input, &output))?;
+        let (to, from, element) = (natural(to, "peer")?, natural(from, "peer")?, moving(&input));
+        let call = SendReceive::new(keep(py, input, vec![loan, other])?, to, output, from, tag);
+        self.take(py, call.of(&element), Some(from))
     }
 
     /// Tells the other ranks that this one will not make the next collective, and raises `error`.
@@ -173,18 +180,44 @@ impl Caller {
         call: impl Call + 'static,
         result: Py<PyAny>,
     ) -> PyResult<Py<PyAny>> {
-        let start = |world: &mut raben::Communicator| {
-            let mut started = world.start(call);
-            Ok((!self.starts && started.test(), started))
-        };
-        let (has_ended, started) = self.channel.get().with(py, start)?;
-        if has_ended {
-            return started.wait().map(|_| result).map_err(exception);
-        }
-        self.give(py, Request::new(started, |_| (0, 0), Answer::Fixed(result)))
+        self.launch(py, call, |_| (0, 0), Answer::Fixed(result))
     }
 
-    fn give(&self, py: Python, request: Request) -> PyResult<Py<PyAny>> {
+    fn take<B>(
+        &self,
+        py: Python,
+        call: impl Call<Buffers = Received<B>> + 'static,
+        from: Option<usize>,
+    ) -> PyResult<Py<PyAny>> {
+        let (channel, taken) = (self.channel.get(), |it: Received<B>| (it.len, it.from));
+        // With no other thread to send, it could wait for ever, which only a blocking call finds out.
+        let is_alone = || py.import("threading")?.call_method0("active_count")?.eq(1);
+        let (is_futile, answer) = match from {
+            Some(from) => (from == channel.rank && is_alone()?, Answer::Length),
+            None => (channel.members.len() == 1, Answer::LengthAndRank),
+        };
+        if !self.starts && is_futile {
+            return answer.given(py, channel.with(py, |world| world.run(call).map(taken))?);
+        }
+        self.launch(py, call, taken, answer)
+    }
+
+    /// Even a blocking transfer is started, so that other threads can make calls while it waits.
+    fn launch<C: Call + 'static>(
+        &self,
+        py: Python,
+        call: C,
+        taken: fn(C::Buffers) -> Taken,
+        answer: Answer,
+    ) -> PyResult<Py<PyAny>> {
+        let (has_ended, started) = self.channel.get().with(py, |world| {
+            let mut started = world.start(call);
+            Ok((!self.starts && (0..TESTS).any(|_| started.test()), started))
+        })?;
+        if has_ended {
+            return answer.given(py, started.wait().map(taken).map_err(exception)?);
+        }
+        let request = Request::new(started, taken, answer);
         if self.starts {
             return Ok(Py::new(py, request)?.into_any());
         }
@@ -200,14 +233,11 @@ impl Caller {
 impl Details<'_> {
     #[inline(always)]
     fn call<B: Buffers<Element = u8>>(self, buffers: B) -> Dynamic<B> {
-        let mut call = Dynamic::new(self.collective, buffers, self.reduction).with_root(self.root);
-        if let [input @ Some(_), output] | [input, output @ Some(_)] = self.counts {
-            call = call.with_counts(input, output);
-        }
-        match self.graph {
-            Some(graph) => call.on(graph),
-            None => call,
-        }
+        let Self { collective, reduction, root, counts: [sent, taken], graph } = self;
+        Dynamic::new(collective, buffers, reduction)
+            .with_root(root)
+            .with_counts(sent, taken)
+            .on(graph)
     }
 }
 
@@ -235,13 +265,7 @@ fn check(
     if !is_read_only {
         check_output(second.unwrap_or(first))?;
     }
-    if let Some(second) = second {
-        if (first.element, first.element_size) != (second.element, second.element_size) {
-            return Err(PyTypeError::new_err("the input and the output have different dtypes"));
-        } else if first.overlaps(second) {
-            return Err(PyValueError::new_err("the input and the output overlap"));
-        }
-    }
+    second.map_or(Ok(()), |second| check_pair(first, second))?;
     match (first.element, operator) {
         (Some(element), Some(operator))
             if !matches!(operator, BuiltIn::MinLoc | BuiltIn::MaxLoc) =>
@@ -253,6 +277,17 @@ fn check(
             Err(PyTypeError::new_err(format!("`{operator}` is not an operator on this dtype")))
         }
         (_, None) => Ok(moving(first)),
+    }
+}
+
+#[inline]
+fn check_pair(input: &Array, output: &Array) -> PyResult<()> {
+    if (input.element, input.element_size) != (output.element, output.element_size) {
+        Err(PyTypeError::new_err("the input and the output have different dtypes"))
+    } else if input.overlaps(output) {
+        Err(PyValueError::new_err("the input and the output overlap"))
+    } else {
+        Ok(())
     }
 }
 

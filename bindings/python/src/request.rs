@@ -43,7 +43,7 @@ pub enum Answer {
 }
 
 /// The elements that a receive has taken, and the rank that sent them.
-type Taken = (usize, usize);
+pub type Taken = (usize, usize);
 
 impl Answer {
     pub fn given(&self, py: Python, (len, rank): Taken) -> PyResult<Py<PyAny>> {

@@ -110,6 +110,20 @@ def test_numbers_and_messages(world):
     assert world.split(ME % 2, -ME).members == list(range(ME % 2, SIZE, 2))[::-1]
 
 
+@pytest.mark.parametrize("count", [0, 3, 1 << 20])
+def test_sendrecv_goes_round_a_ring(world, count):
+    own, room = np.full(count, ME, "i2"), np.full(count + 1, -1, "i2")
+    after, before = (ME + 1) % SIZE, (ME - 1) % SIZE
+    assert world.sendrecv(own, after, room, before) == count
+    assert room.tolist() == [before] * count + [-1]
+    assert world.start.sendrecv(own, before, room, after, tag=4).wait() == count
+    assert room.tolist() == [after] * count + [-1]
+    with pytest.raises(TypeError, match="different dtypes"):
+        world.sendrecv(own, after, np.zeros(count), before)
+    with pytest.raises(ValueError, match="overlap"):
+        world.sendrecv(room, after, room, before)
+
+
 def test_a_message_of_another_dtype_is_refused(world):
     sending, room = world.start.send(np.ones(3, "f4"), (ME + 1) % SIZE), np.zeros(2, "i8")
     with pytest.raises(ValueError, match="12 bytes of another type"):

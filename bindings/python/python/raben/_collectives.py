@@ -1,7 +1,7 @@
 """Every call, written once for both the blocking form and the started one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from ._native import Caller, Channel, Edges, Kind
 
@@ -43,8 +43,12 @@ class Collectives(Generic[Result]):
     """
 
     def __init__(self, channel: Channel, starts: bool) -> None:
-        self._caller = Caller(channel, starts)
-        self._call: Callable[..., Result] = self._caller.call
+        self._caller = caller = Caller(channel, starts)
+        self._call: Callable[..., Result] = caller.call
+        self._barrier: Callable[[], Result] = caller.barrier
+        self._send: Callable[..., Result] = caller.send
+        self._receive: Callable[..., Result] = caller.receive
+        self._sendrecv: Callable[..., Result] = caller.sendrecv
 
     def allreduce(self, values: Any, op: Operator = "sum", *, out: Any = None) -> Result:
         """Every rank gets the element-wise reduction of all ranks' values."""
@@ -70,7 +74,7 @@ class Collectives(Generic[Result]):
 
     def barrier(self) -> Result:
         """Ends once every rank has begun it."""
-        return self._caller.barrier()  # type: ignore[no-any-return]
+        return self._barrier()
 
     def gather(
         self, values: Any, *, root: int = 0, out: Any = None, counts: Counts = None
@@ -121,12 +125,16 @@ class Collectives(Generic[Result]):
 
     def send(self, values: Any, to: int, tag: int = 0) -> Result:
         """Sends `values` to one rank, which must receive them with the same dtype."""
-        return cast(Result, self._caller.send(values, to, tag))
+        return self._send(values, to, tag)
 
     def receive(self, out: Any, source: int, tag: int = 0) -> Result:
         """Takes the earliest message from a rank that has this tag, and returns its length."""
-        return cast(Result, self._caller.receive(out, source, tag))
+        return self._receive(out, source, tag)
 
     def receive_any(self, out: Any, tag: int = 0) -> Result:
         """Takes a message with this tag from any rank, and returns its length and that rank."""
-        return cast(Result, self._caller.receive(out, None, tag))
+        return self._receive(out, None, tag)
+
+    def sendrecv(self, values: Any, to: int, out: Any, source: int, tag: int = 0) -> Result:
+        """A `send` and a `receive` at the same time. It returns the length that it received."""
+        return self._sendrecv(values, to, out, source, tag)
