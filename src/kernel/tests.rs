@@ -20,21 +20,27 @@ fn noise(seed: u64, len: usize) -> Vec<u8> {
     bytes[..len].to_vec()
 }
 
-fn check<T: Element + PartialEq + std::fmt::Debug, O: Operator<T> + Copy>(
-    operator: O,
-    reference: impl Fn(T, T) -> T,
+/// Only this much is compiled for each type and operator.
+fn check<T: Element + PartialEq, O: Operator<T>>(operator: O, reference: impl Fn(T, T) -> T) {
+    let is_right = |[left, right, got]: [&[u8]; 3]| {
+        let (want, is_nan) = (reference(normalised(left), normalised(right)), |it: T| it.ne(&it));
+        got == bytemuck::bytes_of(&want) || is_nan(want) && is_nan(normalised(got))
+    };
+    check_kernel(&Typed::new(operator), (&O::name(), size_of::<T>()), &is_right);
+}
+
+#[inline(never)]
+fn check_kernel(
+    kernel: &dyn Kernel,
+    (name, size): (&str, usize),
+    is_right: &dyn Fn([&[u8]; 3]) -> bool,
 ) {
-    let size = size_of::<T>();
-    let elements = |bytes: &[u8]| bytes.chunks(size).map(normalised).collect::<Vec<T>>();
-    let is_nan = |value: T| value.ne(&value);
     for level in Level::available() {
         for (case, len) in [0, 1, 3, 15, 16, 17, 63, 64, 67, 129, 5000].into_iter().enumerate() {
             // The offsets put each buffer at an odd address, and leave guard bytes around it.
             let inside = |offset: usize| offset..offset + len * size;
             let before = [1, 2, 3].map(|seed| noise(seed + 3 * case as u64, len * size + 8));
-            let pairs =
-                elements(&before[0][inside(1)]).into_iter().zip(elements(&before[1][inside(2)]));
-            let expected: Vec<_> = pairs.map(|(left, right)| reference(left, right)).collect();
+            let [lefts, rights] = [0, 1].map(|buffer| &before[buffer][inside(buffer + 1)]);
 
             for (result, copy) in [(2, None), (0, None), (1, Some(2)), (2, Some(0)), (0, Some(1))] {
                 let mut after = before.clone();
@@ -43,18 +49,21 @@ fn check<T: Element + PartialEq + std::fmt::Debug, O: Operator<T> + Copy>(
                 let place = |buffer: usize| &cells[buffer][inside(buffer + 1)];
                 let (left, right) = (place(0).into(), place(1).into());
                 let pass = Pass { left, right, result: place(result), copy: copy.map(place) };
-                Typed::new(operator).combine(level, &pass);
+                kernel.combine(level, &pass);
 
                 for buffer in copy.into_iter().chain([result]) {
                     let written = &mut after[buffer][inside(buffer + 1)];
-                    for (got, want) in written.chunks(size).zip(&expected) {
-                        let same = got == bytemuck::bytes_of(want)
-                            || is_nan(*want) && is_nan(normalised(got));
-                        assert!(same, "{} at {level:?}: {got:?} for {want:?}", O::name());
+                    let operands = lefts.chunks(size).zip(rights.chunks(size));
+                    for ((left, right), got) in operands.zip(written.chunks(size)) {
+                        let all = [left, right, got];
+                        assert!(
+                            is_right(all),
+                            "{name} at {level:?}, with its result last: {all:?}"
+                        );
                     }
                     written.copy_from_slice(&before[buffer][inside(buffer + 1)]);
                 }
-                assert_eq!(after, before, "{} at {level:?} wrote out of place", O::name());
+                assert_eq!(after, before, "{name} at {level:?} wrote out of place");
             }
         }
     }
