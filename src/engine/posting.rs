@@ -32,7 +32,7 @@ impl Channel {
             if look == Look::Quick || route.to.is_some() {
                 let headway = self.try_directly((route, data), look, &mut seat);
                 headway.tell(call, route);
-                if let Headway::Ended(_) = headway {
+                if let Headway::Ended(..) = headway {
                     std::mem::forget(seat);
                     return None;
                 }
@@ -56,7 +56,7 @@ impl Channel {
         if look == Look::Quick && retry.is_continue() {
             keep_trying(&mut seat, (route, data, &mut headway));
         }
-        if let Headway::Ended(_) = headway {
+        if let Headway::Ended(..) = headway {
             seat.leave();
             std::mem::forget(seat);
         } else {

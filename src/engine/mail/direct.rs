@@ -17,15 +17,15 @@ pub(crate) enum Headway {
     None,
     /// The lane has its message, and may have yet to flush it.
     Sent,
-    /// With the bytes that it has received.
-    Ended(usize),
+    /// With the bytes that it has received, and their sender.
+    Ended(usize, usize),
 }
 
 impl Headway {
     /// Tells a receive that has ended what came.
     #[inline(always)]
     pub fn tell(self, call: &mut (impl Operation + ?Sized), route: &Route) {
-        if let (Self::Ended(bytes), Some((Some(from), _))) = (self, route.from) {
+        if let (Self::Ended(bytes, from), Some(_)) = (self, route.from) {
             call.received(bytes / route.element_size, from);
         }
     }
@@ -53,10 +53,39 @@ impl Mail {
         spins: u32,
         control: &Controller,
     ) -> Retry {
-        if transfer.0.from.is_some() {
-            self.queues.post_held();
+        match transfer.0.from {
+            Some((None, room)) => return self.try_anyone(transfer, room, spins, control),
+            Some(_) => self.queues.post_held(),
+            None => {}
         }
         self.attempt(transfer, spins, control)
+    }
+
+    /// With nothing else under way, a receive from any rank is one from the first that has sent.
+    #[inline(never)]
+    fn try_anyone(
+        &mut self,
+        (route, data, headway): (&Route, &mut Data, &mut Headway),
+        room: usize,
+        spins: u32,
+        control: &Controller,
+    ) -> Retry {
+        if self.len() > 0 || self.queues.early_bytes > 0 || self.place.size == 1 {
+            return Break(());
+        }
+        self.ranks.clear();
+        self.add_senders();
+        let (lane, polls) = (self.lane.get(), self.ranks.len().max(spins as usize));
+        let has_sent = |&&from: &&usize| !matches!(lane.receive(from, route.expected()), Ok(None));
+        let Some(&from) = self.ranks.iter().cycle().take(polls).find(has_sent) else {
+            return Continue(());
+        };
+        let route = &Route { from: Some((Some(from), room)), ..*route };
+        let retry = self.attempt((route, data, headway), 0, control);
+        if let Headway::Ended(..) = headway {
+            self.last_served = from;
+        }
+        retry
     }
 
     /// Tries the held receives in turn. Returns whether some have ended, and nothing else is waiting.
@@ -73,7 +102,7 @@ impl Mail {
                 let _ = self.attempt((&route, data, &mut headway), spins, control);
                 headway.tell(call, &route);
             });
-            let Headway::Ended(_) = headway else { break };
+            let Headway::Ended(..) = headway else { break };
             self.queues.held.pop_front();
             self.queues.end_half(id, None);
             (any, spins) = (true, 0);
@@ -141,7 +170,7 @@ impl Attempt<'_> {
         match self.route.from {
             Some((Some(from), _)) => self.take(from, lane),
             _ => {
-                *self.headway = Headway::Ended(0);
+                *self.headway = Headway::Ended(0, 0);
                 Break(())
             }
         }
@@ -163,7 +192,7 @@ impl Attempt<'_> {
         let is_whole = payload.len().is_multiple_of(self.route.element_size);
         if is_whole && self.route.len_of(header) == Some(payload.len()) {
             copy(&mut self.output[..payload.len()], payload);
-            *self.headway = Headway::Ended(payload.len());
+            *self.headway = Headway::Ended(payload.len(), from);
             lane.release(from);
             self.queues.note_taken(from);
             self.heed(from, lane.flush())?;

@@ -44,6 +44,7 @@ pub(super) struct Mail {
     /// Whether its caller has been blocked in a receive that only this rank could serve.
     awaits_itself: bool,
     stall: Stall,
+    /// The peers that the current look is for.
     ranks: Vec<usize>,
     own_piece: Vec<u8>,
 }
@@ -218,21 +219,20 @@ impl Mail {
 
     fn move_pieces(&mut self, control: &mut Controller, look: Look) -> Status {
         let (latest, thorough) = (std::mem::take(&mut self.latest), look == Look::Thorough);
-        let mut ranks = std::mem::take(&mut self.ranks);
-        ranks.clear();
+        self.ranks.clear();
         if look != Look::Glance {
             self.queues.forget_the_idle();
-            ranks.extend(self.queues.busy.iter().copied());
+            self.ranks.extend(&self.queues.busy);
         } else if self.slow == 0 {
-            ranks.extend(latest);
+            self.ranks.extend(latest);
         }
         let mut moved = thorough && control.listen(&mut self.stall);
         if let Some((peer, error)) = self.unheeded.take() {
             self.queues.fail_peer(error.culprit().unwrap_or(peer), &error);
             moved = true;
         }
-        for &to in &ranks {
-            moved |= self.send(to, control);
+        for at in 0..self.ranks.len() {
+            moved |= self.send(self.ranks[at], control);
         }
         if self.awaits_itself && self.queues.peer(self.place.rank).sends.is_empty() {
             let futile = Error::argument("only this rank could send the message, and it has not");
@@ -241,17 +241,12 @@ impl Mail {
         }
         // A rank that is stuck takes whatever has come, so that no sender is stuck on it in turn.
         if thorough || look == Look::Quick && self.queues.has_open_receives() {
-            let _ = self.lane.get().senders(&mut ranks);
-            ranks.sort_unstable();
-            ranks.dedup();
-            let served = ranks.partition_point(|&rank| rank <= self.last_served);
-            ranks.rotate_left(served);
+            self.add_senders();
         }
-        for &from in &ranks {
-            moved |= from != self.place.rank && self.receive(from, thorough);
+        for at in 0..self.ranks.len() {
+            moved |= self.ranks[at] != self.place.rank && self.receive(self.ranks[at], thorough);
         }
-        moved |= self.flush(&mut ranks);
-        self.ranks = ranks;
+        moved |= self.flush();
 
         if thorough && self.queues.is_closing && !self.queues.has_sends() {
             control.state.tell_watchers_of_closing(|rank| self.queues.peer(rank).sent);
@@ -274,12 +269,21 @@ impl Mail {
         }
     }
 
+    /// Adds the peers that may have sent something to `ranks`, and puts all in their turn.
+    fn add_senders(&mut self) {
+        let _ = self.lane.get().senders(&mut self.ranks);
+        self.ranks.sort_unstable();
+        self.ranks.dedup();
+        let served = self.ranks.partition_point(|&rank| rank <= self.last_served);
+        self.ranks.rotate_left(served);
+    }
+
     /// Ends the sends to `ranks` that the lane has finished with. Returns whether it has failed.
-    fn flush(&mut self, ranks: &mut Vec<usize>) -> bool {
-        let concerned = ranks.len();
+    fn flush(&mut self) -> bool {
+        let concerned = self.ranks.len();
         match self.lane.get().flush().map_err(Error::from) {
             Ok(true) => {}
-            Ok(false) => self.lane.get().laggards(ranks),
+            Ok(false) => self.lane.get().laggards(&mut self.ranks),
             Err(error) => {
                 match error {
                     Error::RankLost { rank, .. } => self.queues.fail_sends(rank, &error),
@@ -288,7 +292,7 @@ impl Mail {
                 return true;
             }
         }
-        let (ranks, unflushed) = ranks.split_at_mut(concerned);
+        let (ranks, unflushed) = self.ranks.split_at_mut(concerned);
         unflushed.sort_unstable();
         for &to in ranks.iter().filter(|to| unflushed.binary_search(to).is_err()) {
             self.queues.note_flush(to);
