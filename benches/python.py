@@ -151,6 +151,14 @@ def beside_gloo() -> None:
         whole, into = (torch.ones(world.size * count) for _ in range(2))
         own, out = whole[:count], into[:count]
         bf16, f16 = own.view(torch.bfloat16), own.view(torch.float16)
+        before, after = ((world.rank + ahead) % world.size for ahead in (-1, 1))
+
+        def send(group: Any, root: int) -> None:
+            if root == world.rank:
+                dist.send(own, after, group)
+            elif root == before:
+                dist.recv(out, before, group)
+
         calls: dict[str, Callable[[Any, int], object]] = {
             "all_reduce": lambda group, _: dist.all_reduce(own, group=group),
             "all_reduce of bf16": lambda group, _: dist.all_reduce(bf16, group=group),
@@ -160,6 +168,7 @@ def beside_gloo() -> None:
             "all_gather": lambda group, _: dist.all_gather_single(into, own, group),
             "all_to_all": lambda group, _: dist.all_to_all_single(into, whole, group=group),
             "reduce_scatter": lambda group, _: dist.reduce_scatter_single(out, whole, group=group),
+            "send": send,
         }
         return {name: on_both(call) for name, call in calls.items()}, whole.fill_
 

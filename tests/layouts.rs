@@ -5,6 +5,7 @@ mod common;
 use common::{Sealed, on_both};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use raben::call::Allreduce;
 use raben::device::Device;
 use raben::op::Sum;
 use raben::{BufferMut, Strided};
@@ -17,6 +18,19 @@ fn one_column_is_summed_and_the_others_are_untouched() {
         assert!(
             (0..).zip(matrix).all(|(at, value)| value == if at % 4 == 2 { 3 * at } else { at })
         );
+    });
+}
+
+#[test]
+fn a_planned_view_is_refilled_between_runs() {
+    on_both(2, |world| {
+        let column = Strided::new(vec![0; 4], 1, &[(2, 2)]);
+        let mut plan = world.plan(Allreduce::in_place(column, Sum)).unwrap();
+        for step in 1..4 {
+            plan.buffers().unwrap().inner_mut().fill(step);
+            plan.start().and_then(|()| plan.wait()).unwrap();
+            assert_eq!(*plan.buffers().unwrap().inner_mut(), [step, 2 * step, step, 2 * step]);
+        }
     });
 }
 

@@ -1,11 +1,11 @@
 //! Any collective on any elements, chosen at run time.
 
-use super::Call;
 use super::exchange::Exchange;
+use super::{Barrier, Call};
 use crate::buffer::{Sink, Source};
 use crate::engine::{Data, Operation, Place};
 use crate::op::{Chosen, Reduction};
-use crate::signature::{Purpose, Signature};
+use crate::signature::Signature;
 use crate::{Buffers, Counts, Error, Graph};
 use raben_algorithms::{Collective, Unit};
 use std::borrow::Borrow;
@@ -75,9 +75,7 @@ impl<B: Buffers<Element = u8>, R: Borrow<Reduction> + Send> Operation for Dynami
     fn signature(&self, place: Place) -> Result<Signature, Error> {
         let collective = self.0.parts.collective;
         match collective.unit() {
-            _ if collective == Collective::Barrier => {
-                Ok(Signature { algorithm: place.algorithm, ..Signature::bare(Purpose::Itself) })
-            }
+            _ if collective == Collective::Barrier => Barrier::new().signature(place),
             _ if collective.has_neighbours() && (B::IN_PLACE || !self.0.has_graph()) => Err(
                 Error::argument("a neighbourhood collective takes an input, an output and a graph"),
             ),

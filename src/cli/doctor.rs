@@ -4,6 +4,7 @@ use crate::bench::{Jobs, Subject, Sweep};
 use crate::results::Host;
 use crate::size::{bytes, figure};
 use anyhow::Result;
+use raben::TransportChoice;
 use raben::algorithms::Collective;
 use raben::transport::rendezvous::launcher_name;
 use rustix::process::{Resource, getrlimit};
@@ -45,7 +46,7 @@ pub fn doctor() -> Result<ExitCode> {
     crate::print(&facts.map(|(name, value)| format!("{name:<12} {value}\n")).collect::<String>())?;
 
     // Real processes on both transports, with every result checked.
-    let jobs = Jobs::of(2, "shm,tcp")?;
+    let jobs = Jobs::here(2, vec![TransportChoice::Shm, TransportChoice::Tcp]);
     let sweep = Sweep {
         algorithms: vec!["auto".into()],
         samples: 3,

@@ -117,8 +117,7 @@ impl Channel {
     /// A call that sends nothing.
     #[inline(always)]
     fn count(&self, call: &Signature, description: &OnceLock<Description>) {
-        let mut seat = self.hub.occupy(&self.desk);
-        self.wait_while(&mut seat, Worker::has_calls);
+        let mut seat = self.take_turn();
         let control = &mut seat.work().driver.control;
         control.begin(call, description.get_or_init(|| Description::of(call)));
         control.finish();
@@ -127,6 +126,7 @@ impl Channel {
     }
 
     /// Waits for the calls that were started before.
+    #[inline(always)]
     fn take_turn(&self) -> Seat<'_, Worker> {
         let mut seat = self.hub.occupy(&self.desk);
         self.wait_while(&mut seat, Worker::has_calls);

@@ -3,10 +3,12 @@
 #![allow(unsafe_code)]
 
 mod bytes;
+mod foreign;
 mod halves;
 mod level;
 
 pub(crate) use bytes::{Bytes, writable_bytes};
+pub(crate) use foreign::Foreign;
 pub(crate) use level::Level;
 pub use level::vector_level;
 

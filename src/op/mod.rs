@@ -28,13 +28,15 @@
 mod built_in;
 mod compound;
 mod float;
+mod names;
 mod reduction;
 
 pub use built_in::{And, BitAnd, BitOr, BitXor, Max, Mean, Min, Or, Product, Sum, Xor};
 
 pub use compound::{Fused2, Fused3, Fused4, Located, MaxLoc, MinLoc};
+pub use names::{BuiltIn, Type};
 pub(crate) use reduction::Chosen;
-pub use reduction::{BuiltIn, Reduction, Type};
+pub use reduction::Reduction;
 
 use crate::Element;
 

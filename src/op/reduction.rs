@@ -1,7 +1,7 @@
 //! Element types and operators that are chosen at run time.
 
 use super::*;
-use crate::kernel::{Bytes, Combines, Kernel, Level, Pass, Typed};
+use crate::kernel::{Combines, Foreign, Kernel, Level, Pass, Typed};
 use crate::signature::ReductionId;
 use crate::{Complex, Error, bf16, f16};
 use std::any::TypeId;
@@ -9,7 +9,6 @@ use std::borrow::Borrow;
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
-use std::str::FromStr;
 use std::sync::Arc;
 
 /// An element type and an operator, as a value, for a [`Dynamic`](crate::call::Dynamic) call. It
@@ -29,54 +28,6 @@ struct Kind {
     /// The bytes in an element, or zero if `id` does not tell.
     size: usize,
     kernel: &'static (dyn Kernel + Sync),
-}
-
-macro_rules! named {
-    ($(#[$doc:meta])* $list:ident, $what:literal { $($variant:ident $name:literal)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum $list {
-            $(#[doc = concat!("`", $name, "`")] $variant,)*
-        }
-
-        impl $list {
-            /// All of them.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-        }
-
-        impl fmt::Display for $list {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $name,)* })
-            }
-        }
-
-        impl FromStr for $list {
-            type Err = Error;
-
-            fn from_str(name: &str) -> Result<Self, Error> {
-                const NAMES: &[&str] = &[$($name),*];
-                let found = NAMES.iter().position(|one| one.eq_ignore_ascii_case(name.trim()));
-                found.map(|at| Self::ALL[at]).ok_or_else(|| crate::settings::invalid($what, name, &NAMES.join(", ")))
-            }
-        }
-    };
-}
-
-named! {
-    /// The element types that the built-in operators take.
-    Type, "type" {
-        U8 "u8" U16 "u16" U32 "u32" U64 "u64" I8 "i8" I16 "i16" I32 "i32" I64 "i64"
-        F16 "f16" Bf16 "bf16" F32 "f32" F64 "f64" ComplexF32 "complex-f32" ComplexF64 "complex-f64" Bool "bool"
-    }
-}
-
-named! {
-    /// The built-in operators. With `min-loc` and `max-loc`, each value has an `i32` index after it.
-    BuiltIn, "operator" {
-        Sum "sum" Product "product" Min "min" Max "max" Mean "mean" MinLoc "min-loc" MaxLoc "max-loc"
-        BitAnd "bit-and" BitOr "bit-or" BitXor "bit-xor" And "and" Or "or" Xor "xor"
-    }
 }
 
 /// A table with a row for each kind of type. It is inlined, so only its users compile the kernels.
@@ -159,14 +110,7 @@ impl Reduction {
         combine: impl Fn(&[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
         let kind = &const { Kind { size: 0, ..Kind::of::<u8, FromFn<fn(u8, u8) -> u8>>(&Idle) } };
-        Self {
-            kind,
-            size,
-            own: Some(Arc::new(Foreign(
-                Box::new(combine),
-                1 << (size | MOST_ALIGNED).trailing_zeros(),
-            ))),
-        }
+        Self { kind, size, own: Some(Arc::new(Foreign::new(size, Box::new(combine)))) }
     }
 
     /// For one made by [`from_fn`](Self::from_fn), the same operator with so many elements counted
@@ -266,39 +210,5 @@ struct Idle;
 impl Kernel for Idle {
     fn combine(&self, _: Level, pass: &Pass) {
         pass.copy.into_iter().chain([pass.result]).for_each(|place| pass.left.copy_to(place));
-    }
-}
-
-/// That of the widest vector registers.
-const MOST_ALIGNED: usize = 64;
-
-/// With the alignment that it is promised.
-struct Foreign(Box<Combine>, usize);
-
-type Combine = dyn Fn(&[u8], &mut [u8]) + Send + Sync;
-
-impl Kernel for Foreign {
-    /// It works where the result goes, and copies only what is out of line or in the way.
-    fn combine(&self, _: Level, &Pass { mut left, right, result, copy }: &Pass) {
-        thread_local! {
-            static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-        }
-        let (len, mut spare) = (result.len(), SPARE.try_with(Cell::take).unwrap_or_default());
-        let room = len.next_multiple_of(MOST_ALIGNED);
-        spare.resize(spare.len().max(2 * room + MOST_ALIGNED), 0);
-        let start = spare.as_ptr().addr().wrapping_neg() % MOST_ALIGNED;
-        let (for_left, for_result) =
-            Cell::from_mut(&mut spare[start..]).as_slice_of_cells().split_at(room);
-        let is_aligned = |address: usize| address & (self.1 - 1) == 0;
-        let work = if is_aligned(result.as_ptr().addr()) { result } else { &for_result[..len] };
-        if !is_aligned(left.address()) || left.address() == work.as_ptr().addr() {
-            left.copy_to(&for_left[..len]);
-            left = for_left[..len].into();
-        }
-        right.copy_to(work);
-        left.onto(work, |work, left| self.0(left, work));
-        copy.into_iter().chain([result]).for_each(|place| Bytes::from(work).copy_to(place));
-        // In a handler at exit, it is gone.
-        let _ = SPARE.try_with(|kept| kept.set(spare));
     }
 }

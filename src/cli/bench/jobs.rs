@@ -13,6 +13,8 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
 
+const SAMPLES: u16 = 9;
+
 /// The ranks that a sweep runs on.
 #[derive(clap::Args)]
 pub struct Jobs {
@@ -23,7 +25,7 @@ pub struct Jobs {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     transport: Vec<TransportChoice>,
     /// The times that each case is timed, for about 5 ms each. Slow cases get fewer
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = SAMPLES, value_parser = clap::value_parser!(u16).range(1..))]
     samples: u16,
     #[command(flatten)]
     job: run::Job,
@@ -39,17 +41,9 @@ pub fn as_rank(sweep: &str) -> Result<ExitCode> {
 }
 
 impl Jobs {
-    /// As if none of its flags had been given.
-    pub fn of(ranks: usize, transports: &str) -> Result<Self> {
-        let command = <Self as clap::Args>::augment_args(clap::Command::new("raben"));
-        let given = command.try_get_matches_from([
-            "raben",
-            "-n",
-            &ranks.to_string(),
-            "--transport",
-            transports,
-        ])?;
-        Ok(clap::FromArgMatches::from_arg_matches(&given)?)
+    /// So many ranks on this host.
+    pub fn here(ranks: u32, transport: Vec<TransportChoice>) -> Self {
+        Self { ranks: vec![ranks], transport, samples: SAMPLES, job: run::Job::default() }
     }
 
     /// Blocking sums of `f32`, by every algorithm.

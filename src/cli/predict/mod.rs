@@ -125,7 +125,7 @@ impl Arguments {
             Some(Some(path)) => fit(&mut machine, &Results::read(path)?)?,
             Some(None) => {
                 let jobs =
-                    Jobs::of(Host::here().cores.clamp(2, 8), &self.job.transport()?.to_string())?;
+                    Jobs::here(Host::here().cores.clamp(2, 8) as u32, vec![self.job.transport()?]);
                 let sweep = jobs.sweep(
                     vec![Subject::Collective(Collective::Allreduce)],
                     Sizes::all(&["8..4M".parse().expect("a range")]),

@@ -28,7 +28,7 @@ use tokio::task::JoinSet;
 /// How long a host has to start its agent.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Login {
     /// The command that logs in to another host, before the host's name
     #[arg(

@@ -1,11 +1,16 @@
 //! A communicator's started calls. Collectives run one at a time, in the order that they came.
 
+mod leaving;
+mod transfers;
+
+pub(super) use leaving::Parting;
+
 use super::driver::{Driver, Ended};
-use super::mail::{Headway, Mail, Retry, Transfer};
-use super::{Data, Form, Job, Queued, Route, Submission};
-use crate::control::Controller;
+use super::mail::{Mail, Transfer};
+use super::{Data, Form, Job, Queued, Submission};
 use crate::progress::{Load, Look, Status, Work};
 use crate::{Departure, Error};
+use leaving::Life;
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -48,21 +53,6 @@ pub(crate) enum Order {
     Leave(Parting),
     /// Leaves at once, and fails the communicator.
     Abandon(Box<Departure>),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Parting {
-    /// All ranks are leaving, and know it.
-    Agreed,
-    WhenDone,
-    Now,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Life {
-    Open,
-    Leaving(Parting),
-    Left,
 }
 
 impl Worker {
@@ -154,42 +144,9 @@ impl Worker {
         }
     }
 
-    /// Tries a transfer without queueing it, unless something may stand in its way.
-    #[inline(always)]
-    pub(super) fn try_directly(
-        &mut self,
-        transfer: (&Route, &mut Data, &mut Headway),
-        look: Look,
-    ) -> Retry {
-        let (is_open, control) = (self.is_open(), &mut self.driver.control);
-        if !is_open || look == Look::Thorough || control.catch_up() || control.state.has_failed() {
-            return Break(());
-        }
-        let spins = if look == Look::Quick { self.driver.spins } else { 0 };
-        self.with_mail(
-            #[inline(always)]
-            |mail, control| mail.try_directly(transfer, spins, control),
-        )
-        .unwrap_or(Break(()))
-    }
-
     #[inline]
     fn is_open(&self) -> bool {
         self.life == Life::Open && !self.mail.is_closing()
-    }
-
-    #[inline]
-    fn post(&mut self, transfer: Transfer, is_sent: bool) {
-        self.scope.count(&transfer.call);
-        let control = &mut self.driver.control;
-        if self.life == Life::Open && control.catch_up() && self.queue.is_empty() {
-            self.mail.take_news(control);
-        }
-        if self.is_open() && !self.driver.control.state.has_failed() {
-            self.with_mail(|mail, _| mail.post(transfer, is_sent));
-        } else {
-            self.turn_away(transfer.call, Error::Closed);
-        }
     }
 
     /// What has become of the communicator comes before the call's own `problem`.
@@ -229,33 +186,6 @@ impl Worker {
         status
     }
 
-    #[inline]
-    fn advance_transfers(&mut self, look: Look, spins: u32) -> Status {
-        if self.mail.is_worth(look) { self.advance_mail(look, spins) } else { Status::STILL }
-    }
-
-    fn advance_mail(&mut self, look: Look, spins: u32) -> Status {
-        let status = self.with_mail(|mail, control| mail.advance(control, look, spins));
-        let mut status = status.unwrap_or(Status::MOVED);
-        for (call, failure) in self.mail.ended() {
-            self.scope.finish(call, failure);
-            status.moved = true;
-        }
-        status
-    }
-
-    /// A panic in a user's buffer may leave a message half moved, so it ends the communicator.
-    #[inline(always)]
-    fn with_mail<T>(&mut self, action: impl FnOnce(&mut Mail, &mut Controller) -> T) -> Option<T> {
-        let outcome =
-            catch_unwind(AssertUnwindSafe(|| action(&mut self.mail, &mut self.driver.control)));
-        if outcome.is_err() {
-            self.driver.panicked();
-            self.mail.fail(&self.driver.failure());
-        }
-        outcome.ok()
-    }
-
     /// It changes with all that is sent or taken, and with each call that ends.
     pub(super) fn position(&self) -> impl Iterator<Item = u64> {
         let calls = [self.queue.len(), self.mail.len()].map(|len| len as u64);
@@ -288,42 +218,6 @@ impl Worker {
         self.mail.restart_clocks();
     }
 
-    /// Takes no more started calls, and takes in all messages that have come.
-    pub(super) fn close(&mut self) -> [u64; 3] {
-        self.mail.close();
-        self.advance_transfers(Look::Thorough, 0);
-        self.mail.tally()
-    }
-
-    /// Ends the chosen receives that no message has come for.
-    #[cold]
-    pub(super) fn cancel_receives(&mut self, chosen: fn(&Submission) -> bool) {
-        while self.advance_transfers(Look::Quick, 0).moved {}
-        self.mail.cancel_unmatched(chosen, &Error::Closed);
-        self.advance_transfers(Look::Quick, 0);
-    }
-
-    #[cold]
-    fn part(&mut self, parting: Parting, failure: Option<Departure>) {
-        self.life = Life::Leaving(parting);
-        // Its goodbye must not wait for a message that may never come.
-        self.cancel_receives(|_| true);
-        if failure.is_some() || parting == Parting::Now && self.is_busy() {
-            let calls =
-                self.driver.control.state.sequence().saturating_sub(self.first_has_begun.into());
-            let how = failure.unwrap_or(Departure::Left { calls });
-            self.driver
-                .control
-                .state
-                .fail_after(calls, Error::RankLost { rank: self.driver.place.rank, how });
-            self.mail.fail(&Error::Closed);
-            self.driver.recall_loans();
-            while self.has_calls() {
-                self.finish_first(Some(Box::new(Error::Closed)));
-            }
-        }
-    }
-
     #[inline(never)]
     fn load_if_busy(&self) -> Load {
         let has_chores =
@@ -333,30 +227,6 @@ impl Worker {
             heavy: self.queued_bytes >= self.heavy_bytes,
             over: self.life == Life::Left && !has_chores,
         }
-    }
-
-    /// What is left to do when there are no calls.
-    #[cold]
-    fn wind_down(&mut self) -> Status {
-        let (before, control) = (self.load().jobs, &mut self.driver.control);
-        if let Life::Leaving(parting) = self.life {
-            self.life = Life::Left;
-            let (world, partners) = (Arc::clone(&control.world), &self.driver.plans.partners);
-            // A rank that leaves the job is seen to be gone. Its goodbye only says when.
-            let is_last = world.close_one();
-            // After `close`, only a rank with a transfer can still be waiting.
-            let correspondents = self.mail.correspondents();
-            let told = |rank: &usize| {
-                correspondents.contains(rank)
-                    || parting != Parting::Agreed && (!is_last || partners[*rank])
-            };
-            control.leave((0..partners.len()).filter(told));
-            if is_last {
-                world.leave(|| control.write());
-            }
-        }
-        control.write();
-        if self.load().jobs == before { Status::STILL } else { Status::MOVED }
     }
 }
 
