@@ -104,10 +104,10 @@ impl<C: Call> Request<C> {
         form: Form,
         erase: impl FnOnce(Arc<Task<C>>) -> Arc<dyn Job>,
     ) -> Self {
-        let mut shared = None;
-        let share = |call| erase(Arc::clone(shared.insert(Arc::new(Task::new(Some(call))))));
-        let ended = launch(channel, place, call, (form, None), share);
-        let task = shared.unwrap_or_else(|| Arc::new(Task::ended(ended)));
+        let (mut idle, mut shared) = (Some(call), None);
+        let share = |call| erase(Arc::clone(shared.insert(Arc::new(Task::new(call)))));
+        launch(channel, place, &mut idle, (form, None), share);
+        let task = shared.unwrap_or_else(|| Arc::new(Task::ended(idle)));
         Self { task, watch: Watch::new(channel), standstill: Standstill::default() }
     }
 
@@ -125,28 +125,25 @@ impl<C: Call> Request<C> {
     }
 }
 
-/// Sets a call going, as the job that `share` makes of it. A short transfer may end at once instead,
-/// and is then given back.
+/// Takes a call out of `idle` and sets it going, as the job that `share` makes of it. A short transfer
+/// may end at once instead, and then stays there.
 #[inline(always)]
 fn launch<C: Call>(
     channel: &Channel,
     place: Place,
-    mut call: C,
+    idle: &mut Option<C>,
     (form, prepared): (Form, Option<&Arc<Prepared>>),
-    share: impl FnOnce(C) -> Arc<dyn Job>,
-) -> Option<C> {
+    share: impl FnOnce(Option<C>) -> Arc<dyn Job>,
+) {
+    let Some(call) = idle else { return };
     let bytes = call.bytes();
-    if const { C::IS_TRANSFER } {
-        let Some(posting) = channel.try_transfer(&mut call, Look::Glance) else {
-            return Some(call);
-        };
-        posting.start(Submission { job: share(call), bytes, form });
-    } else {
+    if const { !C::IS_TRANSFER } {
         let (signature, prepared) = (call.signature(place).map_err(Box::new), prepared.cloned());
-        let call = Submission { job: share(call), bytes, form };
+        let call = Submission { job: share(idle.take()), bytes, form };
         channel.start(Queued { call, signature, prepared });
+    } else if let Some(posting) = channel.try_transfer(call, Look::Glance) {
+        posting.start(Submission { job: share(idle.take()), bytes, form });
     }
-    None
 }
 
 /// Waits for all of the requests, and gives back their buffers in order, or the first failure.

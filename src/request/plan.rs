@@ -43,17 +43,19 @@ pub struct Plan<C> {
 impl<C: Call + 'static> Plan<C> {
     /// Starts a run. The one before must have been waited for.
     pub fn start(&mut self) -> Result<(), Error> {
-        let call = self.idle.take().ok_or(Error::Running)?;
-        let Self { task, watch, place, prepared, .. } = self;
-        let keep = |call| *task.slot() = Slot { call: Some(call), failure: None, claimed: false };
-        watch.reset();
+        self.buffers()?;
+        let Self { idle, task, watch, place, prepared } = self;
+        let keep = |call| *task.slot() = Slot { call, failure: None, claimed: false };
         let share = |call| {
             keep(call);
             task.completion.reset();
             Arc::clone(task) as _
         };
-        let how = (Form::Started, prepared.as_ref());
-        launch(&watch.channel, *place, call, how, share).into_iter().for_each(keep);
+        watch.reset();
+        launch(&watch.channel, *place, idle, (Form::Started, prepared.as_ref()), share);
+        if idle.is_some() {
+            keep(idle.take());
+        }
         Ok(())
     }
 

@@ -241,10 +241,17 @@ fn a_buffer_that_panics_on_a_message_that_came_early_fails_its_receive() {
             std::panic::resume_unwind(Box::new(()))
         }
     }
+    let lost = Error::RankLost { rank: 0, how: Departure::Panicked };
     everywhere(1, |mut world| {
         world.send(&[7_u8], 0, 0)?;
-        let lost = Error::RankLost { rank: 0, how: Departure::Panicked };
-        assert_eq!(world.receive(&mut Brittle, 0, 0), Err(lost));
+        assert_eq!(world.receive(&mut Brittle, 0, 0), Err(lost.clone()));
+        Ok(())
+    });
+    everywhere(1, |mut world| {
+        world.send(&[7_u8], 0, 0)?;
+        let receive = world.start(Receive::new(Brittle, 0, 0));
+        receive.cancel();
+        assert_eq!(receive.wait().err(), Some(lost.clone()));
         Ok(())
     });
 }

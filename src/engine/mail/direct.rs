@@ -1,4 +1,6 @@
 //! Tries a short transfer before it is queued. Where nothing is ahead of it, most end there.
+//!
+//! A started receive is *held* for its try until the next look, since its message comes later.
 
 use super::queues::Queues;
 use super::{Mail, Route, Transfer};

@@ -93,10 +93,10 @@ impl Mail {
         let Route { to, from, .. } = transfer.route;
         transfer.streams = transfer.call.bytes > self.cached;
         self.slow += usize::from(transfer.may_wait);
-        let is_blocking = transfer.call.form == Form::Blocking;
+        let may_be_held = transfer.call.form != Form::Blocking && !transfer.may_wait;
         let id = self.queues.transfers.insert(transfer);
         match (to, from) {
-            (None, Some((Some(_), _))) if !is_blocking => self.queues.held.push_back(id),
+            (None, Some((Some(_), _))) if may_be_held => self.queues.held.push_back(id),
             _ => self.enqueue(id, is_sent),
         }
     }

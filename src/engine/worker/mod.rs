@@ -274,11 +274,7 @@ impl Work for Worker {
                 self.driver.control.write();
             }
             Order::Abort(_) => {}
-            Order::Cancel(job) => {
-                let is_it = |call: &Submission| Arc::as_ptr(&call.job).addr() == job;
-                self.mail.cancel_unmatched(is_it, &Error::Cancelled);
-                self.advance_transfers(Look::Glance, 0);
-            }
+            Order::Cancel(job) => self.cancel(job),
             Order::Recall => {
                 let collectives = self.queue.iter().map(|queued| &queued.call);
                 collectives.chain(self.mail.calls()).for_each(|call| call.job.wake());

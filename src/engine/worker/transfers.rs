@@ -8,6 +8,7 @@ use crate::engine::{Data, Route, Submission};
 use crate::progress::{Look, Status};
 use std::ops::ControlFlow::Break;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 impl Worker {
     /// Tries a transfer without queueing it, unless something may stand in its way.
@@ -75,6 +76,13 @@ impl Worker {
         self.mail.close();
         self.advance_transfers(Look::Thorough, 0);
         self.mail.tally()
+    }
+
+    /// Ends the job with this address, if it is a receive that has no message yet.
+    pub(super) fn cancel(&mut self, job: usize) {
+        let is_it = |call: &Submission| Arc::as_ptr(&call.job).addr() == job;
+        self.with_mail(|mail, _| mail.cancel_unmatched(is_it, &Error::Cancelled));
+        self.advance_transfers(Look::Glance, 0);
     }
 
     /// Ends the chosen receives that no message has come for.
