@@ -5,8 +5,9 @@
 //! which is the case and changes it at will, so the copies are timed.
 
 use crate::copy::{reclaim, stream};
+use std::hint::black_box;
 use std::sync::atomic::{Ordering::SeqCst, fence};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// While the cache is quick, so many copies go untimed, or fewer that have so many bytes.
 const UNTIMED: (usize, usize) = (16, 128 << 10);
@@ -18,6 +19,8 @@ const LONGEST_SPELL: u32 = 128;
 const TIMED: u32 = 4;
 /// A copy that takes fewer nanoseconds a byte than this is not waiting for a distant core.
 const SLOW: f32 = 0.085;
+/// A line that is won within this time has not come from another L3 cache.
+const NEAR: Duration = Duration::from_nanos(40);
 /// Memory may have been slow only for a while, so each copy trusts its cost less.
 const FADING: f32 = 0.9995;
 /// The nanoseconds that the clock and the fence add to a copy.
@@ -43,8 +46,10 @@ impl Copier {
     pub const NEW: Self = Self { left: UNTIMED.0 as u32, slow_tries: 0, streamed: 0.0 };
 
     pub fn copy(&mut self, room: &mut [u8], payload: &[u8]) {
+        let has_been_slow = self.slow_tries > 0;
         self.choose(payload.len(), |route, is_timed| {
-            let start = is_timed.then(Instant::now);
+            let is_excused = has_been_slow && is_timed && route == Route::Cache && is_near(room);
+            let start = (is_timed && !is_excused).then(Instant::now);
             if route == Route::Memory {
                 stream(room, payload)
             } else {
@@ -58,7 +63,7 @@ impl Copier {
         });
     }
 
-    /// `copy` gives its nanoseconds a byte, if it is asked to.
+    /// `copy` gives its nanoseconds a byte if it is asked to, unless the cache is not to blame.
     fn choose(&mut self, len: usize, copy: impl FnOnce(Route, bool) -> Option<f32>) {
         self.streamed *= FADING;
         if self.left == 0 {
@@ -79,6 +84,21 @@ impl Copier {
             self.streamed = if self.left + 1 == TIMED { cost } else { self.streamed.min(cost) };
         }
     }
+}
+
+/// Whether lines of a long slot are quick to win. A busy core or a cold source slows a copy too, but
+/// not this.
+fn is_near(room: &mut [u8]) -> bool {
+    let mut win = |at: usize| {
+        room[at] = 0;
+        black_box(&mut *room);
+        fence(SeqCst);
+    };
+    // The first finds the page. The others are in an order that no prefetcher follows.
+    win(0);
+    let (start, lines) = (Instant::now(), [1536, 512, 1024]);
+    lines.into_iter().for_each(win);
+    start.elapsed() < NEAR * lines.len() as u32
 }
 
 #[cfg(test)]
