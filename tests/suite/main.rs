@@ -30,4 +30,5 @@ mod requests;
 mod simulated;
 #[cfg(feature = "cli")]
 mod tools;
+mod transfer_endings;
 mod transfers;

@@ -1,11 +1,11 @@
 //! Checks a C caller's pointers and counts, and makes the call that they stand for.
 
-use crate::communicator::{Comm, Neighbours, usable};
+use crate::communicator::{Comm, Neighbours};
 use crate::listing::{Listing, array};
 use crate::memory::Memory;
 use crate::reduction::{OpCode, TypeCode, reduction};
 use crate::request::{self, Request};
-use crate::status::{Problem, Status, guard, natural};
+use crate::status::{Problem, Status, natural};
 use raben::algorithms::Collective::{self, *};
 use raben::call::Dynamic;
 use raben::op::Reduction;
@@ -44,12 +44,10 @@ struct Checked {
 #[inline(always)]
 pub unsafe fn make<'a>(
     comm: Option<&mut Comm>,
-    mut request: Option<&mut *mut Request>,
+    request: Option<&mut *mut Request>,
     call: impl FnOnce() -> Call<'a>,
 ) -> Status {
-    request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
-    guard(|| {
-        let comm = usable(comm)?;
+    request::enter(comm, request, |comm, request| {
         let (Comm { world, on_cuda: None, listings, .. }, None) = (&mut *comm, &request) else {
             return unsafe { call().make_otherwise(comm, request) };
         };

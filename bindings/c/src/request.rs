@@ -1,5 +1,6 @@
 //! Calls that have been started.
 
+use crate::communicator::{Comm, usable};
 use crate::status::{Status, given, guard, unforked};
 use raben::call::Call;
 use raben::transport::Process;
@@ -23,6 +24,17 @@ impl<C: Call, Then: FnOnce(C::Buffers)> Pending for (raben::Request<C>, Then) {
     fn wait(self: Box<Self>) -> Result<(), Error> {
         self.0.wait().map(self.1)
     }
+}
+
+/// How every call that may be started begins. Its request is null unless it has been.
+#[inline(always)]
+pub fn enter(
+    comm: Option<&mut Comm>,
+    mut request: Option<&mut *mut Request>,
+    body: impl FnOnce(&mut Comm, Option<&mut *mut Request>) -> Result<(), Error>,
+) -> Status {
+    request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
+    guard(|| body(usable(comm)?, request))
 }
 
 #[inline(always)]

@@ -1,9 +1,9 @@
 //! Messages between two ranks.
 
-use crate::communicator::{Comm, usable};
+use crate::communicator::Comm;
 use crate::memory::Memory;
-use crate::request::{Request, make, make_and_then};
-use crate::status::{Problem, Status, guard, natural};
+use crate::request::{Request, enter, make, make_and_then};
+use crate::status::{Problem, Status, natural};
 use raben::call::{Call, Receive, Received, Send, SendReceive};
 use raben::{Communicator, Error};
 use std::ffi::{c_int, c_void};
@@ -16,11 +16,9 @@ pub unsafe extern "C" fn raben_send(
     len: i64,
     to: c_int,
     tag: u32,
-    mut request: Option<&mut *mut Request>,
+    request: Option<&mut *mut Request>,
 ) -> Status {
-    request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
-    guard(|| {
-        let Comm { world, on_cuda, .. } = usable(comm)?;
+    enter(comm, request, |Comm { world, on_cuda, .. }, request| {
         let (input, to) = (message(input, len, "input")?, natural(to, "peer")?);
         match *on_cuda {
             None => make(world, Send::new(unsafe { input.bytes() }, to, tag), request),
@@ -39,11 +37,9 @@ pub unsafe extern "C" fn raben_receive(
     from: c_int,
     tag: u32,
     len: *mut i64,
-    mut request: Option<&mut *mut Request>,
+    request: Option<&mut *mut Request>,
 ) -> Status {
-    request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
-    guard(|| {
-        let Comm { world, on_cuda, .. } = usable(comm)?;
+    enter(comm, request, |Comm { world, on_cuda, .. }, request| {
         let (output, from) = (message(output, room, "output")?, natural(from, "peer")?);
         unsafe {
             match *on_cuda {
@@ -66,11 +62,9 @@ pub unsafe extern "C" fn raben_sendrecv(
     from: c_int,
     tag: u32,
     len: *mut i64,
-    mut request: Option<&mut *mut Request>,
+    request: Option<&mut *mut Request>,
 ) -> Status {
-    request.iter_mut().for_each(|request| **request = std::ptr::null_mut());
-    guard(|| {
-        let Comm { world, on_cuda, .. } = usable(comm)?;
+    enter(comm, request, |Comm { world, on_cuda, .. }, request| {
         let (input, to) = (message(input, sent, "input")?, natural(to, "peer")?);
         let (output, from) = (message(output, room, "output")?, natural(from, "peer")?);
         input.keep_apart(output)?;
