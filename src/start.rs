@@ -171,7 +171,8 @@ impl Settings {
         let world = Arc::new(World::new(transport, rank, hosts, machine, self.clone())?);
         let hub = Hub::new(Arc::clone(&world) as _, !self.without_progress_thread);
         let name = self.name.unwrap_or("world").into();
-        let channel = Channel::open(&hub, &world, World::FIRST_LANE, name, (0..size).collect())?;
+        let channel =
+            Channel::open(&hub, &world, (World::FIRST_LANE, None), name, (0..size).collect())?;
         Ok(Communicator::new(channel, self.algorithm, self.timeout))
     }
 }

@@ -3,30 +3,35 @@
 use super::Communicator;
 use crate::Error;
 use crate::call::{Allgather, Allreduce};
-use crate::engine::Channel;
+use crate::engine::{Channel, Kit, Offers};
 use crate::op::Max;
 use crate::signature::Purpose;
+use bytemuck::{Pod, Zeroable};
 use raben_transport::LaneId;
 use std::sync::Arc;
+
+/// What each rank brings to the making of a communicator.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Bid {
+    colour: u64,
+    key: i64,
+    /// The name that it will have, if this rank is its first.
+    lane: u64,
+    offers: Offers,
+}
 
 /// New communicators, whose calls never wait for this one's. Making one is collective.
 impl Communicator {
     /// Another communicator of the same ranks.
     pub fn duplicate(&mut self) -> Result<Self, Error> {
-        let name = if self.rank() == 0 { self.channel.world.name_a_lane().0 } else { 0 };
-        let [name] = self.run_for(Purpose::Duplicate, Allreduce::in_place([name], Max))?;
-        self.derive(Purpose::Duplicate, LaneId(name), Arc::clone(&self.channel.members))
+        self.derive(Purpose::Duplicate, 0, 0)
     }
 
     /// The ranks that give the same colour as this one, in the order of their keys and then of
     /// their ranks here. A rank that needs no group can give a colour of its own.
     pub fn split(&mut self, colour: usize, key: i64) -> Result<Self, Error> {
-        let own = [colour as i64, key, self.channel.world.name_a_lane().0 as i64];
-        let all = self.run_for(Purpose::Split, Allgather::in_place(vec![own; self.size()]))?;
-        let mut ranks: Vec<_> = (0..self.size()).filter(|&rank| all[rank][0] == own[0]).collect();
-        ranks.sort_by_key(|&rank| all[rank][1]);
-        let members = ranks.iter().map(|&rank| self.channel.members[rank]).collect();
-        self.derive(Purpose::Split, LaneId(all[ranks[0]][2] as u64), members)
+        self.derive(Purpose::Split, colour as u64, key)
     }
 
     /// The ranks on this one's host, in their order here.
@@ -45,16 +50,20 @@ impl Communicator {
     }
 
     /// Opens a communicator on all ranks or on none. No rank uses it before all can be told things.
-    fn derive(
-        &mut self,
-        purpose: Purpose,
-        lane: LaneId,
-        members: Arc<[usize]>,
-    ) -> Result<Self, Error> {
+    fn derive(&mut self, purpose: Purpose, colour: u64, key: i64) -> Result<Self, Error> {
+        let world = Arc::clone(&self.channel.world);
+        let hand = world.spares.take();
+        let own = Bid { colour, key, lane: world.name_a_lane().0, offers: hand.offers() };
+        let bids = self.run_for(purpose, Allgather::in_place(vec![own; self.size()]))?;
+        let mut ranks = Vec::from_iter((0..self.size()).filter(|&at| bids[at].colour == colour));
+        ranks.sort_by_key(|&rank| bids[rank].key);
+        let members: Arc<[_]> = ranks.iter().map(|&rank| self.channel.members[rank]).collect();
+        let spare = hand.pick(&members, ranks.iter().map(|&rank| &bids[rank].offers));
+
         self.children += 1;
         self.channel.listen();
-        let child =
-            self.open(lane, format!("{}.{}", self.channel.name, self.children).into(), members);
+        let name = format!("{}.{}", self.channel.name, self.children).into();
+        let child = self.open((LaneId(bids[ranks[0]].lane), spare), name, members);
         match (self.find_rank(purpose, child.is_err())?, child?) {
             (None, child) => Ok(child),
             (Some(rank), _) => Err(could_not_open(rank)),
@@ -64,14 +73,15 @@ impl Communicator {
     /// This rank's end of a communicator with the same settings as this one.
     pub(super) fn open(
         &self,
-        lane: LaneId,
+        (lane, spare): (LaneId, Option<Kit>),
         name: Arc<str>,
         members: Arc<[usize]>,
     ) -> Result<Self, Error> {
         if !self.channel.world.can_open(lane) {
             return Err(could_not_open(self.rank()));
         }
-        let channel = Channel::open(&self.channel.hub, &self.channel.world, lane, name, members)?;
+        let Channel { hub, world, .. } = &*self.channel;
+        let channel = Channel::open(hub, world, (lane, spare), name, members)?;
         Ok(Self::new(channel, self.place.algorithm, self.timeout))
     }
 }

@@ -41,7 +41,7 @@ pub(crate) struct Controller {
     /// The letters that it has had.
     pub letters: u64,
     /// The communicator goes by the name of its lane.
-    lane: LaneId,
+    pub lane: LaneId,
     /// Whether something that peers must hear has yet to leave.
     unsent: bool,
     /// The transport's count when it last looked for news without being stuck.

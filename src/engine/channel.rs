@@ -4,7 +4,8 @@ use super::driver::{Driver, Ended};
 use super::mail::Mail;
 use super::worker::{Order, Parting};
 use super::world::LINGER;
-use super::{Data, Form, Holding, Job, Place, Prepared, Queued, Standstill, Worker, World};
+use super::{Data, Form, Holding, Job, Kit, Place, Prepared, Queued, Standstill, Worker, World};
+use crate::control::Controller;
 use crate::progress::{Desk, Hub, Look, Seat, Status, Work};
 use crate::signature::{Description, Purpose, Signature};
 use crate::{Departure, Error};
@@ -46,22 +47,24 @@ impl Channel {
     pub fn open(
         hub: &Arc<Hub<Worker>>,
         world: &Arc<World>,
-        lane: LaneId,
+        (lane, spare): (LaneId, Option<Kit>),
         name: Arc<str>,
         members: Arc<[usize]>,
     ) -> Result<Self, Error> {
-        let rank = members.iter().position(|&member| member == world.rank).unwrap_or(0);
+        let Kit { lanes: [collectives, transfers], plans } =
+            spare.map_or_else(|| Kit::new(world, lane, &members), Ok)?;
+        let rank = world.rank_among(&members);
         let (size, identity) = (members.len(), name.as_ptr().addr());
         let place = Place { rank, size, algorithm: None, purpose: Purpose::Itself, identity };
         let (placement, machine) = (world.placement(&members), world.machine);
         let pieces =
             [true, false].map(|is_one_way| machine.best_message(&placement, 1, is_one_way));
-        let transfers = world.transport.open(LaneId(lane.0 + 1), &members)?;
         let mail = Mail::new(transfers, place, pieces, world);
         let network = if placement.runs() > 1 { machine.link } else { machine.network };
         let heavy_bytes = (HEAVY / network.per_byte_taken) as usize;
+        let control = Controller::new(world, lane, &name, &members, rank);
         let desk = hub.add(Worker::new(
-            Driver::new(world, lane, &name, &members, place)?,
+            Driver::new(collectives, plans, place, control),
             mail,
             heavy_bytes,
         ));

@@ -13,7 +13,7 @@ use crate::progress::{Look, Status};
 use crate::signature::Signature;
 use crate::{Departure, Error};
 use raben_algorithms::Unit;
-use raben_transport::{Company, LaneId};
+use raben_transport::Company;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub(super) struct Driver {
     /// The call that was begun last, and why it was refused if it was.
     run: Run,
     refusal: Option<Error>,
-    lane: AnyLane,
+    pub lane: AnyLane,
     workspace: Workspace,
     /// Polls of a missing message between two looks at the clock and at who needs the core.
     pub spins: u32,
@@ -47,31 +47,20 @@ pub(super) enum Ended {
 }
 
 impl Driver {
-    pub fn new(
-        world: &Arc<World>,
-        lane: LaneId,
-        name: &Arc<str>,
-        members: &Arc<[usize]>,
-        place: Place,
-    ) -> Result<Self, Error> {
-        let (rank, planner) = (place.rank, world.planner(members));
-        let opened = AnyLane::new(world.transport.open(lane, members)?);
-        Ok(Self {
+    pub fn new(lane: AnyLane, plans: Plans, place: Place, control: Controller) -> Self {
+        let world @ World { machine, .. } = &*control.world;
+        Self {
             place,
-            plans: Plans::new(planner, rank, members.len()),
-            control: Controller::new(world, lane, name, members, rank),
+            plans,
             run: Run::default(),
             refusal: None,
-            workspace: Workspace::new(world, place, &opened),
-            lane: opened,
-            spins: if world.machine.crowding == 1 && world.machine.network.shares_memory {
-                SPINS
-            } else {
-                0
-            },
-            stall: Stall::new(world.now(), members.len()),
+            workspace: Workspace::new(world, place, &lane),
+            lane,
+            spins: if machine.crowding == 1 && machine.network.shares_memory { SPINS } else { 0 },
+            stall: Stall::new(world.now(), place.size),
             stalled_at: (0, 0),
-        })
+            control,
+        }
     }
 
     /// Returns `false` if the call has already failed.

@@ -1,5 +1,6 @@
 //! The plans of recent calls, so that a repeated call builds and allocates nothing.
 
+use super::World;
 use super::detour::Detour;
 use super::program::Program;
 use crate::Error;
@@ -69,11 +70,11 @@ pub(super) struct Plans {
 }
 
 impl Plans {
-    pub fn new(planner: Planner, rank: usize, size: usize) -> Self {
-        let (cache, partners) = (HashMap::default(), vec![false; size]);
+    pub fn new(world: &World, members: &[usize]) -> Self {
+        let (cache, partners) = (HashMap::default(), vec![false; members.len()]);
         Self {
-            planner,
-            rank,
+            planner: world.planner(members),
+            rank: world.rank_among(members),
             plans: Vec::new(),
             cache,
             selected: 0,
@@ -81,6 +82,12 @@ impl Plans {
             graphs: HashMap::default(),
             partners,
         }
+    }
+
+    /// What can serve another communicator of the same ranks, whose graphs will be others.
+    pub fn bequeath(&mut self, world: &World, members: &[usize]) -> Self {
+        let blank = Self::new(world, members);
+        if self.graphs.is_empty() { std::mem::replace(self, blank) } else { blank }
     }
 
     pub fn add_graph(&mut self, number: usize, edges: &Arc<Neighbours>) {

@@ -1,6 +1,7 @@
 //! What all of a rank's communicators share.
 
 use super::clock::Clock;
+use super::spares::Spares;
 use crate::control::Post;
 use crate::progress::Bell;
 use crate::{Error, Settings};
@@ -24,6 +25,7 @@ pub(crate) struct World {
     pub post: Post,
     pub transport: Box<dyn Transport>,
     pub launcher: OnceLock<Launcher>,
+    pub spares: Spares,
     /// The communicators that have not been dropped, or have calls left.
     open: AtomicUsize,
     lanes_named: AtomicU64,
@@ -75,6 +77,7 @@ impl World {
             post: Post::new(transport.open(LaneId::CONTROL, &Vec::from_iter(0..size))?, size),
             transport,
             launcher: OnceLock::new(),
+            spares: Spares::default(),
             open: AtomicUsize::new(0),
             lanes_named: AtomicU64::new(0),
             process: Process::current(),
@@ -95,6 +98,11 @@ impl World {
     /// Whether a name that came from a peer is one that `name_a_lane` could give, and is free.
     pub fn can_open(&self, lane: LaneId) -> bool {
         lane.0 % 2 == 1 && lane.0 < 1 << 62 && !self.post.has_box(lane)
+    }
+
+    /// This rank's number among `members`.
+    pub fn rank_among(&self, members: &[usize]) -> usize {
+        members.iter().position(|&member| member == self.rank).unwrap_or(0)
     }
 
     pub fn placement(&self, members: &[usize]) -> Placement {
@@ -137,6 +145,7 @@ impl World {
             std::thread::sleep(LINGER / 1000);
         }
         self.post.close();
+        self.spares.clear();
         self.transport.leave();
     }
 }

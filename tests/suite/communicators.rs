@@ -154,3 +154,30 @@ fn what_goes_down_a_grid_arrives_as_from_above() {
         [&[4, 3][..], &[7, 1], &[6, 4, 3], &[1]]
     );
 }
+
+#[test]
+fn a_communicator_has_nothing_of_one_that_was_dropped() {
+    on_both(3, |world| {
+        let rank = world.rank();
+        for round in 0..60_usize {
+            let (mut copy, len) = (world.duplicate().unwrap(), [1, 100, 50_000][round % 3]);
+            let [to, from] = [1 + round % 2, 2 - round % 2].map(|step| (rank + step) % 3);
+            let (own, mut taken) = (vec![round + rank; len], vec![0; len]);
+            if round % 5 < 2 {
+                let ring = copy.graph(&[from], &[to]).unwrap();
+                copy.neighbor_alltoall_into(&own, &mut taken, &ring).unwrap();
+            } else {
+                copy.sendrecv(&own, to, &mut taken, from, 0).unwrap();
+            }
+            assert_eq!(taken, vec![round + from; len]);
+            copy.allreduce_into(&own, &mut taken, Sum).unwrap();
+            assert_eq!(taken, vec![3 * round + 3; len]);
+            match round % 7 {
+                0 => copy.send(&[0_usize], to, 0).unwrap(),
+                1 if rank == 0 => copy.broadcast(&mut [0], 0).unwrap(),
+                _ => {}
+            }
+            world.barrier().unwrap();
+        }
+    });
+}

@@ -36,13 +36,20 @@ struct Lease {
     users: Users,
 }
 
-/// Who shares a leased region. Its last words say which have dropped it.
+/// Who shares a leased region. Its last words hold their shares.
 pub(crate) struct Users {
     pub count: usize,
     pub me: usize,
     pub is_gone: Box<dyn Fn(usize) -> bool + Send + Sync>,
     /// Has them look again, since they may be waiting for what this one held.
     pub wake: Box<dyn Fn() + Send + Sync>,
+}
+
+pub(crate) enum Share {
+    InUse = 0,
+    /// Its user may come back to it.
+    Resting,
+    Dropped,
 }
 
 impl Users {
@@ -149,25 +156,34 @@ impl Region {
         let _ = (at, len);
     }
 
-    /// Whether one of the users of a leased region has dropped it, or is gone.
+    /// Whether one of the users of a leased region no longer uses it, or is gone.
     pub fn has_left(&self, user: usize) -> bool {
         self.lease.as_ref().is_some_and(|Lease { users, .. }| {
-            user < users.count
-                && (self.has_dropped(user).load(SeqCst) != 0 || (users.is_gone)(user))
+            user < users.count && (!self.is(user, Share::InUse) || (users.is_gone)(user))
         })
+    }
+
+    pub fn set_share(&self, share: Share) {
+        if let Some(Lease { users, .. }) = &self.lease {
+            // SeqCst: of two users that drop it at once, one at least sees the other.
+            self.share(users.me).store(share as u32, SeqCst);
+            (users.wake)();
+        }
     }
 
     /// Returns whether nobody needs the region any more.
     fn give_up_share(&self, users: &Users) -> bool {
-        // SeqCst: of two users that drop it at once, one at least sees the other.
-        self.has_dropped(users.me).store(1, SeqCst);
-        (users.wake)();
+        self.set_share(Share::Dropped);
         // If its own word is clear, another has freed the region, and this look took a page again.
-        (0..users.count).all(|user| self.has_left(user))
-            || self.has_dropped(users.me).load(SeqCst) == 0
+        (0..users.count).all(|user| self.is(user, Share::Dropped) || (users.is_gone)(user))
+            || !self.is(users.me, Share::Dropped)
     }
 
-    fn has_dropped(&self, user: usize) -> &AtomicU32 {
+    fn is(&self, user: usize, share: Share) -> bool {
+        self.share(user).load(SeqCst) == share as u32
+    }
+
+    fn share(&self, user: usize) -> &AtomicU32 {
         self.word(self.len - 4 - 4 * user)
     }
 

@@ -19,14 +19,13 @@ use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::{Departure, Error};
 use queues::{Id, Peer, Queues, Waiting};
-use raben_transport::Lane;
 use transfer::Piece;
 
 /// The pieces to or from one peer after which a look gives way.
 const BATCH: usize = 8;
 
 pub(super) struct Mail {
-    lane: AnyLane,
+    pub lane: AnyLane,
     place: Place,
     /// The bytes in a piece that goes one way, and in one that crosses another.
     pieces: [usize; 2],
@@ -50,10 +49,10 @@ pub(super) struct Mail {
 }
 
 impl Mail {
-    pub fn new(lane: Box<dyn Lane>, place: Place, pieces: [usize; 2], world: &World) -> Self {
+    pub fn new(lane: AnyLane, place: Place, pieces: [usize; 2], world: &World) -> Self {
         let (queues, unheeded, ranks, own_piece) = Default::default();
         Self {
-            lane: AnyLane::new(lane),
+            lane,
             place,
             pieces,
             cached: world.cached_bytes(),

@@ -1,6 +1,8 @@
 //! How a worker leaves its communicator.
 
 use super::Worker;
+use crate::engine::Kit;
+use crate::engine::lane::AnyLane;
 use crate::progress::{Status, Work};
 use crate::{Departure, Error};
 use std::sync::Arc;
@@ -60,6 +62,13 @@ impl Worker {
             control.leave((0..partners.len()).filter(told));
             if is_last {
                 world.leave(|| control.write());
+            } else if !control.state.has_failed()
+                && let [Some(first), Some(second)] =
+                    [&mut self.driver.lane, &mut self.mail.lane].map(AnyLane::take_shared)
+            {
+                let plans = self.driver.plans.bequeath(&world, &control.members);
+                let kit = Kit { lanes: [first, second], plans };
+                world.spares.keep(control.lane, &control.members, kit);
             }
         }
         control.write();

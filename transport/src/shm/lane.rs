@@ -11,7 +11,7 @@ use super::slots::{Kept, Pool, give_back};
 use crate::copy::{copy, copy_in_order, is_long};
 use crate::host::Host;
 use crate::lane::reply_with_copy;
-use crate::region::Region;
+use crate::region::{Region, Share};
 use crate::{Error, Fill, Header, Inbox, Lane};
 use bytemuck::{Pod, Zeroable};
 use std::sync::Arc;
@@ -113,6 +113,19 @@ impl ShmLane {
             peers,
             pool,
         }
+    }
+
+    /// Counts as dropped until it is [resumed](Self::resume), but keeps its memory. Returns the
+    /// messages that it has sent, less those that it has released. That count wraps.
+    pub fn rest(&self) -> u32 {
+        self.region.set_share(Share::Resting);
+        self.peers.iter().fold(0, |sum, peer| sum.wrapping_add(peer.pair.balance()))
+    }
+
+    /// Only once all members have rested, with counts that add up to 0: the room of a message that
+    /// was left unread may have been used again.
+    pub fn resume(&self) {
+        self.region.set_share(Share::InUse);
     }
 
     #[inline(always)]

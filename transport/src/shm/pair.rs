@@ -188,6 +188,12 @@ impl Pair {
         }
     }
 
+    /// The messages sent, less those released.
+    pub fn balance(&self) -> u32 {
+        let count = |way: &Way| way.by_ring.wrapping_add(way.by_express);
+        count(&self.outgoing).wrapping_sub(count(&self.incoming))
+    }
+
     pub fn peer_lags(&self, region: &Region) -> bool {
         self.unacknowledged() > 0
             && region.word(self.outgoing.ack).load(Relaxed) != self.outgoing.by_ring

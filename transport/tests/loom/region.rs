@@ -11,6 +11,11 @@ const BLOCK: usize = 128;
 #[derive(Clone)]
 pub struct Region(Arc<Memory>);
 
+pub enum Share {
+    InUse,
+    Resting,
+}
+
 struct Memory {
     words: BTreeMap<usize, AtomicU32>,
     accesses: Vec<UnsafeCell<()>>,
@@ -51,6 +56,8 @@ impl Region {
     pub fn has_left(&self, _: usize) -> bool {
         false
     }
+
+    pub fn set_share(&self, _: Share) {}
 
     pub fn prefetch(&self, _: usize, _: usize) {}
 
