@@ -55,6 +55,11 @@ impl Rule {
         Ok(Self { shape: (ranks, hosts, shares_memory), collective, choices })
     }
 
+    /// Whether both are for one collective on one shape of communicator.
+    pub fn is_for_the_calls_of(&self, other: &Self) -> bool {
+        (self.shape, self.collective) == (other.shape, other.collective)
+    }
+
     /// Those of `lengths` that get the same choice as `len`.
     pub(crate) fn alike(
         &self,

@@ -1,18 +1,55 @@
 //! The files that commands write.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{fstat, stat};
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileTypeExt;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
-/// The same for all names of a file that exists. A device or a pipe has none.
-pub fn identity(path: &Path) -> Option<PathBuf> {
-    let named = path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    named.filter(|_| !path.exists() || path.is_file())
+/// Finds out now whether `outputs` can be written without the loss of one of them or of an input.
+pub fn check<'a>(outputs: impl IntoIterator<Item = &'a PathBuf>, inputs: &[PathBuf]) -> Result<()> {
+    let mut taken = Vec::from_iter(inputs.iter().filter_map(|path| plain_file(path)));
+    for path in outputs {
+        check_writable(path)?;
+        if let Some(file) = plain_file(path) {
+            ensure!(!taken.contains(&file), "`{}` is named twice", path.display());
+            taken.push(file);
+        }
+    }
+    Ok(())
 }
 
-pub fn check_writable(path: &Path) -> Result<()> {
+/// A full disk leaves the old file as it was, if that is one that can be replaced.
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    check_writable(path)?;
+    let written = match plain_file(path) {
+        Some(file) => replace(&file, text),
+        None if is_open_as(io::stdout(), path) => io::stdout().write_all(text.as_bytes()),
+        None if is_open_as(io::stderr(), path) => io::stderr().write_all(text.as_bytes()),
+        None => fs::write(path, text),
+    };
+    named(path, written)
+}
+
+/// The same for all names of a file, even of a new one. There is none for a device, a pipe, or where
+/// the command's own output goes.
+pub fn plain_file(path: &Path) -> Option<PathBuf> {
+    if !path.exists() {
+        let path = std::path::absolute(path).ok()?;
+        return Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    }
+    let is_own = is_open_as(io::stdout(), path) || is_open_as(io::stderr(), path);
+    path.canonicalize().ok().filter(|file| file.is_file() && !is_own)
+}
+
+fn is_open_as(stream: impl AsFd, path: &Path) -> bool {
+    let [own, named] = [fstat(stream), stat(path)].map(|it| it.map(|it| (it.st_dev, it.st_ino)));
+    own.is_ok() && own == named
+}
+
+fn check_writable(path: &Path) -> Result<()> {
     let outcome = match File::create_new(path) {
         Ok(_) => fs::remove_file(path),
         // Opening a pipe would tell its reader that all has been written.
@@ -22,22 +59,23 @@ pub fn check_writable(path: &Path) -> Result<()> {
     named(path, outcome)
 }
 
-/// A full disk leaves the old file as it was, if that is one that can be replaced.
-pub fn write(path: &Path, text: &str) -> Result<()> {
-    check_writable(path)?;
-    let draft = path.with_added_extension(format!("{}.part", std::process::id()));
-    if let Some(old) = path.symlink_metadata().ok().filter(|it| it.is_file())
-        && File::create_new(&draft).is_ok()
-    {
-        let written =
-            fs::write(&draft, text).and_then(|()| fs::set_permissions(&draft, old.permissions()));
-        if written.is_ok() && fs::rename(&draft, path).is_ok() {
+/// A file whose folder is closed to it, or which is mounted there, is written where it is.
+fn replace(file: &Path, text: &str) -> io::Result<()> {
+    let draft = file.with_added_extension(format!("{}.part", std::process::id()));
+    if let Ok(mut opened) = File::create_new(&draft) {
+        let written = opened.write_all(text.as_bytes()).and_then(|()| opened.sync_data());
+        let inherit = |old: fs::Metadata| {
+            chown(&draft, Some(old.uid()), Some(old.gid()))?;
+            opened.set_permissions(old.permissions())
+        };
+        let is_ready = written.is_ok() && file.metadata().map_or(Ok(()), inherit).is_ok();
+        if is_ready && fs::rename(&draft, file).is_ok() {
             return Ok(());
         }
         let _ = fs::remove_file(&draft);
-        named(path, written)?;
+        written?;
     }
-    named(path, fs::write(path, text))
+    fs::write(file, text)
 }
 
 fn named(path: &Path, outcome: io::Result<()>) -> Result<()> {

@@ -31,10 +31,13 @@ impl Job {
     /// What raben would select by, on hosts like this one that have `cores` unless the flags say.
     pub fn planner(&self, ranks: usize, cores: usize) -> Result<Planner> {
         let per_host = self.per_host.map_or(ranks, |each| ranks.min(each as usize));
-        let path = self.tuning.clone().or(variable(Settings::TUNING_VARIABLE).map(PathBuf::from));
-        let tuning = path.map(Tuning::read).transpose()?.unwrap_or_default();
+        let tuning = self.tuning_file().map(Tuning::read).transpose()?.unwrap_or_default();
         let cores = self.cores.map_or(cores, |cores| cores as usize);
         Ok(planner(machine(self.transport()?)?, ranks, per_host, cores).tuned(tuning.rules()))
+    }
+
+    pub fn tuning_file(&self) -> Option<PathBuf> {
+        self.tuning.clone().or(variable(Settings::TUNING_VARIABLE).map(PathBuf::from))
     }
 
     pub fn transport(&self) -> Result<TransportChoice> {

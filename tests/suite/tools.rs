@@ -119,14 +119,31 @@ fn no_file_is_lost_to_an_output() {
     let stored = place.read("results-1.json");
     assert!(place.refusal("report results-1.json --report ./results-1.json").contains("twice"));
     assert!(place.refusal("report results-1.json --report new --save new").contains("twice"));
+    std::fs::create_dir(place.0.join("up")).unwrap();
+    for arguments in [
+        "report results-1.json --report up/../new --save new",
+        "bench barrier --tuning tuning-1.toml --save tuning-1.toml",
+        "explain barrier --tuning tuning-1.toml --svg tuning-1.toml",
+    ] {
+        assert!(place.refusal(arguments).contains("twice"), "{arguments}");
+    }
+    assert!(place.refusal("tune -o results-1.json").contains("will not write over"));
+
+    std::fs::write(place.0.join("log"), "earlier\n").unwrap();
+    let log = std::fs::File::options().append(true).open(place.0.join("log")).unwrap();
+    finish(raben("report results-1.json --plot /dev/stdout").current_dir(&place.0).stdout(log));
+    assert!(place.read("log").starts_with("earlier\n") && place.read("log").contains("<svg"));
 
     // No file may grow past 512 bytes, which is like a disk that fills.
     std::fs::write(place.0.join("page.html"), "old").unwrap();
-    let script = "trap '' XFSZ; ulimit -f 1; exec \"$0\" report results-1.json --report page.html";
+    std::os::unix::fs::symlink("page.html", place.0.join("link")).unwrap();
+    let script =
+        "trap '' XFSZ; ulimit -f 1; exec \"$0\" report results-1.json --report link --save new";
     let mut full = std::process::Command::new("sh");
     full.args(["-c", script, env!("CARGO_BIN_EXE_raben")]).current_dir(&place.0);
     assert!(!full.output().unwrap().status.success());
     assert_eq!([place.read("results-1.json"), place.read("page.html")], [stored, "old".into()]);
+    assert!(!place.0.join("new").exists());
 }
 
 #[test]
@@ -274,7 +291,8 @@ fn tuning_is_followed_and_changes_no_bits() {
     };
     assert_eq!(chosen("--tuning tuning-1.toml"), ["rabenseifner", "recursive-doubling"]);
     place.run("tune allreduce,barrier -n 3 --sizes 8,64K --samples 1");
-    assert_eq!(Tuning::read(place.0.join("raben-tuning.toml")).unwrap().rules().len(), 2);
+    place.run("tune barrier -n 2,3 --samples 1");
+    assert_eq!(Tuning::read(place.0.join("raben-tuning.toml")).unwrap().rules().len(), 3);
 
     let tuned = Settings::default().tuning(Tuning::read(place.0.join("tuning-1.toml")).unwrap());
     for len in [3, 5000] {

@@ -7,8 +7,9 @@ use crate::results::Results;
 use crate::run;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use raben::transport::rendezvous::launcher_name;
+use raben::transport::rendezvous::{launcher_name, variable};
 use raben::{Settings, TransportChoice, Tuning};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ const SAMPLES: u16 = 9;
 #[derive(clap::Args)]
 pub struct Jobs {
     /// The numbers of ranks, such as 4 or 2,4,8 [default: one for each slot, or else for each core]
-    #[arg(short = 'n', long, value_delimiter = ',', value_parser = run::rank_count())]
+    #[arg(short = 'n', long, value_delimiter = ',', value_parser = run::rank_count)]
     ranks: Vec<u32>,
     /// What carries the messages: auto, shm, tcp, or several
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
@@ -44,6 +45,15 @@ impl Jobs {
     /// So many ranks on this host.
     pub fn here(ranks: u32, transport: Vec<TransportChoice>) -> Self {
         Self { ranks: vec![ranks], transport, samples: SAMPLES, job: run::Job::default() }
+    }
+
+    /// Those that it reads.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let exported = variable(Settings::TUNING_VARIABLE).map(PathBuf::from);
+        [self.job.hostfile.clone(), self.job.tuning.clone(), exported]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// Blocking sums of `f32`, by every algorithm.

@@ -69,7 +69,8 @@ pub fn bench(arguments: &Arguments) -> Result<ExitCode> {
     };
     arguments.memory.timer()?;
     let output = &arguments.output;
-    let (status, results) = arguments.jobs.measure(&sweep, || output.check(&[]))?;
+    let (status, results) =
+        arguments.jobs.measure(&sweep, || output.check(&arguments.jobs.files()))?;
     match results.filter(|results| !results.rows.is_empty()) {
         Some(results) if status == ExitCode::SUCCESS => output.write(&results)?,
         Some(results) => output.sparing_files().write(&results)?,

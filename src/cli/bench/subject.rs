@@ -60,7 +60,7 @@ impl Subject {
         {
             let of: Vec<_> = subjects.iter().map(Self::to_string).collect();
             bail!(
-                "`{name}` is not an algorithm of {}: expected all, {}",
+                "`{name}` is not an algorithm of {}: expected {}",
                 of.join(", "),
                 known.join(", ")
             );

@@ -62,6 +62,7 @@ pub fn explain(arguments: &Arguments) -> Result<ExitCode> {
         "a diagram has up to {} ranks",
         diagram::MAX_RANKS
     );
+    crate::files::check(&arguments.svg, job.tuning_file().as_slice())?;
 
     let planner = job.planner(ranks, Host::here().cores)?;
     let call = Call {

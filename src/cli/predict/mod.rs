@@ -61,7 +61,8 @@ pub fn predict(arguments: &Arguments) -> Result<ExitCode> {
     let (collective, job) = (model::collective(&arguments.collective)?, &arguments.job);
     let subject = Subject::Collective(collective);
     Subject::check_algorithms(&[subject], &arguments.algorithm)?;
-    arguments.output.check(&Vec::from_iter(arguments.fit.iter().flatten()))?;
+    let inputs = arguments.fit.iter().flatten().cloned().chain(job.tuning_file());
+    arguments.output.check(&Vec::from_iter(inputs))?;
     let (machine, origin) = arguments.machine()?;
     let sizes =
         if collective == Collective::Barrier { vec![0] } else { Sizes::all(&arguments.sizes) };
@@ -188,5 +189,5 @@ fn positive(text: &str) -> Result<f64> {
         .parse()
         .ok()
         .filter(|number| (1e-6..1e9).contains(number))
-        .context("expected a number above 0")
+        .context("expected a number from 0.000001 to under a billion")
 }

@@ -29,18 +29,8 @@ enum Format {
 }
 
 impl Output {
-    /// Finds out now whether the files can be written without the loss of one of them or of an
-    /// input, and leaves them as they are.
-    pub fn check(&self, inputs: &[&PathBuf]) -> Result<()> {
-        let mut taken = Vec::from_iter(inputs.iter().filter_map(|path| files::identity(path)));
-        for path in [&self.save, &self.report, &self.plot].into_iter().flatten() {
-            if let Some(file) = files::identity(path) {
-                ensure!(!taken.contains(&file), "`{}` is named twice", path.display());
-                taken.push(file);
-            }
-            files::check_writable(path)?;
-        }
-        Ok(())
+    pub fn check(&self, inputs: &[PathBuf]) -> Result<()> {
+        files::check([&self.save, &self.report, &self.plot].into_iter().flatten(), inputs)
     }
 
     /// For the part of a run that was timed, which is no reason to lose a whole one.
@@ -57,10 +47,10 @@ impl Output {
             Format::Csv => table::csv(results),
             Format::Json => json.clone(),
         });
-        self.write_file(&self.save, || json)?;
-        self.write_file(&self.report, || page::report(results, &charts))?;
+        let saved = self.write_file(&self.save, || json);
+        let reported = self.write_file(&self.report, || page::report(results, &charts));
         let plot = || page::first_plot(&charts[0], None, results.predicted.is_some());
-        self.write_file(&self.plot, plot).and(printed)
+        saved.and(reported).and(self.write_file(&self.plot, plot)).and(printed)
     }
 
     /// Each run has its name.

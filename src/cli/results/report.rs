@@ -17,7 +17,7 @@ pub struct Arguments {
 
 pub fn report(arguments: &Arguments) -> Result<ExitCode> {
     let (first, output) = (Results::read(&arguments.file)?, &arguments.output);
-    output.check(&Vec::from_iter(arguments.later.iter().chain([&arguments.file])))?;
+    output.check(&Vec::from_iter(arguments.later.iter().chain([&arguments.file]).cloned()))?;
     let name = |path: &PathBuf| path.display().to_string();
     match &arguments.later {
         Some(later) => output

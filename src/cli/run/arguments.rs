@@ -27,7 +27,7 @@ const SHARED_SETTINGS: [&str; 7] = [
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The number of ranks [default: one for each slot, or else for each core]
-    #[arg(short = 'n', long, value_parser = rank_count())]
+    #[arg(short = 'n', long, value_parser = rank_count)]
     pub ranks: Option<u32>,
     /// What carries the messages: auto, shm or tcp
     #[arg(long, value_name = "NAME")]
@@ -61,7 +61,7 @@ pub struct Job {
     hosts: Option<String>,
     /// A file with a line for each host: `a slots=4`, `a:4`, or `a` once for each slot
     #[arg(long, value_name = "FILE")]
-    hostfile: Option<PathBuf>,
+    pub hostfile: Option<PathBuf>,
     /// Passes a variable to the ranks on all hosts, with its value here or with the one given
     #[arg(short = 'x', long = "env", value_name = "NAME[=VALUE]")]
     variables: Vec<OsString>,
@@ -90,8 +90,10 @@ impl Job {
     }
 }
 
-pub fn rank_count() -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=MAX_RANKS as i64)
+pub fn rank_count(text: &str) -> Result<u32> {
+    ensure!(text != "p", "write -n, and not -np");
+    let count = text.parse().ok().filter(|count| (1..=MAX_RANKS as u32).contains(count));
+    count.with_context(|| format!("expected a number from 1 to {MAX_RANKS}"))
 }
 
 fn algorithm(name: &str) -> Result<String, raben::Error> {
