@@ -11,6 +11,7 @@ pub(crate) mod run;
 pub(crate) mod size;
 mod tune;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 use std::ffi::OsString;
 use std::io::Write;
@@ -95,7 +96,9 @@ pub(crate) fn own_path() -> std::io::Result<PathBuf> {
 /// Unlike `print!`, does not panic, and takes a reader that has left for one that has had enough.
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
         _ => Ok(()),
     }
 }

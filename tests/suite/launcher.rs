@@ -116,6 +116,15 @@ fn a_filter_that_outlasts_its_rank_is_waited_for() {
 }
 
 #[test]
+fn a_failed_job_is_kept_only_by_a_filter_that_is_writing() {
+    // The second writer is always at work, so the first can be as slow as the machine makes it.
+    let filter = "(yes '' >&2 & sleep 1; echo last words; kill $!) & exit 3";
+    let job = finish(shell("-n 1 --grace 100", filter).stderr(Stdio::null()));
+    assert_eq!((job.status, &*job.stdout), (Some(3), "last words\n"));
+    assert_eq!(finish(&mut shell("-n 1 --grace 600", "sleep 600 & exit 3")).status, Some(3));
+}
+
+#[test]
 fn a_job_that_fails_at_ctrl_c_ends_the_launcher_by_that_signal() {
     let mut job = shell("-n 2", "echo ready; exec sleep 600").spawn().unwrap();
     await_ready(&mut job, 2);
@@ -138,7 +147,7 @@ fn a_report_starts_a_line_and_names_a_full_disk() {
     };
     let joined = run("sh -c 'printf working; exit 3' 2>&1");
     assert_eq!(joined, "working\nraben: rank 0 exited with status 3\n");
-    assert!(run("yes > /dev/full").contains("No space left on device"));
+    assert!(run("seq 99999 > /dev/full").contains("No space left on device"));
 }
 
 #[test]
@@ -149,10 +158,11 @@ fn a_job_ends_when_nobody_reads_its_output() {
 }
 
 #[test]
-fn output_that_cannot_be_written_is_a_failure() {
+fn output_that_cannot_be_written_is_a_failure_but_the_job_goes_on() {
     let full = std::fs::File::create("/dev/full").unwrap();
-    let job = finish(raben("run -n 1 echo hello").stdout(full));
+    let job = finish(shell("-n 1", "seq 999999 && echo finished >&2").stdout(full));
     assert!(job.status == Some(1) && job.stderr.contains("No space left"), "{job:?}");
+    assert!(job.stderr.contains("finished\n"), "{job:?}");
 }
 
 #[test]
@@ -167,7 +177,8 @@ fn bad_command_lines_name_the_cause_and_the_choices() {
         ("run -n 2 no-such-program", 127, "cannot start `no-such-program`"),
         ("run -n 2 Cargo.toml", 127, "write `./Cargo.toml`"),
         ("run -n 2 ./Cargo.toml", 126, "Permission denied"),
-        ("run -n 0 true", 2, "1..=4096"),
+        ("run -n 0 true", 2, "from 1 to 4096"),
+        ("run -np 2 true", 2, "write -n, and not -np"),
         ("run -n 2", 2, "<PROGRAM>"),
         (
             "run -n 2 --algorithm quick true",
@@ -179,7 +190,7 @@ fn bad_command_lines_name_the_cause_and_the_choices() {
         (
             "bench reduce --algorithm ring",
             1,
-            "not an algorithm of reduce: expected all, auto, binomial,",
+            "not an algorithm of reduce: expected auto, binomial,",
         ),
         ("bench allreduce --sizes 4X", 2, "expected a size such as 8, 4K"),
         ("bench allreduce -n 2 --sizes 900000G", 1, "this host has"),

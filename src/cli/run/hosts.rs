@@ -40,6 +40,8 @@ impl Hosts {
     }
 
     fn from_text(text: &str) -> Result<Self> {
+        // Files that have been joined have a byte-order mark for each.
+        let text = text.replace('\u{feff}', "");
         let lines = text.lines().flat_map(|line| line.split('\r')).zip(1..);
         Self::of(lines.map(|(line, number)| {
             (format!("line {number}"), line.split('#').next().unwrap_or_default())
@@ -75,6 +77,7 @@ fn parse(entry: &str) -> Result<(String, usize)> {
         None if first.parse::<Ipv6Addr>().is_ok() => (first, ""),
         None => first.split_once(':').unwrap_or((first, "")),
     };
+    ensure!(!name.contains('['), "write out {name:?}, as `scontrol show hostnames` does");
     let is_fine = |letter: char| letter.is_ascii_alphanumeric() || "._-@:%".contains(letter);
     ensure!(
         !name.is_empty() && !name.starts_with('-') && name.chars().all(is_fine),
@@ -87,7 +90,7 @@ fn parse(entry: &str) -> Result<(String, usize)> {
         let count =
             value.parse::<u16>().with_context(|| format!("expected `slots=N`, and not {word:?}"));
         match key.to_ascii_lowercase().as_str() {
-            "slots" | "cpu" | "count" if slots.is_none() => slots = Some(count?),
+            "slots" | "cpu" | "count" | "np" if slots.is_none() => slots = Some(count?),
             "max_slots" | "max-slots" => most = Some(count?),
             "binding" | "ifhn" => {}
             _ => bail!("expected one `slots=N`, and not {word:?}"),
@@ -127,6 +130,7 @@ mod tests {
             "a slots=3\nb slots=1 max_slots=8\n",
             "# rack 1\r\n a:3 # fast\r\n\r\nb",
             "a\nb\nA\na",
+            "a np=3\n\u{feff}b",
             "a\tslots = 2\rb : 1\ra:1:ifhn=a-ib",
         ];
         for text in texts {
@@ -155,6 +159,7 @@ mod tests {
             ("a:2 slots=3", "line 1: expected one `slots=N`"),
             ("-oProxyCommand", "line 1: \"-oProxyCommand\" is not a host's name"),
             ("a;reboot", "line 1: \"a;reboot\" is not a host's name"),
+            ("node[01-02]", "line 1: write out \"node[01-02]\""),
             ("# none\na:0", "no host has a slot"),
         ];
         for (text, start) in cases {

@@ -66,6 +66,11 @@ impl Meeting {
         self.state.borrow().culprits.get(&rank).copied().filter(|&culprit| culprit != rank)
     }
 
+    /// The ranks that are waiting for the others to join a world.
+    pub fn joining(&self) -> Vec<usize> {
+        self.state.borrow().offers.keys().copied().collect()
+    }
+
     /// One asker for all of a host's ranks.
     pub fn replies_to(&self, host: mpsc::UnboundedSender<Down>) -> Asker {
         let (asker, mut replies) = mpsc::unbounded_channel::<Arc<Reply>>();

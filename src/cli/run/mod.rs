@@ -25,9 +25,17 @@ use ranks::{Failure, Ranks};
 use remote::Remotes;
 use std::process::ExitCode;
 use supervise::{Signals, supervise};
+use tokio::runtime::{Builder, Runtime};
 
-#[tokio::main(flavor = "current_thread")]
-pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCode> {
+pub fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCode> {
+    runtime()?.block_on(launch(arguments, reader))
+}
+
+fn runtime() -> Result<Runtime> {
+    Builder::new_current_thread().enable_all().build().context("cannot start an event loop")
+}
+
+async fn launch(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCode> {
     let placement = arguments.job.placement(arguments.ranks.map(|ranks| ranks as usize))?;
     let program = arguments.program(placement.iter().map(|(_, ranks)| ranks.len()).sum())?;
     let is_here: Vec<_> =
@@ -38,7 +46,8 @@ pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCod
         (Ranks::new().context("cannot start the job's guard")?, Remotes::new());
     let (surveyor, events) = tokio::sync::mpsc::unbounded_channel();
     let meeting = Meeting::open(program.size, surveyor).context("cannot open a rendezvous")?;
-    let mut output = Output::start(arguments.tag_output, reader);
+    let mut output =
+        Output::start(arguments.tag_output, reader).context("cannot start a thread")?;
     for ((host, ranks), is_here) in placement.into_iter().zip(is_here) {
         if !is_here {
             remote.start(&arguments.job.login, &host, ranks, &program, &meeting, &mut output)?;
@@ -94,7 +103,11 @@ pub async fn run(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCod
         failures.iter().min_by_key(|(rank, _)| meeting.blamed_by(*rank).is_some_and(has_failed));
     let written = written.context("cannot write the ranks' output");
     let status = written.map_or_else(|error| crate::failure(&error), |()| ExitCode::SUCCESS);
-    Ok(first.map(|(_, first)| first).or(lost.as_ref()).map_or(status, fail))
+    let first = first.map(|(rank, Failure { status, message })| {
+        let cause = meeting.blamed_by(*rank).map(|it| format!(", after an error due to rank {it}"));
+        Failure { status: *status, message: message.clone() + &cause.unwrap_or_default() }
+    });
+    Ok(first.or(lost).as_ref().map_or(status, fail))
 }
 
 fn fail(failure: &Failure) -> ExitCode {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 use tokio::io::AsyncRead;
-use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
 /// A line that is longer than this goes out in parts.
 const LONGEST_LINE: usize = 16 << 20;
@@ -28,13 +28,13 @@ pub struct Output {
     readers: JoinSet<()>,
     pieces: mpsc::Sender<Piece>,
     /// One thread writes both streams, so that they do not mingle where they share a file.
-    writer: JoinHandle<io::Result<()>>,
+    written: oneshot::Receiver<io::Result<()>>,
     shared: Arc<Shared>,
 }
 
 #[derive(Default)]
 struct Shared {
-    /// By stream: whether it can no longer be written.
+    /// By stream: whether its reader has left.
     closed: [AtomicBool; 2],
     job_over: AtomicBool,
 }
@@ -46,12 +46,12 @@ struct Piece {
 }
 
 impl Output {
-    pub fn start(tagged: bool, reader: Option<Reader>) -> Self {
+    pub fn start(tagged: bool, reader: Option<Reader>) -> io::Result<Self> {
         let ((pieces, queue), shared) = (mpsc::channel(16), Arc::<Shared>::default());
-        let for_writer = Arc::clone(&shared);
-        let writer =
-            tokio::task::spawn_blocking(move || write_pieces(queue, tagged, reader, &for_writer));
-        Self { readers: JoinSet::new(), pieces, writer, shared }
+        let (for_writer, (outcome, written)) = (Arc::clone(&shared), oneshot::channel());
+        std::thread::Builder::new()
+            .spawn(move || outcome.send(write_pieces(queue, tagged, reader, &for_writer)))?;
+        Ok(Self { readers: JoinSet::new(), pieces, written, shared })
     }
 
     pub fn forward(
@@ -107,7 +107,7 @@ impl Output {
         self.shared.job_over.store(true, Relaxed);
         self.ended().await;
         drop(self.pieces);
-        self.writer.await?
+        self.written.await.map_err(io::Error::other)?
     }
 }
 
@@ -146,11 +146,16 @@ fn write_pieces(
             Stream::Out => write_all(io::stdout(), &text),
             Stream::Err => write_all(io::stderr(), &text),
         };
-        if let Err(error) = written {
-            shared.closed[stream as usize].store(true, Relaxed);
-            if error.kind() != ErrorKind::BrokenPipe {
+        match written {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                shared.closed[stream as usize].store(true, Relaxed);
+            }
+            // A full disk, or a terminal that has gone, is no reason to lose the job as well.
+            Err(error) if outcome.is_ok() => {
+                crate::report(format_args!("some of the ranks' output is being lost: {error}"));
                 outcome = Err(error);
             }
+            _ => {}
         }
     }
     outcome

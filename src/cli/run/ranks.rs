@@ -1,6 +1,7 @@
 //! The ranks that run on one host.
 
 use super::group::Group;
+use super::pipe::has_flowed;
 use raben::transport::rendezvous::launcher::{ADDRESS_VARIABLE, RANK_VARIABLE, SIZE_VARIABLE};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
 const MOMENT: Duration = Duration::from_millis(200);
 const UNBUFFERED: &str = "PYTHONUNBUFFERED";
@@ -30,10 +32,19 @@ pub struct Program {
 
 impl Program {
     /// Lets the ranks' own children, such as filters, finish their output once all ranks have ended.
-    /// Returns whether they have used up the grace.
+    /// After a failure, only while it keeps coming. Returns whether they have used up the grace.
     pub async fn await_stragglers(&self, ended: impl Future, went_well: bool) -> bool {
-        let patience = if went_well { self.grace.max(MOMENT) } else { MOMENT };
-        tokio::time::timeout(patience, ended).await.is_err() && went_well
+        let has_dried_up = async {
+            has_flowed();
+            sleep(MOMENT).await;
+            while has_flowed() {
+                sleep(2 * MOMENT).await;
+            }
+        };
+        tokio::select! {
+            is_in_time = timeout(self.grace.max(MOMENT), ended) => is_in_time.is_err(),
+            () = has_dried_up, if !went_well => false,
+        }
     }
 
     pub fn report_straggler(&self) {

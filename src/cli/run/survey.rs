@@ -80,7 +80,7 @@ pub async fn serve(
             }
             records
         };
-        let text = match event {
+        let mut text = match event {
             Event::Notice(text) => text,
             Event::Asked => everything(&survey().await, size),
             Event::Stalled { wait, time, .. } if is_repeat(wait, time) => continue,
@@ -93,6 +93,10 @@ pub async fn serve(
             ),
             Event::Records(_) => continue,
         };
+        let joining = meeting.joining();
+        if !joining.is_empty() {
+            text += &format!("\n  waiting for all ranks to join a world: {}", name_ranks(&joining));
+        }
         tokio::task::spawn_blocking(|| crate::report(text));
     }
 }

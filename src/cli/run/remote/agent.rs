@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 const PULSE: Duration = Duration::from_secs(5);
 
 pub fn agent() -> Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::run::runtime()?;
     let outcome = runtime.block_on(serve());
     // A read of the input cannot be cancelled.
     runtime.shutdown_background();

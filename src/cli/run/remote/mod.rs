@@ -98,7 +98,7 @@ impl Remotes {
             (mpsc::unbounded_channel(), ssh.stdin.take().context("ssh has no input")?);
         orders.send(Down::Start {
             program: program.clone(),
-            directory: std::env::current_dir()?.into(),
+            directory: std::env::current_dir().context("cannot find the working directory")?.into(),
             ranks: ranks.clone(),
         })?;
         tokio::spawn(async move {
