@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The descriptors of a twin, besides one for each of its ranks on the host.
 const DESCRIPTORS: usize = 7;
+/// With more, the program's own descriptors could be too high for `select`.
+const MOST: usize = 128;
 /// About the bytes that it maps for each of those ranks. Few are ever touched.
 const MAPPED: usize = 128 << 20;
 
@@ -47,7 +49,8 @@ fn is_within(parts: usize, more: impl FnOnce() -> usize) -> bool {
     static LIMITS: LazyLock<[Option<u64>; 2]> =
         LazyLock::new(|| [Resource::Nofile, Resource::As].map(|it| getrlimit(it).current));
     let [descriptors, bytes] = LIMITS.map(|limit| limit.map(|limit| limit as usize / parts));
-    let neighbours = NEIGHBOURS.load(Relaxed);
-    descriptors.is_none_or(|it| DESCRIPTORS * TWINS.load(Relaxed) + neighbours <= it)
+    let [twins, neighbours] = [&TWINS, &NEIGHBOURS].map(|count| count.load(Relaxed));
+    twins < MOST
+        && descriptors.is_none_or(|it| DESCRIPTORS * twins + neighbours <= it)
         && bytes.is_none_or(|it| MAPPED * (neighbours + more()) <= it)
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/select.h>
+#include <unistd.h>
 
 static int sum(MPI_Comm comm) {
     int total = 1;
@@ -34,6 +36,9 @@ int main(int count, char **arguments) {
         double rounded = sum(MPI_COMM_WORLD);
         MPI_Allreduce(MPI_IN_PLACE, &rounded, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
         total = rounded;
+    } else if (strcmp(arguments[1], "many") == 0) {
+        for (int round = 0; round < 300; round++) MPI_Comm_dup(MPI_COMM_WORLD, &comm), total = sum(comm);
+        if (dup(0) >= FD_SETSIZE) abort();
     } else {
         // Under a limit of 4 GiB, half must be left.
         for (int round = 0; round < 20; round++) MPI_Comm_dup(MPI_COMM_WORLD, &comm), total = sum(comm);

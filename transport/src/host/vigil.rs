@@ -4,13 +4,17 @@ use crate::error::{Error, cannot};
 use crate::system::{has_ended, ticker, watch_process};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::{Pid, getpid};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 /// Between two looks at the processes that the kernel cannot report on.
 const PERIOD: Duration = Duration::from_millis(250);
+
+/// `select` takes only the descriptors below 1,024, so most of those are left to the program.
+const SCARCE: Range<RawFd> = 256..1024;
 
 pub(super) struct Vigil {
     /// Kept open so that their events go on coming. Each one's token is its rank.
@@ -31,7 +35,7 @@ impl Vigil {
         let (mut watched, mut unwatched, mut ticks) = (Vec::new(), Vec::new(), None);
         for (rank, &process) in processes.iter().enumerate().filter(|one| *one.1 != getpid()) {
             match watch_process(process) {
-                Ok(ending) => watched.push(register(ending, Token(rank))?),
+                Ok(ending) => watched.push(register(out_of_the_way(ending), Token(rank))?),
                 Err(Errno::SRCH) => return Err(Error::Lost { rank }),
                 Err(Errno::NOSYS | Errno::PERM) => unwatched.push((rank, process)),
                 Err(cause) => return Err(cannot("watch a peer")(cause)),
@@ -54,5 +58,12 @@ impl Vigil {
             }
             _ => ended(event.0),
         }
+    }
+}
+
+fn out_of_the_way(descriptor: OwnedFd) -> OwnedFd {
+    match SCARCE.contains(&descriptor.as_raw_fd()) {
+        true => fcntl_dupfd_cloexec(&descriptor, SCARCE.end).unwrap_or(descriptor),
+        false => descriptor,
     }
 }
