@@ -41,6 +41,10 @@ static raben_status make(raben_comm *world, const struct call *call) {
         if (root == me) return raben_send(world, in, bytes, next, 0, NULL);
         return root == last ? raben_receive(world, out, bytes, last, 0, NULL, NULL) : RABEN_OK;
     case SENDRECV: return raben_sendrecv(world, in, bytes, next, out, bytes, last, 0, NULL, NULL);
+    case DUPLICATE:
+        check(raben_comm_duplicate(world, &world));
+        check(raben_allreduce(world, in, out, n, type, op, NULL));
+        return raben_comm_free(world), RABEN_OK;
     default:
         check(raben_receive(world, out, bytes, last, 0, NULL, &receiving));
         check(raben_send(world, in, bytes, next, 0, &sending));

@@ -24,6 +24,7 @@ COLLECTIVES = [
     *("gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv"),
     *("alltoall", "alltoallv", "reduce-scatter-block", "reduce-scatter"),
     *MESSAGES,
+    "duplicate",
 ]
 KINDS = {"f32-sum": 4, "f64-sum": 8, "i32-max": 4, "u8-sum": 1, "i32-max-loc": 8}
 LIBRARIES = ["openmpi", "mpich", "intel", "gloo"]

@@ -72,11 +72,12 @@ impl Rank {
             16 if root == last => world.receive(output(one), last, 0).map(drop),
             16 => Ok(()),
             17 => world.sendrecv(input(one), next, output(one), last, 0).map(drop),
-            _ => {
+            18 => {
                 let receiving = world.start(Receive::new(output(one), last, 0));
                 let sending = world.start(Send::new(input(one), next, 0));
                 receiving.wait().and(sending.wait()).map(drop)
             }
+            _ => world.duplicate()?.allreduce_into(input(one), output(one), op),
         }
     }
 }

@@ -5,7 +5,9 @@ enum collective {
     ALLREDUCE, REDUCE, BARRIER, BROADCAST, SCAN, EXSCAN, GATHER, GATHERV, SCATTER, SCATTERV,
     ALLGATHER, ALLGATHERV, ALLTOALL, ALLTOALLV, REDUCE_SCATTER_BLOCK, REDUCE_SCATTER,
     // The root sends to the next rank, or every rank does: in one call, or by starting both halves.
-    SEND, SENDRECV, EXCHANGE
+    SEND, SENDRECV, EXCHANGE,
+    // An allreduce on a communicator that is made for it, and freed.
+    DUPLICATE
 };
 
 enum kind { F32_SUM, F64_SUM, I32_MAX, U8_SUM, I32_MAX_LOC };

@@ -55,7 +55,7 @@ def contestants(peers: list[str], ranks: int, transport: str, interface: str) ->
             str(OWN / "harness.so"),
             "gloo",
         ]
-        lacks = TORCH_LACKS + MESSAGES
+        lacks = (*TORCH_LACKS, *MESSAGES, "duplicate")
         everyone.append(Contestant("gloo", command, {"GLOO_SOCKET_IFNAME": "lo"}, lacks))
     return everyone
 

@@ -40,6 +40,11 @@ static void run(void *state, const struct call *call) {
         MPI_Irecv(out, n, type, last, 0, world, &halves[0]);
         MPI_Isend(in, n, type, next, 0, world, &halves[1]);
         MPI_Waitall(2, halves, MPI_STATUSES_IGNORE);
+        break;
+    case DUPLICATE:
+        MPI_Comm_dup(MPI_COMM_WORLD, &world);
+        MPI_Allreduce(in, out, n, type, op, world);
+        MPI_Comm_free(&world);
     }
 }
 
