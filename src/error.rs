@@ -72,7 +72,7 @@ pub enum Error {
     Claimed,
     /// The communicator was dropped, or the call's scope failed. A call that had begun by then may
     /// have written to its output.
-    #[error("the communicator has been dropped")]
+    #[error("the communicator has been closed or dropped")]
     Closed,
     /// A receive was [cancelled](crate::Request::cancel), and has taken no message.
     #[error("the receive was cancelled")]

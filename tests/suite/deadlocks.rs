@@ -56,7 +56,11 @@ fn ranks_that_all_wait_are_told_what_each_waits_for() {
     let cases = [
         ("ring", 3, "rank 0: a receive from rank 1 with tag 7 on `world`\n"),
         ("orders", 3, "rank 0:    collective 1 on `world.2`, barrier()\n"),
-        ("tags", 3, "rank 2:    a receive from rank 1 with tag 6 on `world`\n"),
+        (
+            "tags",
+            3,
+            "rank 2:    a receive from rank 1 with tag 6 on `world`, where one with tag 5 has come\n",
+        ),
         ("left", 2, "ranks 1-2: a receive from any rank with tag 0 on `world`\n"),
         ("vote", 3, "rank 1: collective 5 on `world`, agree"),
         ("idle threads", 2, "rank 2: a receive from rank 1 with tag 0 on `world.2`\n"),

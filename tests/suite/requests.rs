@@ -269,7 +269,7 @@ fn with_no_thread_to_finish_them_they_fail_on_all_ranks() {
     });
     assert_eq!(
         errors.unwrap(),
-        ["rank 1 left after 0 collectives", "the communicator has been dropped"]
+        ["rank 1 left after 0 collectives", "the communicator has been closed or dropped"]
     );
 }
 

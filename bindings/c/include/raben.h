@@ -26,7 +26,7 @@ typedef struct raben_request raben_request;
 // RABEN_OK, or one of the codes after it.
 typedef int raben_status;
 
-// One of the types after it, or what raben_type_of_size gives.
+// One of the types after it, or what raben_type_of_size gives. None is a likely sizeof.
 typedef int raben_type;
 
 // One of the operators after it, or what raben_op_create gives. For the two that locate, each value
@@ -41,35 +41,35 @@ typedef int (*raben_allgather_fn)(const void *own, void *all, size_t bytes, void
 // of two that divides the size of an element, up to 64.
 typedef void (*raben_combine_fn)(const void *left, void *right, int64_t count, void *context);
 
-#define RABEN_U8 1
+#define RABEN_U8 201
 
-#define RABEN_U16 2
+#define RABEN_U16 202
 
-#define RABEN_U32 3
+#define RABEN_U32 203
 
-#define RABEN_U64 4
+#define RABEN_U64 204
 
-#define RABEN_I8 5
+#define RABEN_I8 205
 
-#define RABEN_I16 6
+#define RABEN_I16 206
 
-#define RABEN_I32 7
+#define RABEN_I32 207
 
-#define RABEN_I64 8
+#define RABEN_I64 208
 
-#define RABEN_F16 9
+#define RABEN_F16 209
 
-#define RABEN_BF16 10
+#define RABEN_BF16 210
 
-#define RABEN_F32 11
+#define RABEN_F32 211
 
-#define RABEN_F64 12
+#define RABEN_F64 212
 
-#define RABEN_COMPLEX_F32 13
+#define RABEN_COMPLEX_F32 213
 
-#define RABEN_COMPLEX_F64 14
+#define RABEN_COMPLEX_F64 214
 
-#define RABEN_BOOL 15
+#define RABEN_BOOL 215
 
 #define RABEN_SUM 101
 

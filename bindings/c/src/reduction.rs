@@ -7,24 +7,24 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 
-/// One of the types after it, or what raben_type_of_size gives.
+/// One of the types after it, or what raben_type_of_size gives. None is a likely sizeof.
 pub type TypeCode = c_int;
 
-pub const RABEN_U8: TypeCode = 1;
-pub const RABEN_U16: TypeCode = 2;
-pub const RABEN_U32: TypeCode = 3;
-pub const RABEN_U64: TypeCode = 4;
-pub const RABEN_I8: TypeCode = 5;
-pub const RABEN_I16: TypeCode = 6;
-pub const RABEN_I32: TypeCode = 7;
-pub const RABEN_I64: TypeCode = 8;
-pub const RABEN_F16: TypeCode = 9;
-pub const RABEN_BF16: TypeCode = 10;
-pub const RABEN_F32: TypeCode = 11;
-pub const RABEN_F64: TypeCode = 12;
-pub const RABEN_COMPLEX_F32: TypeCode = 13;
-pub const RABEN_COMPLEX_F64: TypeCode = 14;
-pub const RABEN_BOOL: TypeCode = 15;
+pub const RABEN_U8: TypeCode = 201;
+pub const RABEN_U16: TypeCode = 202;
+pub const RABEN_U32: TypeCode = 203;
+pub const RABEN_U64: TypeCode = 204;
+pub const RABEN_I8: TypeCode = 205;
+pub const RABEN_I16: TypeCode = 206;
+pub const RABEN_I32: TypeCode = 207;
+pub const RABEN_I64: TypeCode = 208;
+pub const RABEN_F16: TypeCode = 209;
+pub const RABEN_BF16: TypeCode = 210;
+pub const RABEN_F32: TypeCode = 211;
+pub const RABEN_F64: TypeCode = 212;
+pub const RABEN_COMPLEX_F32: TypeCode = 213;
+pub const RABEN_COMPLEX_F64: TypeCode = 214;
+pub const RABEN_BOOL: TypeCode = 215;
 
 /// One of the operators after it, or what raben_op_create gives. For the two that locate, each value
 /// is followed by an int32_t index, with no padding.

@@ -93,8 +93,7 @@ impl Caller {
             let is_in_place = input.is_none() || output.is_none() || input.is(output);
             let (first, second) = (borrowed?, (!is_in_place).then(|| borrow(output)).transpose()?);
             let collective = if counts.or(out_counts).is_some() { uneven } else { equal };
-            let operator =
-                op.map(|op| op.extract::<&str>()?.parse().map_err(exception)).transpose()?;
+            let operator = op.map(operator).transpose()?;
             let root = natural(root.extract()?, "root")?;
             let reduction = check(
                 channel,
@@ -139,12 +138,12 @@ impl Caller {
         self.start(py, Send::new(array, natural(to, "peer")?, tag).of(&element), py.None())
     }
 
-    /// The result is the number of elements and, if they could come `from` any rank, the rank.
-    fn receive(&self, values: &Bound<PyAny>, from: Option<i64>, tag: u32) -> PyResult<Py<PyAny>> {
+    /// The result is the number of elements and, if they could come from any rank, the rank.
+    fn receive(&self, values: &Bound<PyAny>, source: Option<i64>, tag: u32) -> PyResult<Py<PyAny>> {
         let ((array, loan), py) = (borrow(values)?, values.py());
         check_output(&array)?;
         let (element, array) = (moving(&array), keep(py, array, vec![loan])?);
-        let from = from.map(|from| natural(from, "peer")).transpose()?;
+        let from = source.map(|from| natural(from, "peer")).transpose()?;
         let call = match from {
             Some(from) => Receive::new(array, from, tag),
             None => Receive::from_any(array, tag),
@@ -157,12 +156,12 @@ impl Caller {
         values: &Bound<PyAny>,
         to: i64,
         out: &Bound<PyAny>,
-        from: i64,
+        source: i64,
         tag: u32,
     ) -> PyResult<Py<PyAny>> {
         let ((input, loan), (output, other), py) = (borrow(values)?, borrow(out)?, out.py());
         check_output(&output).and_then(|()| check_pair(&input, &output))?;
-        let (to, from, element) = (natural(to, "peer")?, natural(from, "peer")?, moving(&input));
+        let (to, from, element) = (natural(to, "peer")?, natural(source, "peer")?, moving(&input));
         let call = SendReceive::new(keep(py, input, vec![loan, other])?, to, output, from, tag);
         self.take(py, call.of(&element), Some(from))
     }
@@ -241,6 +240,13 @@ impl Details<'_> {
     }
 }
 
+#[inline]
+fn operator(name: &Bound<PyAny>) -> PyResult<BuiltIn> {
+    let mistaken =
+        |_| PyTypeError::new_err("`op` is a name such as \"sum\": an output goes in `out=`");
+    name.extract::<&str>().map_err(mistaken)?.parse().map_err(exception)
+}
+
 fn is_number(value: &Bound<PyAny>) -> PyResult<bool> {
     static NUMBER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     Ok(value.is_instance(NUMBER.import(value.py(), "numbers", "Number")?)?
@@ -283,7 +289,13 @@ fn check(
 #[inline]
 fn check_pair(input: &Array, output: &Array) -> PyResult<()> {
     if (input.element, input.element_size) != (output.element, output.element_size) {
-        Err(PyTypeError::new_err("the input and the output have different dtypes"))
+        let [input, output] = [input, output].map(|array| match array.element {
+            Some(element) => element.to_string(),
+            None => format!("{} bytes", array.element_size),
+        });
+        Err(PyTypeError::new_err(format!(
+            "the input and the output have different dtypes: {input} and {output}"
+        )))
     } else if input.overlaps(output) {
         Err(PyValueError::new_err("the input and the output overlap"))
     } else {

@@ -19,7 +19,7 @@ use crate::control::{Controller, Stall};
 use crate::progress::{Look, Status};
 use crate::{Departure, Error};
 use queues::{Id, Peer, Queues, Waiting};
-use transfer::Piece;
+use transfer::{Piece, tag_of};
 
 /// The pieces to or from one peer after which a look gives way.
 const BATCH: usize = 8;
@@ -187,7 +187,12 @@ impl Mail {
                 (None, Some((to, _))) => format!("a send to {}", rank(to)),
                 _ => "a receive from any rank".into(),
             };
-            format!("{what} with tag {} on `{}`", route.tag, control.state.name())
+            let sender = route.from.and_then(|(from, _)| self.queues.peers.get(from?));
+            let other = sender.and_then(|peer| peer.early.front());
+            let hint =
+                other.map(|it| format!(", where one with tag {} has come", tag_of(it.header)));
+            let name = control.state.name();
+            format!("{what} with tag {} on `{name}`{}", route.tag, hint.unwrap_or_default())
         })
     }
 
