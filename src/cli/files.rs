@@ -5,7 +5,7 @@ use rustix::fs::{fstat, stat};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, chown};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 /// Finds out now whether `outputs` can be written without the loss of one of them or of an input.
@@ -33,15 +33,18 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
     named(path, written)
 }
 
-/// The same for all names of a file, even of a new one. There is none for a device, a pipe, or where
+/// The same for all paths to a file, even of a new one. There is none for a device, a pipe, or where
 /// the command's own output goes.
 pub fn plain_file(path: &Path) -> Option<PathBuf> {
     if !path.exists() {
         let path = std::path::absolute(path).ok()?;
         return Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     }
-    let is_own = is_open_as(io::stdout(), path) || is_open_as(io::stderr(), path);
-    path.canonicalize().ok().filter(|file| file.is_file() && !is_own)
+    path.canonicalize().ok().filter(|file| file.is_file() && !is_own_output(path))
+}
+
+fn is_own_output(path: &Path) -> bool {
+    is_open_as(io::stdout(), path) || is_open_as(io::stderr(), path)
 }
 
 fn is_open_as(stream: impl AsFd, path: &Path) -> bool {
@@ -52,6 +55,7 @@ fn is_open_as(stream: impl AsFd, path: &Path) -> bool {
 fn check_writable(path: &Path) -> Result<()> {
     let outcome = match File::create_new(path) {
         Ok(_) => fs::remove_file(path),
+        Err(_) if is_own_output(path) => Ok(()),
         // Opening a pipe would tell its reader that all has been written.
         Err(_) if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) => Ok(()),
         Err(_) => File::options().create(true).append(true).open(path).map(drop),
@@ -65,7 +69,7 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
     if let Ok(mut opened) = File::create_new(&draft) {
         let written = opened.write_all(text.as_bytes()).and_then(|()| opened.sync_data());
         let inherit = |old: fs::Metadata| {
-            chown(&draft, Some(old.uid()), Some(old.gid()))?;
+            fchown(&opened, Some(old.uid()), Some(old.gid()))?;
             opened.set_permissions(old.permissions())
         };
         let is_ready = written.is_ok() && file.metadata().map_or(Ok(()), inherit).is_ok();

@@ -79,7 +79,7 @@ fn text(mut results: Results, mut rules: Vec<Rule>) -> Result<String> {
     }
     let processor = results.machine.processor.replace(char::is_control, " ");
     let heading = format!(
-        "# From `raben tune` on {processor}. Each choice holds from so many bytes on.\nversion = {}\n",
+        "# From `raben tune`, last on {processor}. Each choice holds from so many bytes on.\nversion = {}\n",
         Tuning::VERSION
     );
     let text = rules.iter().fold(heading, |text, rule| text + &format!("\n{rule}"));

@@ -131,6 +131,12 @@ fn a_job_that_fails_at_ctrl_c_ends_the_launcher_by_that_signal() {
     signal(&job, Signal::INT);
     assert_eq!(job.wait().unwrap().signal(), Some(libc::SIGINT));
 
+    let mut job = shell("-n 1 --grace 600", "yes >&2 & echo ready; wait");
+    let mut job = job.stderr(Stdio::null()).spawn().unwrap();
+    await_ready(&mut job, 1);
+    signal(&job, Signal::INT);
+    assert_eq!(Ended::of(job).status, None);
+
     let child = "while kill -0 $$ 2> /dev/null; do sleep 0.01; done; sleep 0.5; echo ready";
     let mut job = shell("-n 1 --grace 600", &format!("({child}; sleep 600) &")).spawn().unwrap();
     await_ready(&mut job, 1);
@@ -190,7 +196,7 @@ fn bad_command_lines_name_the_cause_and_the_choices() {
         (
             "bench reduce --algorithm ring",
             1,
-            "not an algorithm of reduce: expected auto, binomial,",
+            "not an algorithm of reduce: expected all, auto, binomial,",
         ),
         ("bench allreduce --sizes 4X", 2, "expected a size such as 8, 4K"),
         ("bench allreduce -n 2 --sizes 900000G", 1, "this host has"),

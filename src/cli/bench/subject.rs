@@ -60,7 +60,7 @@ impl Subject {
         {
             let of: Vec<_> = subjects.iter().map(Self::to_string).collect();
             bail!(
-                "`{name}` is not an algorithm of {}: expected {}",
+                "`{name}` is not an algorithm of {}: expected all, {}",
                 of.join(", "),
                 known.join(", ")
             );

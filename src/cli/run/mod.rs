@@ -21,7 +21,7 @@ use crate::report;
 use anyhow::{Context, Result};
 use meeting::Meeting;
 use output::{Output, Reader, Stream};
-use ranks::{Failure, Ranks};
+use ranks::{Ending, Failure, Ranks};
 use remote::Remotes;
 use std::process::ExitCode;
 use supervise::{Signals, supervise};
@@ -79,12 +79,15 @@ async fn launch(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCode
         &output,
     )
     .await?;
-    let went_well = failures.is_empty() && !signals.interrupted;
+    let ending = match failures[..] {
+        _ if signals.interrupted => Ending::Interrupted,
+        [] => Ending::Well,
+        _ => Ending::Failed,
+    };
     let rest = async {
-        let lost = remote.finish().await;
+        let (lost, is_backed_up) = (remote.finish().await, output.gauge());
         let last_words = async { tokio::join!(meeting.emptied(), output.ended()) };
-        let is_late = program.await_stragglers(last_words, went_well).await;
-        (is_late && !output.is_backed_up()).then(|| program.report_straggler());
+        program.await_stragglers(last_words, ending, is_backed_up).await;
         drop(local);
         (lost, output.finish().await)
     };

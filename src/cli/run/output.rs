@@ -93,9 +93,10 @@ impl Output {
         });
     }
 
-    /// Whether pipes may be unread only because the launcher's own reader is slow.
-    pub fn is_backed_up(&self) -> bool {
-        self.pieces.capacity() == 0
+    /// Tells whether pipes may be unread only because the launcher's own reader is slow.
+    pub fn gauge(&self) -> impl Fn() -> bool + use<> {
+        let pieces = self.pieces.downgrade();
+        move || pieces.upgrade().is_some_and(|pieces| pieces.capacity() == 0)
     }
 
     /// Returns once every pipe has been read to its end.

@@ -32,28 +32,41 @@ pub struct Program {
 
 impl Program {
     /// Lets the ranks' own children, such as filters, finish their output once all ranks have ended.
-    /// After a failure, only while it keeps coming. Returns whether they have used up the grace.
-    pub async fn await_stragglers(&self, ended: impl Future, went_well: bool) -> bool {
+    /// After a failure, only while it keeps coming or `is_backed_up`.
+    pub async fn await_stragglers(
+        &self,
+        ended: impl Future,
+        ending: Ending,
+        is_backed_up: impl Fn() -> bool,
+    ) {
         let has_dried_up = async {
             has_flowed();
             sleep(MOMENT).await;
-            while has_flowed() {
+            while ending == Ending::Failed && (has_flowed() || is_backed_up()) {
                 sleep(2 * MOMENT).await;
             }
         };
-        tokio::select! {
+        let is_late = tokio::select! {
+            biased;
+            () = has_dried_up, if ending != Ending::Well => false,
             is_in_time = timeout(self.grace.max(MOMENT), ended) => is_in_time.is_err(),
-            () = has_dried_up, if !went_well => false,
+        };
+        if is_late && !is_backed_up() {
+            crate::report(format_args!(
+                "a process that a rank started was still running after {:?}, and the job ends \
+                 without it: --grace gives it longer",
+                self.grace
+            ));
         }
     }
+}
 
-    pub fn report_straggler(&self) {
-        crate::report(format_args!(
-            "a process that a rank started was still running after {:?}, and the job ends without \
-             it: --grace gives it longer",
-            self.grace
-        ));
-    }
+/// How a job's ranks have ended. The later ones count for more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Well,
+    Failed,
+    Interrupted,
 }
 
 pub struct Ranks {

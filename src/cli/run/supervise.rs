@@ -42,7 +42,7 @@ pub async fn supervise(
     let (mut running, mut failures) = (size, Vec::new());
     // After the last signal, what is due is to cut off the hosts that have not answered it.
     let mut escalation: Option<(Instant, Option<Signal>)> = None;
-    let mut escalated = false;
+    let (mut escalated, is_backed_up) = (false, output.gauge());
     while running > 0 {
         let (rank, failure) = tokio::select! {
             Some(exit) = local.next_exit() => exit,
@@ -69,7 +69,7 @@ pub async fn supervise(
             }
             Some(due) = when_due(escalation) => {
                 // A host's answer comes after its output, for which the launcher's reader may be slow.
-                let is_delayed = remote.has_had_output() || output.is_backed_up();
+                let is_delayed = remote.has_had_output() || is_backed_up();
                 if due.is_none() && is_delayed && !signals.interrupted {
                     escalation = Some((Instant::now() + AFTER_FAILURE, None));
                     continue;

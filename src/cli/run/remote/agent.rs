@@ -4,7 +4,7 @@ use super::frames::{self, CHUNK, Down, GREETING, Up, VERSION};
 use crate::run::meeting::Meeting;
 use crate::run::output::Stream;
 use crate::run::pipe::Pipe;
-use crate::run::ranks::{Failure, Program, Ranks};
+use crate::run::ranks::{Ending, Failure, Program, Ranks};
 use crate::run::supervise::ENDING;
 use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
@@ -100,19 +100,21 @@ async fn run(
         }
     }
 
-    let (mut reports, mut went_well) = (JoinSet::new(), true);
+    let (mut reports, mut ending) = (JoinSet::new(), Ending::Well);
     loop {
         tokio::select! {
             exit = ranks.next_exit() => {
                 let (Some((rank, failure)), up) = (exit, up.clone()) else { break };
-                went_well &= failure.is_none();
+                ending = ending.max(if failure.is_some() { Ending::Failed } else { Ending::Well });
                 reports.spawn(async move { up.send(Up::Ended { rank, failure }).await.is_ok() });
             }
             frame = down.recv() => match frame {
                 Some(Down::Reply(reply)) => meeting.deliver(reply),
                 Some(Down::Signal(signal)) => {
                     let Some(signal) = Signal::from_named_raw(signal) else { continue };
-                    went_well &= !ENDING.contains(&signal);
+                    if ENDING.contains(&signal) {
+                        ending = Ending::Interrupted;
+                    }
                     ranks.signal(signal);
                 }
                 Some(Down::Input(bytes)) => drop(input.send(bytes)),
@@ -130,11 +132,10 @@ async fn run(
         while readers.join_next().await.is_some() {}
     };
     let is_cut_off = async { while down.recv().await.is_some() {} };
-    let is_late = tokio::select! {
-        is_late = program.await_stragglers(last_words, went_well) => is_late,
-        () = is_cut_off => false,
-    };
-    (is_late && up.capacity() > 0).then(|| program.report_straggler());
+    tokio::select! {
+        () = program.await_stragglers(last_words, ending, || up.capacity() == 0) => {}
+        () = is_cut_off => {}
+    }
     drop(ranks);
     // This tells the readers that the job is over.
     drop(hung_up);
