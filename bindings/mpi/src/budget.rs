@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// The descriptors of a twin, besides one for each of its ranks on the host.
 const DESCRIPTORS: usize = 7;
 /// With more, the program's own descriptors could be too high for `select`.
-const MOST: usize = 128;
+const MOST: usize = 100;
 /// About the bytes that it maps for each of those ranks. Few are ever touched.
 const MAPPED: usize = 128 << 20;
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 const PERIOD: Duration = Duration::from_millis(250);
 
 /// `select` takes only the descriptors below 1,024, so most of those are left to the program.
-const SCARCE: Range<RawFd> = 256..1024;
+const SCARCE: Range<RawFd> = 64..1024;
 
 pub(super) struct Vigil {
     /// Kept open so that their events go on coming. Each one's token is its rank.
