@@ -172,7 +172,7 @@ impl Settings {
         let hub = Hub::new(Arc::clone(&world) as _, !self.without_progress_thread);
         let name = self.name.unwrap_or("world").into();
         let channel =
-            Channel::open(&hub, &world, (World::FIRST_LANE, None), name, (0..size).collect())?;
+            Channel::open(&hub, &world, World::FIRST_LANE, None, name, (0..size).collect())?;
         Ok(Communicator::new(channel, self.algorithm, self.timeout))
     }
 }

@@ -29,11 +29,13 @@ fn progress_threads() -> Vec<String> {
 #[ignore = "slow"]
 fn duplicating_and_dropping_leaves_nothing_behind() {
     let _alone = alone();
-    for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 2000]) {
+    for (transport, count) in TRANSPORTS.into_iter().zip([100_000, 700]) {
         let outcome = on(transport, 2, |mut world| {
             let mut cycles = |count| {
                 for cycle in 0..count {
-                    let mut copy = world.duplicate()?;
+                    // One more than are kept for later.
+                    let [mut copy, _, _] =
+                        [world.duplicate()?, world.duplicate()?, world.duplicate()?];
                     if cycle % 10 == 0 {
                         assert_eq!(copy.run(Allreduce::in_place([1_u8; 600], Sum))?, [2; 600]);
                     }

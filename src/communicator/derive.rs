@@ -63,7 +63,7 @@ impl Communicator {
         self.children += 1;
         self.channel.listen();
         let name = format!("{}.{}", self.channel.name, self.children).into();
-        let child = self.open((LaneId(bids[ranks[0]].lane), spare), name, members);
+        let child = self.open(LaneId(bids[ranks[0]].lane), spare, name, members);
         match (self.find_rank(purpose, child.is_err())?, child?) {
             (None, child) => Ok(child),
             (Some(rank), _) => Err(could_not_open(rank)),
@@ -73,7 +73,8 @@ impl Communicator {
     /// This rank's end of a communicator with the same settings as this one.
     pub(super) fn open(
         &self,
-        (lane, spare): (LaneId, Option<Kit>),
+        lane: LaneId,
+        spare: Option<Kit>,
         name: Arc<str>,
         members: Arc<[usize]>,
     ) -> Result<Self, Error> {
@@ -81,7 +82,7 @@ impl Communicator {
             return Err(could_not_open(self.rank()));
         }
         let Channel { hub, world, .. } = &*self.channel;
-        let channel = Channel::open(hub, world, (lane, spare), name, members)?;
+        let channel = Channel::open(hub, world, lane, spare, name, members)?;
         Ok(Self::new(channel, self.place.algorithm, self.timeout))
     }
 }

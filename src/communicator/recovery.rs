@@ -108,7 +108,7 @@ impl Communicator {
             let present =
                 self.members().iter().zip(&group.ballots).filter(|one| *one.1 != Ballot::Absent);
             let members = present.map(|(&member, _)| member).collect();
-            let child = self.open((LaneId(group.lane), None), (*self.channel.name).into(), members);
+            let child = self.open(LaneId(group.lane), None, (*self.channel.name).into(), members);
             let voting = self.vote(Ballot::Shrink(child.is_ok()));
             next = Box::new(Shrinking { voting, opened: Some((group, child)) });
         }

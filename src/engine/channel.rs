@@ -47,7 +47,8 @@ impl Channel {
     pub fn open(
         hub: &Arc<Hub<Worker>>,
         world: &Arc<World>,
-        (lane, spare): (LaneId, Option<Kit>),
+        lane: LaneId,
+        spare: Option<Kit>,
         name: Arc<str>,
         members: Arc<[usize]>,
     ) -> Result<Self, Error> {

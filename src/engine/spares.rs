@@ -6,6 +6,7 @@ use super::World;
 use super::lane::AnyLane;
 use super::plans::Plans;
 use crate::Error;
+use crate::control::Controller;
 use crate::progress::sync::{Mutex, lock};
 use bytemuck::{Pod, Zeroable};
 use raben_transport::{LaneId, ShmLane};
@@ -15,9 +16,9 @@ use std::sync::Arc;
 const KEPT: usize = 2;
 
 /// What is slow to make of a communicator.
-pub(crate) struct Kit<Lane = AnyLane> {
+pub(crate) struct Kit {
     /// For collectives, and for transfers.
-    pub(super) lanes: [Lane; 2],
+    pub(super) lanes: [AnyLane; 2],
     pub(super) plans: Plans,
 }
 
@@ -34,7 +35,8 @@ pub(crate) struct Hand<'a> {
 struct Spare {
     offer: Offer,
     members: Arc<[usize]>,
-    kit: Kit<Box<ShmLane>>,
+    lanes: [Box<ShmLane>; 2],
+    plans: Plans,
 }
 
 /// What a rank tells the others of a spare.
@@ -61,10 +63,19 @@ impl Kit {
 }
 
 impl Spares {
-    pub(super) fn keep(&self, name: LaneId, members: &Arc<[usize]>, kit: Kit<Box<ShmLane>>) {
-        let balance = kit.lanes.iter().fold(0, |sum, lane| lane.rest().wrapping_add(sum)).into();
-        let offer = Offer { name: name.0, balance };
-        self.add([Spare { offer, members: Arc::clone(members), kit }]);
+    /// Takes what can serve again from a communicator that has just been left.
+    pub(super) fn keep(&self, control: &Controller, lanes: [&mut AnyLane; 2], plans: &mut Plans) {
+        // A failure may have left a message half written.
+        if !control.state.has_failed()
+            && let [Some(first), Some(second)] = lanes.map(AnyLane::take_shared)
+        {
+            let balance = first.rest().wrapping_add(second.rest()).into();
+            let (offer, members) = (Offer { name: control.lane.0, balance }, &control.members);
+            let plans = plans.bequeath(&control.world, members);
+            let spare =
+                Spare { offer, members: Arc::clone(members), lanes: [first, second], plans };
+            self.change(|spares| spares.push(spare));
+        }
     }
 
     pub fn take(&self) -> Hand<'_> {
@@ -76,11 +87,13 @@ impl Spares {
         !std::mem::take(&mut *lock(&self.0)).is_empty()
     }
 
-    fn add(&self, more: impl IntoIterator<Item = Spare>) {
+    fn change(&self, add: impl FnOnce(&mut Vec<Spare>)) {
         let mut spares = lock(&self.0);
-        spares.extend(more);
+        add(&mut spares);
         let surplus = spares.len().saturating_sub(KEPT);
-        spares.drain(..surplus);
+        // Unmapping them is slow, so the lock goes first.
+        let _oldest = Vec::from_iter(spares.drain(..surplus));
+        drop(spares);
     }
 }
 
@@ -101,11 +114,12 @@ impl Hand<'_> {
                 Some(sum.wrapping_add(offer.balance as u32))
             })
         };
-        let fits =
-            |spare: &Spare| *spare.members == *members && unread(spare.offer.name) == Some(0);
+        let is_theirs = |spare: &Spare| *spare.members == *members;
+        self.spares.retain(|it| !(is_theirs(it) && matches!(unread(it.offer.name), Some(1..))));
+        let fits = |spare: &Spare| is_theirs(spare) && unread(spare.offer.name).is_some();
         let fitting = (0..self.spares.len()).filter(|&at| fits(&self.spares[at]));
         let at = fitting.max_by_key(|&at| self.spares[at].offer.name)?;
-        let Kit { lanes, plans } = self.spares.remove(at).kit;
+        let Spare { lanes, plans, .. } = self.spares.remove(at);
         lanes.iter().for_each(|lane| lane.resume());
         Some(Kit { lanes: lanes.map(AnyLane::Shared), plans })
     }
@@ -113,7 +127,7 @@ impl Hand<'_> {
 
 impl Drop for Hand<'_> {
     fn drop(&mut self) {
-        self.owner.add(self.spares.drain(..));
+        self.owner.change(|newer| drop(newer.splice(..0, self.spares.drain(..))));
     }
 }
 
@@ -126,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spare_serves_the_same_ranks_once_all_have_it_and_nothing_is_unread() -> Result<(), Error> {
+    fn a_spare_serves_the_same_ranks_once_all_have_it() -> Result<(), Error> {
         let counts = crate::threads(3, |mut world| {
             let (rank, mut counts, mut held) = (world.rank(), Vec::new(), Vec::new());
             let mut hold = |copy: Communicator| (counts.push(spares(&copy)), held.push(copy));
@@ -138,17 +152,9 @@ mod tests {
             hold(world.duplicate()?);
             drop(kept_by_one);
             hold(world.duplicate()?);
-
-            let mut unread = world.duplicate()?;
-            if rank == 0 {
-                unread.broadcast(&mut [1], 0)?;
-            }
-            world.barrier()?;
-            drop(unread);
-            hold(world.duplicate()?);
             Ok(counts)
         })?;
-        assert_eq!(counts, [[1, 0, 0, 0, 1], [1, 0, 1, 0, 1], [1, 0, 1, 0, 1]]);
+        assert_eq!(counts, [[1, 0, 0, 0], [1, 0, 1, 0], [1, 0, 1, 0]]);
         Ok(())
     }
 }

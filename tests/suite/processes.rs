@@ -3,8 +3,9 @@
 use crate::common::job::{Ended, Marker, as_rank, await_ready, finish, job, signal, this_test};
 use crate::common::{Way, reference_of};
 use raben::Communicator;
+use raben::call::Allreduce;
 use raben::op::{Max, Sum};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 use std::process::{Command, Stdio, exit};
 use std::time::Duration;
 
@@ -153,4 +154,21 @@ fn a_job_has_no_files_and_leaves_affinity_alone() {
     });
     let job = finish(&mut job("-n 5"));
     assert_eq!(job.status, Some(0), "{job:?}");
+}
+
+#[test]
+fn dropped_communicators_make_way_when_address_space_is_short() {
+    as_rank(|world| {
+        let host = format!("host-{}", world.rank() / 2);
+        let mut world = raben::Settings::from_env()?.host(&host).world()?;
+        world.split_by_host()?.barrier()?;
+        let kibibytes = crate::common::usage::field("/proc/self/status", "VmSize:").unwrap();
+        let current = Some((kibibytes.parse::<u64>().unwrap() << 10) + (24 << 20));
+        setrlimit(Resource::As, Rlimit { current, ..getrlimit(Resource::As) }).unwrap();
+        let mut copy = world.duplicate()?;
+        assert_eq!(copy.run(Allreduce::in_place([1], Sum))?, [4]);
+        copy.close()
+    });
+    let ended = finish(&mut job("-n 4"));
+    assert_eq!(ended.status, Some(0), "{ended:?}");
 }

@@ -39,17 +39,24 @@ impl Transport for Native {
         };
         let (neighbours, numbers): (Vec<_>, Vec<_>) =
             members.iter().enumerate().filter_map(here).unzip();
-        let near = || shm::open(&self.host, lane, &numbers);
-        let far: Box<dyn FarLane> = match (&self.tcp, &self.wire) {
-            (Some(tcp), _) if neighbours.len() < members.len() => {
-                Box::new(TcpLane::new(Arc::clone(tcp), lane, members))
+        let are_all_here = neighbours.len() == members.len();
+        let far = || -> Option<Box<dyn FarLane>> {
+            match (&self.tcp, &self.wire) {
+                _ if are_all_here => None,
+                (Some(tcp), _) => Some(Box::new(TcpLane::new(Arc::clone(tcp), lane, members))),
+                (_, wire) => wire.as_ref().map(|wire| wire.lane(lane, members)),
             }
-            (_, Some(wire)) if neighbours.len() < members.len() => wire.lane(lane, members),
-            _ => return Ok(Box::new(near()?)),
         };
-        Ok(match neighbours.len() {
-            0 | 1 => far,
-            _ => Box::new(SplitLane::new(near()?, far, members.len(), neighbours)),
+        if neighbours.len() <= 1
+            && let Some(far) = far()
+        {
+            return Ok(far);
+        }
+        // It can fail, so it comes first: a far lane that is dropped cannot be opened again.
+        let near = shm::open(&self.host, lane, &numbers)?;
+        Ok(match far() {
+            Some(far) => Box::new(SplitLane::new(near, far, members.len(), neighbours)),
+            None => Box::new(near),
         })
     }
 

@@ -243,6 +243,8 @@ mod tests {
             Region::lease(Arc::clone(&file), 0, PAGE, users).unwrap()
         };
         let [first, last] = [0, 2].map(lease);
+        last.set_share(Share::Resting);
+        assert!(first.has_left(2));
         drop(first);
         assert!(is_held());
         drop(last);

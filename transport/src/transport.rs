@@ -21,7 +21,8 @@ impl LaneId {
 /// One rank's connection to its job. Peers see it as gone once it and its lanes are dropped.
 pub trait Transport: Send + Sync {
     /// Opens this rank's end of a lane between `members`, which are ranks of the job and include
-    /// this one. Each of them does so once, with the same list. Peers may already have sent on it.
+    /// this one. Each of them does so once, with the same list, and may try again after an error.
+    /// Peers may already have sent on it.
     fn open(&self, lane: LaneId, members: &[usize]) -> Result<Box<dyn Lane>, Error>;
 
     /// The descriptor to sleep on. It is always the same one.

@@ -1,8 +1,6 @@
 //! How a worker leaves its communicator.
 
 use super::Worker;
-use crate::engine::Kit;
-use crate::engine::lane::AnyLane;
 use crate::progress::{Status, Work};
 use crate::{Departure, Error};
 use std::sync::Arc;
@@ -62,13 +60,9 @@ impl Worker {
             control.leave((0..partners.len()).filter(told));
             if is_last {
                 world.leave(|| control.write());
-            } else if !control.state.has_failed()
-                && let [Some(first), Some(second)] =
-                    [&mut self.driver.lane, &mut self.mail.lane].map(AnyLane::take_shared)
-            {
-                let plans = self.driver.plans.bequeath(&world, &control.members);
-                let kit = Kit { lanes: [first, second], plans };
-                world.spares.keep(control.lane, &control.members, kit);
+            } else {
+                let lanes = [&mut self.driver.lane, &mut self.mail.lane];
+                world.spares.keep(control, lanes, &mut self.driver.plans);
             }
         }
         control.write();
