@@ -90,6 +90,18 @@ impl Cut {
         let start = index * self.segment_len;
         start..start + self.segment_len.min(self.len - start)
     }
+
+    /// The number of passes, with so many segments in flight.
+    #[inline]
+    pub fn passes(&self, depth: usize) -> usize {
+        self.segments + depth - 1
+    }
+
+    /// The segment that is `lag` passes old in pass `pass`, if there is one.
+    #[inline]
+    pub fn segment_in(&self, pass: usize, lag: usize) -> Option<usize> {
+        pass.checked_sub(lag).filter(|&segment| segment < self.segments)
+    }
 }
 
 impl Plan {
@@ -108,15 +120,5 @@ impl Plan {
     /// scratch of its own.
     pub fn schedule(&self, segment: usize) -> Schedule {
         self.algorithm.fit(self.outline.clone(), self.cut.segment(segment).len())
-    }
-
-    /// The number of passes.
-    pub(crate) fn passes(&self) -> usize {
-        self.cut.segments + self.depth - 1
-    }
-
-    /// The segment that is `lag` passes old in pass `pass`, if there is one.
-    pub(crate) fn segment(&self, pass: usize, lag: usize) -> Option<usize> {
-        pass.checked_sub(lag).filter(|&segment| segment < self.cut.segments)
     }
 }

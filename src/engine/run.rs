@@ -296,7 +296,7 @@ impl Run {
         passes: usize,
     ) -> Result<(), Stop> {
         let Program { depth, ref stages, .. } = call.program;
-        let total = self.cut.segments + depth - 1;
+        let total = self.cut.passes(depth);
         for _ in 0..passes.min(total - self.pass) {
             self.begin_pass(
                 call,
@@ -355,7 +355,7 @@ impl Run {
 
     #[inline]
     fn segment(&self, lag: usize) -> Option<usize> {
-        self.pass.checked_sub(lag).filter(|&segment| segment < self.cut.segments)
+        self.cut.segment_in(self.pass, lag)
     }
 
     /// The plan's tail, if some block of this rank's reaches it.

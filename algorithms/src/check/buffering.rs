@@ -104,10 +104,10 @@ fn elements(plan: &Plan, position: Position, step: &Step) -> usize {
 fn in_order(plan: &Plan) -> impl Iterator<Item = (Position, &Step)> {
     let pass = move |pass| {
         plan.stages.iter().filter_map(move |stage| {
-            Some(Position { segment: plan.segment(pass, stage.lag)?, round: stage.round })
+            Some(Position { segment: plan.cut.segment_in(pass, stage.lag)?, round: stage.round })
         })
     };
-    (0..plan.passes())
+    (0..plan.cut.passes(plan.depth))
         .flat_map(pass)
         .flat_map(|at| plan.outline.rounds[at.round].iter().map(move |step| (at, step)))
 }

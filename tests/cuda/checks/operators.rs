@@ -49,5 +49,6 @@ fn same(element: Type, left: &[u8], right: &[u8]) -> bool {
         Type::F64 | Type::ComplexF64 => (8, |bytes| read::<f64>(bytes).is_nan()),
         _ => return left == right,
     };
-    left.chunks(size).zip(right.chunks(size)).all(|(a, b)| a == b || is_nan(a) && is_nan(b))
+    let is_alike = |(a, b): (&[u8], &[u8])| a == b || is_nan(a) && is_nan(b);
+    left == right || left.chunks(size).zip(right.chunks(size)).all(is_alike)
 }
