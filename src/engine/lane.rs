@@ -20,12 +20,8 @@ impl AnyLane {
         Self::Shared((lane as Box<dyn Any>).downcast().expect("its type has been checked"))
     }
 
-    pub fn take_shared(&mut self) -> Option<Box<ShmLane>> {
-        match std::mem::replace(self, Self::Other(Box::new(Shut))) {
-            Self::Shared(lane) => return Some(lane),
-            other => *self = other,
-        }
-        None
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Other(Box::new(Shut)))
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! The lanes and plans of communicators that have ended, kept for the next of the same ranks.
 //!
-//! Mapping shared memory and planning take many times as long as all else in making one.
+//! Mapping memory, connecting and planning take many times as long as all else in making one.
 
 use super::World;
 use super::lane::AnyLane;
@@ -9,7 +9,7 @@ use crate::Error;
 use crate::control::Controller;
 use crate::progress::sync::{Mutex, lock};
 use bytemuck::{Pod, Zeroable};
-use raben_transport::{LaneId, ShmLane};
+use raben_transport::LaneId;
 use std::sync::Arc;
 
 /// Enough for a grid's row and column.
@@ -35,8 +35,7 @@ pub(crate) struct Hand<'a> {
 struct Spare {
     offer: Offer,
     members: Arc<[usize]>,
-    lanes: [Box<ShmLane>; 2],
-    plans: Plans,
+    kit: Kit,
 }
 
 /// What a rank tells the others of a spare.
@@ -64,17 +63,21 @@ impl Kit {
 
 impl Spares {
     /// Takes what can serve again from a communicator that has just been left.
-    pub(super) fn keep(&self, control: &Controller, lanes: [&mut AnyLane; 2], plans: &mut Plans) {
+    pub(super) fn keep(
+        &self,
+        control: &Controller,
+        mut lanes: [&mut AnyLane; 2],
+        plans: &mut Plans,
+    ) {
         // A failure may have left a message half written.
         if !control.state.has_failed()
-            && let [Some(first), Some(second)] = lanes.map(AnyLane::take_shared)
+            && let [Some(first), Some(second)] = lanes.each_mut().map(|lane| lane.get().rest())
         {
-            let balance = first.rest().wrapping_add(second.rest()).into();
-            let (offer, members) = (Offer { name: control.lane.0, balance }, &control.members);
-            let plans = plans.bequeath(&control.world, members);
-            let spare =
-                Spare { offer, members: Arc::clone(members), lanes: [first, second], plans };
-            self.change(|spares| spares.push(spare));
+            let offer = Offer { name: control.lane.0, balance: first.wrapping_add(second).into() };
+            let members = Arc::clone(&control.members);
+            let plans = plans.bequeath(&control.world, &members);
+            let kit = Kit { lanes: lanes.map(AnyLane::take), plans };
+            self.change(|spares| spares.push(Spare { offer, members, kit }));
         }
     }
 
@@ -119,9 +122,9 @@ impl Hand<'_> {
         let fits = |spare: &Spare| is_theirs(spare) && unread(spare.offer.name).is_some();
         let fitting = (0..self.spares.len()).filter(|&at| fits(&self.spares[at]));
         let at = fitting.max_by_key(|&at| self.spares[at].offer.name)?;
-        let Spare { lanes, plans, .. } = self.spares.remove(at);
-        lanes.iter().for_each(|lane| lane.resume());
-        Some(Kit { lanes: lanes.map(AnyLane::Shared), plans })
+        let mut kit = self.spares.remove(at).kit;
+        kit.lanes.iter_mut().for_each(|lane| lane.get().resume());
+        Some(kit)
     }
 }
 
@@ -133,7 +136,7 @@ impl Drop for Hand<'_> {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Communicator, Error};
+    use crate::{Communicator, Error, Settings, TransportChoice};
 
     fn spares(world: &Communicator) -> usize {
         world.channel.world.spares.take().spares.len()
@@ -141,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_spare_serves_the_same_ranks_once_all_have_it() -> Result<(), Error> {
-        let counts = crate::threads(3, |mut world| {
+        let rank = |mut world: Communicator| {
             let (rank, mut counts, mut held) = (world.rank(), Vec::new(), Vec::new());
             let mut hold = |copy: Communicator| (counts.push(spares(&copy)), held.push(copy));
             world.duplicate()?.barrier()?;
@@ -153,8 +156,11 @@ mod tests {
             drop(kept_by_one);
             hold(world.duplicate()?);
             Ok(counts)
-        })?;
-        assert_eq!(counts, [[1, 0, 0, 0], [1, 0, 1, 0], [1, 0, 1, 0]]);
+        };
+        for transport in [TransportChoice::Shm, TransportChoice::Tcp] {
+            let counts = Settings::default().transport(transport).threads(3, rank)?;
+            assert_eq!(counts, [[1, 0, 0, 0], [1, 0, 1, 0], [1, 0, 1, 0]]);
+        }
         Ok(())
     }
 }

@@ -93,6 +93,15 @@ pub trait Lane: Inbox + Send + Any {
     /// Adds the peers that a refused send or an unfinished flush may be waiting for. Each of them
     /// has yet to take something from this rank.
     fn laggards(&self, found: &mut Vec<usize>);
+
+    /// Stops using a lane that is worth keeping for later, and holds up no peer meanwhile. Returns
+    /// the messages that it has sent, less those that it has released. That count wraps.
+    fn rest(&mut self) -> Option<u32> {
+        None
+    }
+
+    /// Uses it again. All members must have rested, with counts that add up to 0.
+    fn resume(&mut self) {}
 }
 
 pub(crate) fn reply_with_copy(

@@ -151,4 +151,13 @@ impl Lane for SplitLane {
         self.rename(&mut found[before..]);
         self.far.laggards(found);
     }
+
+    fn rest(&mut self) -> Option<u32> {
+        Some(self.far.rest()?.wrapping_add(self.near.rest()?))
+    }
+
+    fn resume(&mut self) {
+        self.near.resume();
+        self.far.resume();
+    }
 }

@@ -115,19 +115,6 @@ impl ShmLane {
         }
     }
 
-    /// Counts as dropped until it is [resumed](Self::resume), but keeps its memory. Returns the
-    /// messages that it has sent, less those that it has released. That count wraps.
-    pub fn rest(&self) -> u32 {
-        self.region.set_share(Share::Resting);
-        self.peers.iter().fold(0, |sum, peer| sum.wrapping_add(peer.pair.balance()))
-    }
-
-    /// Only once all members have rested, with counts that add up to 0: the room of a message that
-    /// was left unread may have been used again.
-    pub fn resume(&self) {
-        self.region.set_share(Share::InUse);
-    }
-
     #[inline(always)]
     fn post(&mut self, to: &[usize], header: Header, payload: impl Payload) -> Option<()> {
         match *to {
@@ -432,5 +419,14 @@ impl Lane for ShmLane {
     fn laggards(&self, found: &mut Vec<usize>) {
         let lags = |&peer: &usize| self.peers[peer].pair.peer_lags(&self.region);
         found.extend((0..self.peers.len()).filter(lags));
+    }
+
+    fn rest(&mut self) -> Option<u32> {
+        self.region.set_share(Share::Resting);
+        Some(self.peers.iter().fold(0, |sum, peer| sum.wrapping_add(peer.pair.balance())))
+    }
+
+    fn resume(&mut self) {
+        self.region.set_share(Share::InUse);
     }
 }

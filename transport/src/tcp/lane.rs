@@ -30,6 +30,7 @@ pub(crate) struct TcpLane {
     backlogged: Vec<usize>,
     /// Those whose connections broke under such bytes, which has yet to be reported.
     broken: Vec<(usize, Broken)>,
+    has_lost_a_link: bool,
     /// Those that have sent long messages, the latest last.
     roomy: Vec<usize>,
     outgoing: Lines,
@@ -38,8 +39,18 @@ pub(crate) struct TcpLane {
 impl TcpLane {
     pub fn new(switchboard: Arc<Switchboard>, id: LaneId, members: &[usize]) -> Self {
         let (links, members) = (members.iter().map(|_| Link::default()).collect(), members.into());
-        let (backlogged, broken, roomy, outgoing) = Default::default();
-        Self { switchboard, id, members, links, backlogged, broken, roomy, outgoing }
+        let (backlogged, broken, has_lost_a_link, roomy, outgoing) = Default::default();
+        Self {
+            switchboard,
+            id,
+            members,
+            links,
+            backlogged,
+            broken,
+            has_lost_a_link,
+            roomy,
+            outgoing,
+        }
     }
 
     /// Like `flush`, and fails only for a peer that the caller is concerned with.
@@ -56,7 +67,8 @@ impl TcpLane {
     }
 
     #[cold]
-    fn blame(&self, rank: usize, broken: Broken) -> Error {
+    fn blame(&mut self, rank: usize, broken: Broken) -> Error {
+        self.has_lost_a_link = true;
         match broken {
             Broken::Closed if self.id == LaneId::CONTROL => {
                 self.switchboard.mark_gone(self.members[rank])
@@ -220,6 +232,11 @@ impl Lane for TcpLane {
 
     fn laggards(&self, found: &mut Vec<usize>) {
         found.extend(&self.backlogged);
+    }
+
+    fn rest(&mut self) -> Option<u32> {
+        let balance = self.links.iter().fold(0, |sum, link| link.balance().wrapping_add(sum));
+        (!self.has_lost_a_link && self.broken.is_empty()).then_some(balance)
     }
 }
 

@@ -52,6 +52,11 @@ impl Link {
         self.heard
     }
 
+    /// The messages sent, less those released.
+    pub fn balance(&self) -> u32 {
+        self.sent.wrapping_sub(self.released)
+    }
+
     pub fn backlog(&self) -> impl Iterator<Item = usize> {
         self.connections().flat_map(Connection::backlog)
     }
