@@ -106,7 +106,7 @@ fn seconds(text: &str) -> Result<String> {
 }
 
 impl Arguments {
-    pub(super) fn program(&self, size: usize) -> Result<Program> {
+    pub(super) fn program(&self, size: usize, spans_hosts: bool) -> Result<Program> {
         let (variables, name) = (self.variables()?, &self.command[0]);
         let is_searched =
             !name.as_bytes().contains(&b'/') && variables.iter().all(|(name, _)| name != "PATH");
@@ -115,7 +115,7 @@ impl Arguments {
         let found = places.find(|place| place.is_file() && access(place, Access::EXEC_OK).is_ok());
         let found = found.map(std::path::absolute).transpose()?.map(OsString::from);
         let grace = Duration::from_secs(self.grace.into());
-        Ok(Program { command: self.command.clone(), found, variables, size, grace })
+        Ok(Program { command: self.command.clone(), found, variables, size, spans_hosts, grace })
     }
 
     /// Those that all ranks get. Of two with one name, the later counts.

@@ -37,7 +37,8 @@ fn runtime() -> Result<Runtime> {
 
 async fn launch(arguments: Arguments, reader: Option<Reader>) -> Result<ExitCode> {
     let placement = arguments.job.placement(arguments.ranks.map(|ranks| ranks as usize))?;
-    let program = arguments.program(placement.iter().map(|(_, ranks)| ranks.len()).sum())?;
+    let size = placement.iter().map(|(_, ranks)| ranks.len()).sum();
+    let program = arguments.program(size, placement.len() > 1)?;
     let is_here: Vec<_> =
         placement.iter().map(|(host, _)| host.is_empty() || hosts::is_local(host)).collect();
 

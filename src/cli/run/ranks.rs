@@ -27,6 +27,7 @@ pub struct Program {
     pub found: Option<OsString>,
     pub variables: Vec<(OsString, OsString)>,
     pub size: usize,
+    pub spans_hosts: bool,
     pub grace: Duration,
 }
 
@@ -96,6 +97,10 @@ impl Ranks {
         stdin: Stdio,
     ) -> Result<(Option<ChildStdin>, ChildStdout, ChildStderr), Failure> {
         let mut command = Command::new(&program.command[0]);
+        if program.spans_hosts {
+            // It chooses how PyTorch's ranks meet, and only one host's shell may have it.
+            command.env_remove("MASTER_PORT");
+        }
         command
             .args(&program.command[1..])
             // On a pipe, Python would hold its output back, and lose it if it were killed.
