@@ -15,7 +15,7 @@ use std::time::Instant;
 const CALLS: u32 = 2000;
 /// Where a communicator's cache lines happen to lie changes its time, so many take turns.
 const COMMUNICATORS: usize = 32;
-const RABEN_F32: c_int = 11;
+const RABEN_F32: c_int = 211;
 const RABEN_SUM: c_int = 101;
 
 type Pointer = *mut c_void;

@@ -3,8 +3,8 @@
 // Functions return RABEN_OK or an error code, which raben_error_message explains.
 // Counts are in elements. A buffer that a rank has no use for, or that is empty, may be null.
 // To work in place, pass one pointer as both input and output. A rank's own block then stays where
-// it lies among the others. With a null `request`, a call blocks. Otherwise it starts, and its
-// buffers must be left alone until raben_wait has returned.
+// it lies among the others. Calls on a graph cannot work in place. With a null `request`, a call
+// blocks. Otherwise it starts, and its buffers must be left alone until raben_wait has returned.
 // One thread at a time may use a communicator.
 
 #ifndef RABEN_H
@@ -99,7 +99,8 @@ typedef void (*raben_combine_fn)(const void *left, void *right, int64_t count, v
 
 #define RABEN_OK 0
 
-// The call was refused, and has touched nothing.
+// The call was refused, and has written nothing. A message that does not fit its receive stays for
+// another.
 #define RABEN_ERR_ARGUMENT 1
 
 #define RABEN_ERR_UNSUPPORTED 2
@@ -338,13 +339,16 @@ raben_status raben_comm_split(raben_comm *comm, int64_t colour, int64_t key, rab
 // A working communicator of the ranks that are left after a failure.
 raben_status raben_comm_shrink(raben_comm *comm, raben_comm **survivors);
 
+// A rank's number in the world that the communicator comes from, or -1 if it has no such rank.
+int raben_comm_member(const raben_comm *comm, int rank);
+
 // Replaces the flag by whether all ranks that are left have set it.
 raben_status raben_comm_agree(raben_comm *comm, bool *flag);
 
 // Fails the communicator on all ranks.
 raben_status raben_comm_abort(const raben_comm *comm, const char *reason);
 
-// Makes a call fail if it gets nowhere for so long. With 0 there is no limit, as at first.
+// Makes a call fail if it gets nowhere for so long. With 0 there is no limit.
 raben_status raben_comm_set_timeout(raben_comm *comm, double seconds);
 
 // Says whether this rank's later calls have their input and their output in CUDA memory. In place,

@@ -118,6 +118,13 @@ pub extern "C" fn raben_comm_shrink(
     derive(comm, survivors, |world| world.shrink().map(Comm::from))
 }
 
+/// A rank's number in the world that the communicator comes from, or -1 if it has no such rank.
+#[unsafe(no_mangle)]
+pub extern "C" fn raben_comm_member(comm: Option<&Comm>, rank: c_int) -> c_int {
+    let member = comm.and_then(|comm| comm.world.members().get(usize::try_from(rank).ok()?));
+    member.map_or(-1, |&member| member as c_int)
+}
+
 /// Replaces the flag by whether all ranks that are left have set it.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_comm_agree(comm: Option<&mut Comm>, flag: Option<&mut bool>) -> Status {
@@ -138,7 +145,7 @@ pub unsafe extern "C" fn raben_comm_abort(comm: Option<&Comm>, reason: *const c_
     })
 }
 
-/// Makes a call fail if it gets nowhere for so long. With 0 there is no limit, as at first.
+/// Makes a call fail if it gets nowhere for so long. With 0 there is no limit.
 #[unsafe(no_mangle)]
 pub extern "C" fn raben_comm_set_timeout(comm: Option<&mut Comm>, seconds: f64) -> Status {
     guard(|| {

@@ -10,7 +10,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub type Status = c_int;
 
 pub const RABEN_OK: Status = 0;
-/// The call was refused, and has touched nothing.
+/// The call was refused, and has written nothing. A message that does not fit its receive stays for
+/// another.
 pub const RABEN_ERR_ARGUMENT: Status = 1;
 pub const RABEN_ERR_UNSUPPORTED: Status = 2;
 /// Ranks made different calls.

@@ -108,6 +108,7 @@ int main(void) {
     EXPECT(raben_comm_shrink(world, &other) == RABEN_OK);
     raben_graph_free(ring), raben_comm_free(world);
     EXPECT(raben_comm_split(other, me == 0, -me, &world) == RABEN_OK && raben_comm_rank(world) == (me == 1));
+    EXPECT(raben_comm_member(world, me == 1) == me && raben_comm_member(world, 2) == -1);
     raben_comm_free(world);
     if (me == 2) return 0;
     EXPECT(raben_barrier(other, NULL) == RABEN_ERR_RANK_LOST && raben_error_rank() == 2);

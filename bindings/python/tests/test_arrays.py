@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import decimal
 import gc
 import os
 import signal
@@ -102,6 +103,7 @@ def test_numbers_and_messages(world):
     ]
     assert world.start.allreduce(np.float32(0.5)).wait() == SIZE / 2
     assert world.broadcast(ME + 1j, root=1) == 1 + 1j
+    assert world.allreduce(decimal.Decimal(ME) / 2, "max") == (SIZE - 1) / 2
     assert world.allreduce(np.any([ME == 1]), "or") is True
     assert world.broadcast(np.full(1, ME, [("Omega", "f8")]), root=1)["Omega"] == 1
     sending, room = world.start.send(b"abc", (ME + 1) % SIZE), bytearray(9)

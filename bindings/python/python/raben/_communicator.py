@@ -70,7 +70,7 @@ class Communicator(Collectives[Any]):
         self._channel.abort(reason)
 
     def set_timeout(self, seconds: float | None) -> None:
-        """Makes a call raise `TimedOut` if it gets nowhere for so long. At first there is none."""
+        """Makes a call raise `TimedOut` if it gets nowhere for so long. `None` lifts the limit."""
         self._channel.set_timeout(seconds)
 
     def close(self, *, together: bool = True) -> None:
