@@ -112,9 +112,12 @@ async fn run(
                 Some(Down::Reply(reply)) => meeting.deliver(reply),
                 Some(Down::Signal(signal)) => {
                     let Some(signal) = Signal::from_named_raw(signal) else { continue };
-                    if ENDING.contains(&signal) {
-                        ending = Ending::Interrupted;
-                    }
+                    ending = ending.max(match signal {
+                        // The launcher also sends it by itself, after a failure.
+                        Signal::TERM => Ending::Failed,
+                        _ if ENDING.contains(&signal) => Ending::Interrupted,
+                        _ => Ending::Well,
+                    });
                     ranks.signal(signal);
                 }
                 Some(Down::Input(bytes)) => drop(input.send(bytes)),
