@@ -66,12 +66,14 @@ impl Spares {
     pub(super) fn keep(
         &self,
         control: &Controller,
+        was_closed: bool,
         mut lanes: [&mut AnyLane; 2],
         plans: &mut Plans,
     ) {
         // A failure may have left a message half written.
         if !control.state.has_failed()
-            && let [Some(first), Some(second)] = lanes.each_mut().map(|lane| lane.get().rest())
+            && let [Some(first), Some(second)] =
+                lanes.each_mut().map(|lane| lane.get().rest(was_closed))
         {
             let offer = Offer { name: control.lane.0, balance: first.wrapping_add(second).into() };
             let members = Arc::clone(&control.members);
@@ -144,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_spare_serves_the_same_ranks_once_all_have_it() -> Result<(), Error> {
-        let rank = |mut world: Communicator| {
+        let counts = crate::threads(3, |mut world| {
             let (rank, mut counts, mut held) = (world.rank(), Vec::new(), Vec::new());
             let mut hold = |copy: Communicator| (counts.push(spares(&copy)), held.push(copy));
             world.duplicate()?.barrier()?;
@@ -156,11 +158,21 @@ mod tests {
             drop(kept_by_one);
             hold(world.duplicate()?);
             Ok(counts)
-        };
-        for transport in [TransportChoice::Shm, TransportChoice::Tcp] {
-            let counts = Settings::default().transport(transport).threads(3, rank)?;
-            assert_eq!(counts, [[1, 0, 0, 0], [1, 0, 1, 0], [1, 0, 1, 0]]);
-        }
+        })?;
+        assert_eq!(counts, [[1, 0, 0, 0], [1, 0, 1, 0], [1, 0, 1, 0]]);
         Ok(())
+    }
+
+    #[test]
+    fn connections_are_kept_only_after_close() {
+        let counts = Settings::default().transport(TransportChoice::Tcp).threads(3, |mut world| {
+            world.duplicate()?.barrier()?;
+            let dropped = spares(&world);
+            world.duplicate()?.close()?;
+            let (closed, mut next) = (spares(&world), world.duplicate()?);
+            let counts = [dropped, closed, spares(&world)];
+            next.barrier().map(|()| counts)
+        });
+        assert_eq!(counts, Ok(vec![[0, 1, 0]; 3]));
     }
 }

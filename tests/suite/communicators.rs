@@ -175,6 +175,7 @@ fn a_communicator_has_nothing_of_one_that_was_dropped() {
             match round % 7 {
                 0 => copy.send(&[0_usize], to, 0).unwrap(),
                 1 if rank == 0 => copy.broadcast(&mut [0], 0).unwrap(),
+                2..5 => copy.close().unwrap(),
                 _ => {}
             }
             world.barrier().unwrap();

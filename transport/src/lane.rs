@@ -96,7 +96,8 @@ pub trait Lane: Inbox + Send + Any {
 
     /// Stops using a lane that is worth keeping for later, and holds up no peer meanwhile. Returns
     /// the messages that it has sent, less those that it has released. That count wraps.
-    fn rest(&mut self) -> Option<u32> {
+    fn rest(&mut self, peers_are_done: bool) -> Option<u32> {
+        let _ = peers_are_done;
         None
     }
 

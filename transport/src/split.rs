@@ -152,8 +152,8 @@ impl Lane for SplitLane {
         self.far.laggards(found);
     }
 
-    fn rest(&mut self) -> Option<u32> {
-        Some(self.far.rest()?.wrapping_add(self.near.rest()?))
+    fn rest(&mut self, peers_are_done: bool) -> Option<u32> {
+        Some(self.far.rest(peers_are_done)?.wrapping_add(self.near.rest(peers_are_done)?))
     }
 
     fn resume(&mut self) {

@@ -62,7 +62,12 @@ impl Worker {
                 world.leave(|| control.write());
             } else {
                 let lanes = [&mut self.driver.lane, &mut self.mail.lane];
-                world.spares.keep(control, lanes, &mut self.driver.plans);
+                world.spares.keep(
+                    control,
+                    parting == Parting::Agreed,
+                    lanes,
+                    &mut self.driver.plans,
+                );
             }
         }
         control.write();

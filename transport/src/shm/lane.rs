@@ -421,7 +421,7 @@ impl Lane for ShmLane {
         found.extend((0..self.peers.len()).filter(lags));
     }
 
-    fn rest(&mut self) -> Option<u32> {
+    fn rest(&mut self, _: bool) -> Option<u32> {
         self.region.set_share(Share::Resting);
         Some(self.peers.iter().fold(0, |sum, peer| sum.wrapping_add(peer.pair.balance())))
     }

@@ -234,9 +234,10 @@ impl Lane for TcpLane {
         found.extend(&self.backlogged);
     }
 
-    fn rest(&mut self) -> Option<u32> {
+    /// A peer that may still send or wait needs the connection drained and ended.
+    fn rest(&mut self, peers_are_done: bool) -> Option<u32> {
         let balance = self.links.iter().fold(0, |sum, link| link.balance().wrapping_add(sum));
-        (!self.has_lost_a_link && self.broken.is_empty()).then_some(balance)
+        (peers_are_done && !self.has_lost_a_link && self.broken.is_empty()).then_some(balance)
     }
 }
 
