@@ -96,6 +96,9 @@ pub trait Lane: Inbox + Send + Any {
 
     /// Stops using a lane that is worth keeping for later, and holds up no peer meanwhile. Returns
     /// the messages that it has sent, less those that it has released. That count wraps.
+    ///
+    /// If `peers_are_done`, no member will send on it or wait for this one. With `None` it is
+    /// dropped as usual.
     fn rest(&mut self, peers_are_done: bool) -> Option<u32> {
         let _ = peers_are_done;
         None
